@@ -1,0 +1,73 @@
+"""Time colsel beside its peers: best of three warm calls, side by side in one process."""
+
+import threading
+import time
+
+import psutil
+
+HEADER = (
+    "| job | colsel | peak memory | peer | peer's time | speed-up | result: colsel; peer |\n"
+    "|---|---|---|---|---|---|---|"
+)
+
+
+def peak_memory(call):
+    """Run `call`; return its result and the most resident memory it added, in bytes."""
+    process, done = psutil.Process(), threading.Event()
+    start = peak = process.memory_info().rss
+
+    def watch():
+        nonlocal peak
+        while not done.wait(0.002):
+            peak = max(peak, process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result = call()
+    finally:
+        done.set()
+        watcher.join()
+    return result, max(peak, process.memory_info().rss) - start
+
+
+def measure(call, quality=None):
+    """Return seconds, peak bytes and `quality(result)`. A call of over 10 s is timed once."""
+    time.sleep(0.2)  # lets the previous contestant's BLAS threads stop spinning
+    start = time.perf_counter()
+    result, memory = peak_memory(call)
+    first = time.perf_counter() - start
+    verdict = quality(result) if quality else None
+    del result
+    if first > 10:
+        return first, memory, verdict
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times), memory, verdict
+
+
+def _show(value):
+    return "" if value is None else value if isinstance(value, str) else f"{value:.3g}"
+
+
+def _duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def race(job, ours, peers=None, quality=None, peer_quality=None):
+    """Print a Markdown row for each of `peers`, a dict of calls by name.
+
+    `quality` turns a result into a figure or a short text; `peer_quality` defaults to it.
+    """
+    seconds, memory, verdict = measure(ours, quality)
+    start = f"| {job} | {_duration(seconds)} | {memory / 2**20:,.0f} MiB |"
+    if not peers:
+        print(f"{start} | | | {_show(verdict)} |", flush=True)
+    for name, call in (peers or {}).items():
+        theirs, _, their_verdict = measure(call, peer_quality or quality)
+        results = f"{_show(verdict)}; {_show(their_verdict)}" if quality else ""
+        row = f"{start} {name} | {_duration(theirs)} | {theirs / seconds:.3g}× | {results} |"
+        print(row, flush=True)

@@ -1,0 +1,1 @@
+"""Protocols, errors, input checks and array helpers."""

@@ -1,0 +1,128 @@
+"""Array helpers that work alike on NumPy, torch, CuPy and other array-API libraries."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.threads import thread_map, tiles
+
+Array: TypeAlias = Any
+"""An array of any array-API library, on any device."""
+Indices: TypeAlias = NDArray[np.intp]
+T = TypeVar("T")
+
+_CACHE_ENTRIES = 2**17
+_DEVICE_ENTRIES = 2**27
+
+
+def is_sparse(x: object) -> bool:
+    """Whether `x` is a SciPy sparse matrix, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(x)
+
+
+def is_numpy(x: object) -> bool:
+    """Whether arithmetic on `x` gives NumPy arrays."""
+    return isinstance(x, np.ndarray | np.generic) or is_sparse(x)
+
+
+def namespace(x: Array) -> Any:
+    """The array-API functions for `x`."""
+    if is_numpy(x):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(x)
+
+
+def device(x: Array) -> Any:
+    """The `device=` that puts a new array beside `x`."""
+    return "cpu" if is_numpy(x) else x.device
+
+
+def on_accelerator(x: Array) -> bool:
+    """Whether `x` lives on a GPU."""
+    return not is_numpy(x) and x.__dlpack_device__()[0] != 1
+
+
+def to_host(x: Array) -> NDArray[Any]:
+    """`x` as a dense NumPy array. On a GPU this waits for the device."""
+    if is_sparse(x):
+        return x.toarray()
+    if is_numpy(x) or not hasattr(x, "__dlpack__"):
+        return np.asarray(x)
+    if hasattr(x, "resolve_conj"):  # torch
+        return x.numpy(force=True)
+    return x.get() if on_accelerator(x) else np.from_dlpack(x)
+
+
+def host_dtype(x: Array) -> np.dtype[Any]:
+    """The NumPy dtype that matches that of `x`."""
+    return x.dtype if is_numpy(x) else np.dtype(str(x.dtype).rpartition(".")[2])
+
+
+def like(values: Any, reference: Array) -> Array:
+    """Host `values` beside `reference`. Floats take its precision and stay real or complex."""
+    values = np.asarray(values)
+    if values.dtype.kind in "fc":
+        real = np.finfo(host_dtype(reference)).dtype
+        dtype = np.result_type(real, np.complex64) if values.dtype.kind == "c" else real
+        values = values.astype(dtype, copy=False)
+    if is_numpy(reference):
+        return values
+    return namespace(reference).asarray(np.array(values, order="C"), device=device(reference))
+
+
+def empty(shape: tuple[int, ...], reference: Array) -> Array:
+    """An unfilled array with the library, device and dtype of `reference`."""
+    return namespace(reference).empty(shape, dtype=reference.dtype, device=device(reference))
+
+
+def is_complex(x: Array) -> bool:
+    """Whether `x` has a complex dtype."""
+    return host_dtype(x).kind == "c"
+
+
+def conj(x: Array) -> Array:
+    """The complex conjugate, with no copy of a real array."""
+    return namespace(x).conj(x) if is_complex(x) else x
+
+
+def real(x: Array) -> Array:
+    """The real part, with no copy of a real array."""
+    return namespace(x).real(x) if is_complex(x) else x
+
+
+def adjoint(x: Array) -> Array:
+    """The conjugate transpose of a matrix."""
+    return conj(x).T
+
+
+def take(x: Array, indices: Indices | slice, axis: int = 0) -> Array:
+    """The rows (or columns, for `axis=1`) of `x` at host `indices`, or in a slice."""
+    if isinstance(indices, slice) or is_numpy(x):
+        return x[(slice(None),) * axis + (indices,) + (slice(None),) * (x.ndim - axis - 1)]
+    return namespace(x).take(x, like(indices, x), axis=axis)
+
+
+def squared_norms(x: Array, axis: int) -> Array:
+    """The squared norms of the columns (`axis=0`) or rows (`axis=1`) of a dense matrix."""
+    if is_numpy(x):
+        parts = (x.real, x.imag) if is_complex(x) else (x,)
+        first, *rest = (np.einsum("ij,ij->" + "ji"[axis], part, part) for part in parts)
+        return sum(rest, first)
+    return namespace(x).sum(real(x * conj(x)), axis=axis)
+
+
+def map_tiles(function: Callable[[slice], T], length: int, width: int, reference: Array) -> list[T]:
+    """Apply `function` to row tiles of a `length`×`width` job, sized for the device.
+
+    NumPy tiles fit the cache and run on all cores; other libraries bring their own threads.
+    """
+    if is_numpy(reference):
+        return thread_map(function, tiles(length, max(_CACHE_ENTRIES // max(width, 1), 32)))
+    entries = _DEVICE_ENTRIES if on_accelerator(reference) else 8 * _CACHE_ENTRIES
+    return [function(tile) for tile in tiles(length, entries // max(width, 1))]

@@ -1,0 +1,80 @@
+"""Run independent tiles of work on all cores."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class _Limit:
+    """BLAS thread counts belong to the process, so concurrent callers share one limit."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limiter: Any = None
+
+
+_limit = _Limit()
+_worker = threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_limit.reset)
+
+
+@functools.cache
+def _blas() -> tuple[Any, int]:
+    import numpy  # noqa: F401  (its BLAS must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    return blas, max((pool["num_threads"] for pool in blas.info()), default=os.cpu_count() or 1)
+
+
+def core_count() -> int:
+    """The threads to use: as many as BLAS was given, and one inside `thread_map`."""
+    return 1 if getattr(_worker, "busy", False) else _blas()[1]
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, so that its idle threads do not spin against ours."""
+    with _limit.lock:
+        if not _limit.users:
+            _limit.limiter = _blas()[0].limit(limits=1)
+        _limit.users += 1
+    try:
+        yield
+    finally:
+        with _limit.lock:
+            _limit.users -= 1
+            if not _limit.users:
+                _limit.limiter.restore_original_limits()
+
+
+def thread_map(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """`[function(item) for item in items]` on all cores; `function` should release the GIL."""
+    items = list(items)
+    if len(items) < 2 or core_count() == 1:
+        return [function(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = min(core_count(), len(items))
+    with (
+        serial_blas(),
+        ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "busy", True)) as pool,
+    ):
+        return list(pool.map(function, items))
+
+
+def tiles(length: int, size: int) -> list[slice]:
+    """Slices of at most `size` that cover `range(length)`."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

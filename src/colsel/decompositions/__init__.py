@@ -1,0 +1,1 @@
+"""Low-rank decompositions and their results."""

@@ -1,0 +1,1 @@
+"""Positive semidefinite operators that the selection loop reads in blocks."""

@@ -1,0 +1,1 @@
+"""The greedy loop, its pivot rules and its swaps."""
