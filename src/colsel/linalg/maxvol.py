@@ -1,0 +1,260 @@
+"""Rows of nearly maximal volume in a tall matrix.
+
+The matrix stays on its device. Each round is one product with it, which ranks the rows; a pool of
+the promising ones comes to the host, where the swaps are made.
+"""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import get_blas_funcs, get_lapack_funcs, qr
+
+from colsel._base import arrays
+from colsel._base.arrays import Array, Indices, like, namespace, take, to_host
+from colsel._base.errors import InputError
+from colsel._base.threads import serial_blas
+
+NO_ROWS: Indices = np.empty(0, np.intp)
+_SMALL = 2**15
+_LARGEST_AMPLIFICATION = 2e3
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class RankError(InputError):
+    """The rows that may be picked do not span every column."""
+
+    def __init__(self, message: str, rank: int = 0) -> None:
+        super().__init__(message)
+        self.rank = rank
+
+
+class Volume(NamedTuple):
+    """`A = coefficients @ A[rows]`, and whether the tolerance was met."""
+
+    rows: Indices
+    coefficients: Array
+    converged: bool
+
+
+def pool_size(n: int, r: int) -> int:
+    """How many of the `n` rows of length `r` come to the host at once."""
+    return n if n * r <= _SMALL else min(n, max(4 * r, 512))
+
+
+def _spread(candidates: Indices, size: int) -> Indices:
+    """About `size` of `candidates`, evenly spread but with no period that a grid could share."""
+    if candidates.size <= size:
+        return candidates
+    return candidates[np.unique((np.arange(size) * _GOLDEN % 1 * candidates.size).astype(np.intp))]
+
+
+def promising(merits: NDArray[Any], size: int, threshold: float) -> Indices:
+    """At most `size` rows of positive merit: the best, and a spread of the rest over `threshold`.
+
+    The spread matters on a fine grid, where the best rows are all neighbours.
+    """
+    positive = np.flatnonzero(merits > 0)
+    if positive.size <= size:
+        return positive
+    wanted = np.flatnonzero(merits > threshold)
+    spread = _spread(wanted, size // 4) if wanted.size > size else NO_ROWS
+    count = size - spread.size
+    return np.union1d(positive[np.argpartition(merits[positive], -count)[-count:]], spread)
+
+
+def _complement(rows: NDArray[Any]) -> NDArray[Any]:
+    """An orthonormal basis of the vectors that the independent `rows` send to zero."""
+    return np.linalg.qr(rows.conj().T, mode="complete")[0][:, len(rows) :]
+
+
+def lu_pivots(block: NDArray[Any]) -> Indices:
+    """The pivot rows, in order, of Gaussian elimination with partial pivoting on a tall block."""
+    (getrf,) = get_lapack_funcs(("getrf",), (block,))
+    order = np.arange(len(block))
+    for step, row in enumerate(getrf(block)[1].tolist()):
+        order[step], order[row] = order[row], order[step]
+    return order[: block.shape[1]]
+
+
+def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
+    """`include`, then LU pivots in a pool. They are dependent if the pool misses a direction."""
+    n, r = A.shape
+    if include.size == r:
+        return include.copy()
+    pool = np.arange(n)
+    if include.size or exclude.size:
+        pool = np.delete(pool, np.concatenate([include, exclude]))
+    pool = _spread(pool, 2 * pool_size(n, r))
+    block = to_host(A if pool.size == n else take(A, pool))
+    if not include.size:
+        return pool[lu_pivots(block)]
+    return np.concatenate(
+        [include, pool[lu_pivots(block @ _complement(to_host(take(A, include))))]]
+    )
+
+
+def _inverse(square: NDArray[Any], limit: float) -> NDArray[Any] | None:
+    """The inverse, unless multiplying by it would amplify rounding errors beyond `limit`."""
+    (gesv,) = get_lapack_funcs(("gesv",), (square,))
+    *_, inverse, singular = gesv(square.T, np.eye(len(square), dtype=square.dtype))
+    with np.errstate(all="ignore"):
+        trusted = not singular and (abs(inverse) @ abs(square).max(axis=0)).max() <= limit
+    return inverse.T if trusted else None
+
+
+def _column_scales(largest: NDArray[Any]) -> NDArray[Any]:
+    """Divisors that bring columns with these `largest` entries to size one."""
+    return np.where(largest > 0, np.maximum(largest, np.finfo(largest.dtype).tiny), 1)
+
+
+def _rank_floor(r: int, dtype: Any) -> float:
+    return 4 * r**0.5 * float(np.finfo(dtype).eps)
+
+
+def independent_rows(block: NDArray[Any]) -> Indices:
+    """The positions, ascending, of as many independent rows of `block` as there are."""
+    if not len(block):
+        return NO_ROWS
+    R, order = qr((block / _column_scales(abs(block).max(axis=0))).T, mode="r", pivoting=True)
+    pivots = abs(R.diagonal())
+    rank = np.count_nonzero(pivots > _rank_floor(block.shape[1], block.dtype) * pivots[0])
+    return np.sort(order[:rank]).astype(np.intp)
+
+
+def _careful_start(A: Array, include: Indices, exclude: Indices) -> tuple[Array, Indices]:
+    """Rows that span `A` by pivoted QR, and a basis of its columns that is unitary on them."""
+    xp, (n, r) = namespace(A), A.shape
+    sizes = xp.abs(take(A, np.delete(np.arange(n), exclude)) if exclude.size else A)
+    scales = _column_scales(to_host(xp.max(sizes, axis=0)))
+    del sizes
+    rows, floor = include, _rank_floor(r, scales.dtype) * r**0.5
+
+    def row_norms(basis: NDArray[Any]) -> NDArray[Any]:
+        transform = like(basis / scales[:, None], A)
+        parts = arrays.map_tiles(
+            lambda tile: arrays.squared_norms(A[tile, :] @ transform, 1), n, r, A
+        )
+        return np.sqrt(to_host(xp.concat(parts)))
+
+    while rows.size < r:
+        complement = _complement(to_host(take(A, rows)) / scales)
+        with np.errstate(over="ignore"):
+            norms = row_norms(complement)
+        norms[exclude] = norms[rows] = 0
+        if (largest := norms.max()) <= floor:
+            raise RankError(
+                f"the {'rows outside exclude have' if exclude.size else 'matrix has'} rank "
+                f"{rows.size} but {r} columns, so every choice of rows has zero volume: "
+                'use cx(A, k, axis=0, method="maxvol"), which takes any rank',
+                rows.size,
+            )
+        pool = promising(norms, pool_size(n, r), 1e-2 * largest)
+        R, order = qr((to_host(take(A, pool)) / scales @ complement).T, mode="r", pivoting=True)
+        count = np.count_nonzero(abs(R.diagonal()) > max(1e-2 * largest, floor))
+        rows = np.concatenate([rows, pool[order[: max(count, 1)]]])
+    _, values, Vh = np.linalg.svd(to_host(take(A, rows)) / scales)
+    basis = A @ like(Vh.conj().T / scales[:, None], A)
+    basis /= like(np.maximum(values, _rank_floor(r, values.dtype) / 8), A)
+    return basis, rows
+
+
+def _largest_entries(part: Array) -> Array:
+    """The largest magnitude in each column."""
+    if isinstance(part, np.ndarray) and part.size > _SMALL and part.dtype.kind == "f":
+        return np.maximum(part.max(axis=0), -part.min(axis=0))
+    xp = namespace(part)
+    return xp.max(xp.abs(part), axis=0)
+
+
+def _coefficients(A: Array, inverse: Array, out: Array, fixed: int) -> NDArray[Any]:
+    """Fill `out` with (A·inverse)ᵀ; return each row's largest coefficient past the `fixed`."""
+
+    def fill(tile: slice) -> Array:
+        if isinstance(out, np.ndarray):
+            np.matmul(inverse.T, A[tile].T, out=out[:, tile])
+        else:
+            out[:, tile] = inverse.T @ A[tile, :].T
+        return _largest_entries(out[fixed:, tile])
+
+    n, r = A.shape
+    if n * r <= 32 * _SMALL:
+        return np.array(to_host(fill(slice(0, n))))
+    return np.array(to_host(namespace(A).concat(arrays.map_tiles(fill, n, r, A))))
+
+
+def _swap(B: NDArray[Any], pool: Indices, rows: Indices, tol: float, budget: int) -> int:
+    """Swap rows of `pool` into `rows` until no entry of the r×pool `B` exceeds `tol`.
+
+    Both arrays of indices are changed in place. The result is the number of swaps.
+    """
+    B = np.ascontiguousarray(B)
+    flat, is_complex = B.reshape(-1), B.dtype.kind == "c"
+    (add_outer,) = get_blas_funcs(("geru" if is_complex else "ger",), (B,))
+    for done in range(budget):
+        if is_complex:
+            position = abs(flat).argmax()
+        else:
+            high, low = flat.argmax(), flat.argmin()
+            position = high if flat[high] >= -flat[low] else low
+        slot, entering = divmod(int(position), B.shape[1])
+        pivot = B[slot, entering]
+        if not abs(pivot) > tol:
+            return done
+        across, down = B[slot] / pivot, B[:, entering].copy()
+        # The row that leaves takes the place in the pool of the row that enters.
+        across[entering] = 1 + 1 / pivot
+        down[slot] -= 1
+        add_outer(-1, across, down, a=B.T, overwrite_a=True)
+        rows[slot], pool[entering] = pool[entering], rows[slot]
+    return budget
+
+
+def dominant_rows(
+    A: Array,
+    tol: float = 1.05,
+    include: Indices = NO_ROWS,
+    exclude: Indices = NO_ROWS,
+    max_swaps: int | None = None,
+    start: Indices | None = None,
+) -> Volume:
+    """r rows of the finite n×r `A` that no single swap improves by more than the factor `tol`.
+
+    `include` must be independent rows; they come first and stay. `start` is a guess at the r rows.
+    Raises `RankError` if the rows outside `exclude` have a rank under r.
+    """
+    n, r = A.shape
+    with serial_blas() if n * r > _SMALL and arrays.is_numpy(A) else nullcontext():
+        rows = _quick_start(A, include, exclude) if start is None else start.copy()
+        budget = 100 * r + 1000 if max_swaps is None else max_swaps
+        fixed, limit = include.size, _LARGEST_AMPLIFICATION
+        transposed = arrays.empty((r, n), A)
+        tol += 16 * float(np.finfo(arrays.host_dtype(A)).eps) * r
+        while True:
+            inverse = _inverse(to_host(take(A, rows)), limit)
+            if inverse is None:
+                del transposed
+                A, rows = _careful_start(A, include, exclude)
+                transposed, limit = arrays.empty((r, n), A), np.inf
+                continue
+            with np.errstate(over="ignore", invalid="ignore"):
+                merits = _coefficients(A, like(inverse, A), transposed, min(fixed, r - 1))
+            merits[rows] = merits[exclude] = 0
+            largest = merits.max()
+            if limit < np.inf and not largest < 1e6:
+                limit = 0  # the start is too poor to swap from
+                continue
+            converged = fixed == r or bool(largest <= tol)
+            if converged or budget <= 0:
+                return Volume(rows, _with_identity(transposed, rows).T, converged)
+            pool = promising(merits, pool_size(n, r), tol)
+            block = np.array(to_host(take(transposed[fixed:, :], pool, 1)), order="C")
+            budget -= max(_swap(block, pool, rows[fixed:], tol, budget), 1)
+
+
+def _with_identity(transposed: Array, rows: Indices) -> Array:
+    """Clear the rounding errors from the coefficients of the picked rows."""
+    if isinstance(transposed, np.ndarray):
+        transposed[:, rows] = np.eye(rows.size)
+    return transposed

@@ -1,0 +1,204 @@
+"""More rows than columns: greedy growth of the volume, and exchanges that raise it further.
+
+With G the Gram matrix of the picked rows, a row b has the variance b G⁻¹ bᴴ. That is the squared
+norm of its coefficients, and adding the row multiplies det G by one more than that.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base import arrays
+from colsel._base.arrays import Array, Indices, like, namespace, take, to_host
+from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
+from colsel.linalg.maxvol import (
+    NO_ROWS,
+    Volume,
+    dominant_rows,
+    independent_rows,
+    pool_size,
+    promising,
+)
+
+_BATCH = 48
+
+
+def _whitener(B: Array, rows: Indices) -> tuple[NDArray[Any], NDArray[Any]]:
+    """W such that B[rows]·W has orthonormal columns, and those columns."""
+    picked = to_host(take(B, rows))
+    Q, R = np.linalg.qr(picked)
+    return np.linalg.inv(R), Q
+
+
+def variances(B: Array, whitener: NDArray[Any]) -> NDArray[np.float64]:
+    """The squared row norms of B·whitener."""
+    W = like(whitener, B)
+    parts = arrays.map_tiles(lambda tile: arrays.squared_norms(B[tile, :] @ W, 1), *B.shape, B)
+    return to_host(namespace(B).concat(parts)).astype(float)
+
+
+def _predict(
+    block: NDArray[Any], left: NDArray[Any], inverse: NDArray[Any], count: int, floors: NDArray[Any]
+) -> tuple[list[int], list[float], NDArray[Any]]:
+    """Greedy in a pool: the picks, their variances, and rows u that each take uuᴴ from G⁻¹."""
+    picks: list[int] = []
+    gains: list[float] = []
+    updates = np.empty((count, block.shape[1]), block.dtype)
+    for step in range(count):
+        best = int(left.argmax())
+        if left[best] <= floors[step]:
+            break
+        row, earlier = block[best], updates[:step]
+        update = inverse @ row.conj() - (earlier @ row).conj() @ earlier
+        updates[step] = update / (1 + float(left[best])) ** 0.5
+        picks.append(best)
+        gains.append(left[best])
+        left -= abs(block @ updates[step]) ** 2
+        left[best] = -np.inf
+    return picks, gains, updates[: len(picks)]
+
+
+def _grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: float) -> Indices:
+    """Add the row of largest variance again and again.
+
+    A batch is predicted in a pool. One product then shows for how many steps no row outside the
+    pool would have won, so the picks are those of plain greedy.
+    """
+    xp, (n, r) = namespace(B), B.shape
+    whitener, _ = _whitener(B, rows)
+    inverse, left = whitener @ whitener.conj().T, variances(B, whitener)
+    left[rows] = left[exclude] = -np.inf
+    batch = _BATCH
+    while rows.size < most and (rows.size < least or left.max() > tol**2):
+        free = np.flatnonzero(left > -np.inf)
+        pool = free[promising(np.maximum(left[free], 1e-300), 2 * pool_size(n, r), left.max() / 2)]
+        count = min(most - rows.size, pool.size, batch)
+        floors = np.where(rows.size + np.arange(count) < least, -np.inf, tol**2)
+        picks, gains, updates = _predict(to_host(take(B, pool)), left[pool], inverse, count, floors)
+        taken = xp.abs(like(updates, B) @ B.T)
+        taken *= taken
+        outside, count = left.copy(), len(picks)
+        outside[pool] = -np.inf
+        if pool.size < free.size and count > 1:
+            running, rivals = like(outside, B), []
+            for step in range(count - 1):
+                running -= taken[step, :]
+                rivals.append(xp.max(running))
+            beaten = to_host(xp.stack(rivals)) > np.multiply(gains[1:], 1 + 1e-6)
+            count = 1 + int(beaten.argmax()) if beaten.any() else count
+        batch = min(2 * count + 4, _BATCH)
+        left -= to_host(xp.sum(taken[:count, :], axis=0))
+        inverse = inverse - updates[:count].T @ updates[:count].conj()
+        rows = np.concatenate([rows, pool[picks[:count]]])
+        left[rows] = -np.inf
+    return rows
+
+
+def _exchange_in_pool(
+    pool_rows: NDArray[Any], pool: Indices, rows: Indices, fixed: int, repeats: bool, least: float
+) -> int:
+    """Make the best exchange until none multiplies det G by `least`; return how many were made.
+
+    `pool_rows` holds the whitened picks, then the whitened pool. `rows` changes in place.
+    """
+    k = rows.size
+    names, slots = np.concatenate([rows, pool]), np.arange(k)
+    inverse = np.eye(pool_rows.shape[1], dtype=pool_rows.dtype)
+    variance, cross = arrays.squared_norms(pool_rows, 1), pool_rows[:k].conj() @ pool_rows.T
+    for done in range(4 * k):
+        ratios = abs(cross[fixed:]) ** 2
+        ratios += np.outer(1 - variance[slots[fixed:]], 1 + variance)
+        if not repeats:
+            ratios[:, slots] = 0
+        slot, entering = divmod(int(ratios.argmax()), names.size)
+        if ratios[slot, entering] <= least:
+            return done
+        slot += fixed
+        changes, signs = [], np.array([1, -1], variance.dtype)
+        for row, sign in zip((entering, slots[slot]), signs, strict=True):
+            update = inverse @ pool_rows[row].conj() / np.sqrt(1 + sign * variance[row])
+            changes.append(pool_rows @ update)
+            inverse -= sign * np.outer(update, update.conj())
+            variance -= sign * abs(changes[-1]) ** 2
+        change = np.array(changes)
+        cross -= (change[:, slots].conj().T * signs) @ change
+        cross[slot] = pool_rows @ (inverse @ pool_rows[entering].conj())
+        slots[slot], rows[slot] = entering, names[entering]
+    return 4 * k
+
+
+def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: bool) -> Indices:
+    """Fedorov's exchanges: `rows`, changed past the `fixed` until no single exchange gains.
+
+    Row j in place of pick i multiplies det G by (1 + v_j)(1 − v_i) + |b_j G⁻¹ b_iᴴ|², with v the
+    variances. With `repeats` a row may be picked more than once.
+    """
+    xp, (n, r), rows = namespace(B), B.shape, rows.copy()
+    least = 1 + max(1e-9, 300 * float(np.finfo(arrays.host_dtype(B)).eps))
+    while fixed < rows.size:
+        whitener, picked = _whitener(B, rows)
+        W, free = like(whitener, B), like(picked[fixed:].conj(), B)
+        slack = like(1 - arrays.squared_norms(picked[fixed:], 1)[:, None], B)
+
+        def best(tile: slice, W: Array = W, free: Array = free, slack: Array = slack) -> Array:
+            white = B[tile, :] @ W
+            ratios = xp.abs(free @ white.T) ** 2 + slack * (1 + arrays.squared_norms(white, 1))
+            return xp.max(ratios, axis=0)
+
+        merits = np.array(to_host(xp.concat(arrays.map_tiles(best, n, rows.size, B))))
+        merits[exclude] = 0
+        if not repeats:
+            merits[rows] = 0
+        if merits.max() <= least:
+            break
+        pool = promising(merits, pool_size(n, r), least)
+        pool_rows = np.vstack([picked, to_host(take(B, pool)) @ whitener])
+        if not _exchange_in_pool(pool_rows, pool, rows, fixed, repeats, least):
+            break
+    return rows
+
+
+def spanning_rows(
+    A: Array, most: int, include: Indices = NO_ROWS, exclude: Indices = NO_ROWS
+) -> tuple[Indices, Array]:
+    """`include` and the dominant rows that complete its span; and a well-conditioned basis."""
+    kept = include[independent_rows(to_host(take(A, include)))] if include.size else include
+    if (needed := include.size + A.shape[1] - kept.size) > most:
+        raise InputError(
+            f"the {include.size} rows of include have rank {kept.size}, so {needed} rows are needed "
+            f"to span the {A.shape[1]} columns, not {most}: raise k or include fewer"
+        )
+    rows, B, _ = dominant_rows(A, 1.05, kept, exclude)
+    added = rows[kept.size :]
+    return np.concatenate([include, added[~np.isin(added, include)] if include.size else added]), B
+
+
+def interpolate(B: Array, rows: Indices) -> Array:
+    """The coefficients B·B[rows]⁺ of a well-conditioned basis."""
+    whitener, picked = _whitener(B, rows)
+    return B @ like(whitener @ picked.conj().T, B)
+
+
+def rectangular_rows(
+    A: Array,
+    least: int,
+    most: int,
+    tol: float = 1.0,
+    include: Indices = NO_ROWS,
+    exclude: Indices = NO_ROWS,
+    refine: bool = False,
+) -> Volume:
+    """From `least` to `most` rows of `A`: enough that no other's coefficients exceed norm `tol`."""
+    rows, B = spanning_rows(A, most, include, exclude)
+    rows = _grow(B, rows, exclude, least, most, tol)
+    if refine:
+        rows = exchange(B, rows, include.size, exclude, repeats=False)
+    size = A.shape[0] * rows.size * arrays.host_dtype(A).itemsize
+    require_memory(size, f"the coefficients of {rows.size} rows", "raise tol or give a smaller k")
+    coefficients = interpolate(B, rows)
+    left = np.array(to_host(arrays.squared_norms(coefficients, 1)))
+    left[rows] = left[exclude] = 0
+    slack = 1 + 1e3 * np.finfo(left.dtype).eps
+    return Volume(rows, coefficients, bool(left.max() <= tol**2 * slack))
