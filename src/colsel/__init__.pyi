@@ -2,6 +2,9 @@ from ._base.errors import InputError as InputError
 from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
 from ._base.estimate import Estimate as Estimate
+from .decompositions.maxvol import Maxvol as Maxvol
+from .decompositions.maxvol import maxvol as maxvol
+from .decompositions.maxvol import rect_maxvol as rect_maxvol
 from .decompositions.nystrom import Nystrom as Nystrom
 from .decompositions.nystrom import nystrom as nystrom
 from .operators.kernel import Kernel as Kernel
