@@ -1,3 +1,4 @@
+from . import tensor as tensor
 from ._base.errors import InputError as InputError
 from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
