@@ -1,0 +1,78 @@
+"""The truncated singular value decomposition."""
+
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from colsel._base.arrays import Array, conj, like, namespace
+from colsel._base.checks import check_size
+from colsel._base.errors import InputError
+from colsel._base.estimate import describe
+from colsel.linalg.svd import Products, as_products, truncate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SVD:
+    """`A ≈ (U * s) @ Vh`. Unpacks as those three, which are on the device of `A`.
+
+    Attributes:
+        U: m×k, with orthonormal columns.
+        s: The k singular values, falling.
+        Vh: k×n, with orthonormal rows. The largest entry of each is positive.
+        error: ‖A − U·diag(s)·Vh‖_F / ‖A‖_F; an `Estimate` where it came from random products.
+        stop_reason: Whether k or tol was reached, or the rank ran out first.
+    """
+
+    U: Array
+    s: Array
+    Vh: Array
+    error: float
+    stop_reason: str
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.U, self.s, self.Vh))
+
+    def to_dense(self) -> Array:
+        """The approximation as an m×n array."""
+        return (self.U * self.s) @ self.Vh
+
+    def __repr__(self) -> str:
+        (m, k), n = self.U.shape, self.Vh.shape[1]
+        return f"SVD({m}×{n}, k={k}, error={describe(self.error)}, {self.stop_reason})"
+
+
+def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rng: Any) -> SVD:
+    """`svd` of a matrix that has been checked."""
+    check_size(k, tol, min(A.shape), "singular values")
+    if not (isinstance(accuracy, numbers.Real) and 0 <= accuracy < 1):
+        raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
+    (left, values, right), error, reason = truncate(A, k, tol, max(accuracy, 1e-16), rng)
+    if values.size:
+        xp = namespace(right)
+        where = xp.argmax(xp.abs(right), axis=1, keepdims=True)
+        largest = xp.take_along_axis(right, where, axis=1)
+        phases = largest / xp.abs(largest)
+        left = left * phases
+        right *= conj(phases)
+    return SVD(left.T, like(values / A.scale, left), right, error, reason)
+
+
+def svd(
+    A: Any, k: int | None = None, *, tol: float | None = None, accuracy: float = 5e-3, rng: Any = 0
+) -> SVD:
+    """The best approximation of `A` of rank `k`, or of the least rank that reaches `tol`.
+
+    Small matrices go to LAPACK, those with a short side through their Gram matrix, and the rest
+    to block Lanczos. Singular values at the level of rounding errors are left out.
+
+    Args:
+        A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy.
+        k: The rank.
+        tol: Stop at this relative error in the Frobenius norm.
+        accuracy: The relative error to allow in the last singular value; the earlier ones converge
+            much faster. `error` exceeds the least possible by about a twentieth of this share.
+            0 asks for all the digits of the values.
+        rng: The seed of the starting vectors. It changes the result only within `accuracy`.
+    """
+    return decompose(as_products(A), k, tol, accuracy, rng)

@@ -1,0 +1,240 @@
+"""Block Lanczos for the leading eigenpairs of a positive semidefinite operator.
+
+Vectors are the rows of arrays that stay on their device. Only the projected matrix and the Gram
+matrices of blocks come to the host.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base import arrays
+from colsel._base.arrays import Array, adjoint, like, namespace, to_host
+from colsel._base.errors import NumericalError
+from colsel._base.memory import require_memory
+
+_MOST_RESTARTS = 200
+
+
+def epsilon(x: Array) -> float:
+    """The spacing of the floats of `x` at one."""
+    return float(np.finfo(arrays.host_dtype(x)).eps)
+
+
+def widened(x: Array) -> NDArray[Any]:
+    """A small array on the host, in double precision."""
+    return to_host(x).astype(complex if arrays.is_complex(x) else float)
+
+
+def beside(values: NDArray[Any], reference: Array) -> Array:
+    """Host `values` with the very dtype and device of `reference`."""
+    return like(values.astype(arrays.host_dtype(reference), copy=False), reference)
+
+
+def random_rows(count: int, n: int, reference: Array, rng: np.random.Generator) -> Array:
+    """Real Gaussian rows of about unit length, with the dtype and device of `reference`."""
+    return beside(rng.standard_normal((count, n)) / n**0.5, reference)
+
+
+class Basis:
+    """Orthonormal rows, added a block at a time."""
+
+    def __init__(self, capacity: int, n: int, reference: Array, rng: np.random.Generator) -> None:
+        self._storage, self._rng, self.size = arrays.empty((capacity, n), reference), rng, 0
+
+    @property
+    def rows(self) -> Array:
+        return self._storage[: self.size, :]
+
+    def project(self, block: Array) -> tuple[Array, Array, NDArray[Any]]:
+        """C and Z with block = C·rows + Z and Z orthogonal to the rows; and ZZᴴ on the host."""
+        coefficients = adjoint(self.rows @ adjoint(block))
+        rest = block - coefficients @ self.rows if self.size else block
+        return coefficients, rest, widened(rest @ adjoint(rest))
+
+    def append(self, rest: Array, gram: NDArray[Any]) -> Array:
+        """Add rows that span the projected block `rest`, and random ones where it has no rank."""
+        count, eps = min(len(gram), self._storage.shape[0] - self.size), epsilon(rest)
+        for attempt in range(12):
+            values, vectors = np.linalg.eigh(gram)
+            values, vectors = values[-count:], vectors[:, -count:]
+            floor = max(eps * values[-1], eps**4)
+            rest = beside((vectors / np.sqrt(np.maximum(values, floor))).conj().T, rest) @ rest
+            if attempt and values[0] > 0.1:
+                return self.put(rest)
+            if attempt % 3 == 2 and (lost := np.count_nonzero(values <= 0.1)):
+                rest[:lost, :] = random_rows(int(lost), rest.shape[1], rest, self._rng)
+            _, rest, gram = self.project(rest)
+        raise NumericalError("a block of vectors could not be made orthogonal to the earlier ones")
+
+    def put(self, rows: Array) -> Array:
+        """Add rows that are orthonormal already."""
+        self._storage[self.size : self.size + rows.shape[0], :] = rows
+        self.size += rows.shape[0]
+        return rows
+
+
+class Lanczos:
+    """A block Krylov space of `apply`, which maps rows x to rows Kx, grown until it converges.
+
+    Blocks narrower than k need fewer products, but hold only so many copies of a repeated
+    eigenvalue. `solve` notices when they are all used, and starts again with a block of k.
+    """
+
+    def __init__(
+        self,
+        apply: Callable[[Array], Array],
+        n: int,
+        k: int,
+        reference: Array,
+        rng: np.random.Generator,
+        work: float,
+        length: int = 0,
+    ) -> None:
+        """`work` is the cost of a product in dense multiply-adds; `length`, of further storage."""
+        self.apply, self.n, self.k, self.reference, self.rng = apply, n, k, reference, rng
+        self.work, self.length = work, n + length
+        self.eps = epsilon(reference)
+
+    def reset(self, capacity: int) -> None:
+        """Make room for a space of `capacity` vectors."""
+        self.basis = Basis(capacity, self.n, self.reference, self.rng)
+        self.projected = np.zeros((capacity, capacity), widened(self.basis.rows).dtype)
+
+    def ritz(self) -> tuple[NDArray[Any], NDArray[Any], float]:
+        """Ritz values, falling; their vectors' coordinates as rows; and the values' noise."""
+        size = self.basis.size
+        values, vectors = np.linalg.eigh(self.projected[:size, :size])
+        return np.maximum(values[::-1], 0), vectors.conj().T[::-1], 4 * self.eps * values[-1]
+
+    def shrink(self, values: NDArray[Any], coordinates: NDArray[Any]) -> None:
+        """Keep only these Ritz vectors."""
+        kept = beside(coordinates, self.reference) @ self.basis.rows
+        self.basis.size = 0
+        self.basis.put(kept)
+        self.projected[: values.size, : values.size] = np.diag(values)
+
+    def is_accurate(self, values: NDArray[Any], errors: NDArray[Any], accuracy: float) -> bool:
+        """Whether the estimated `errors` of the first k `values` are small enough."""
+        return bool(errors.max() <= accuracy * values[self.k - 1])
+
+    def solve(self, accuracy: float, width: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The k leading Ritz values and the coordinates of their vectors in `basis.rows`."""
+        k = self.k
+        width = min(width, k + 2, self.n)
+        values, coordinates, noise = self._converge(accuracy, width)
+        if width < k and self.basis.size < self.n:
+            first, last = values[: k - width], values[width - 1 : k - 1]
+            height = first - values[k - 1]
+            matters = height > max(accuracy * values[k - 1], 100 * noise)
+            if (matters & (first - last < 0.02 * height)).any():
+                values, coordinates, _ = self._converge(accuracy, min(k + 2, self.n))
+        return values[:k], coordinates[:k]
+
+    def _converge(self, accuracy: float, width: int) -> tuple[NDArray[Any], NDArray[Any], float]:
+        n, k = self.n, self.k
+        capacity = max(2 * k + 5 * width, min(8 * k + 200, 2**26 // self.length))
+        capacity = min(n, capacity + -capacity % width)
+        size = (capacity * self.length + 4 * capacity**2) * arrays.host_dtype(
+            self.reference
+        ).itemsize
+        require_memory(size, f"finding {k} leading vectors", "ask for fewer, or a looser tol")
+        self.reset(capacity)
+        basis, restarts = self.basis, 0
+        block = basis.append(*basis.project(random_rows(width, n, self.reference, self.rng))[1:])
+        due = max(k + 2 * width, 4 * width)
+        while True:
+            coefficients, rest, gram = basis.project(self.apply(block))
+            if not np.isfinite(gram).all():
+                raise NumericalError("a product with the matrix gave NaN or inf")
+            size, start = basis.size, basis.size - len(gram)
+            self.projected[start:size, :size] = widened(coefficients)
+            full = capacity < n and size + width > capacity
+            if size >= min(due, n) or full:
+                values, coordinates, noise = self.ritz()
+                last = coordinates[:k, start:]
+                squares = abs(((last @ gram) * last.conj()).sum(axis=1))
+                gaps = values[:k] - values[min(k + width, size) - 1]
+                errors = squares / np.maximum(np.maximum(gaps, np.sqrt(squares)), 1e-300)
+                errors[np.sqrt(squares) <= noise] = 0
+                if size == n or self.is_accurate(values, errors, accuracy):
+                    return values, coordinates, noise
+                if full:
+                    if (restarts := restarts + 1) > _MOST_RESTARTS:
+                        raise NumericalError(
+                            f"the {k} leading values are too close to the next ones to reach "
+                            f"accuracy={accuracy:g}: ask for a looser accuracy"
+                        )
+                    keep = max(k + width, capacity // 2)
+                    self.shrink(values[:keep], coordinates[:keep])
+                due = basis.size + min(size // 4, int(40 * size**3 / (self.work + 4 * n * size)))
+            block = basis.append(rest, gram)
+
+
+def unit_scale(block: Array) -> float:
+    """The power of two that brings the longest row of `block` to about length one."""
+    xp = namespace(block)
+    largest = float(xp.max(xp.abs(block)))
+    if not np.isfinite(largest):
+        raise NumericalError("a product with the matrix gave NaN or inf")
+    limit = np.finfo(arrays.host_dtype(block)).maxexp - 2
+    exponent = np.frexp(largest)[1] + np.frexp(block.shape[1] ** 0.5)[1]
+    return 2.0 ** -int(np.clip(exponent, -limit, limit))
+
+
+def block_width(k: int, dense: bool, reference: Array) -> int:
+    """How many vectors to multiply at once: a dense product wastes its pass on fewer."""
+    if arrays.on_accelerator(reference):
+        return 64
+    return int(np.clip(k // 4, 16, 64) if dense else np.clip(k // 12, 4, 32))
+
+
+def leading_eigenpairs(
+    K: Any,
+    k: int,
+    *,
+    n: int | None = None,
+    reference: Array = None,
+    accuracy: float = 1e-12,
+    rng: Any = 0,
+) -> tuple[NDArray[np.float64], Array]:
+    """The k largest eigenvalues of a PSD matrix, falling, on the host; and n×k eigenvectors.
+
+    Args:
+        K: A dense or sparse matrix, a `LinearOperator`, or a function from n×b blocks X to KX.
+        k: How many pairs, at most n.
+        n: The size of K, if it is a function.
+        reference: For a function, an array with its dtype and device; float64 NumPy by default.
+        accuracy: The error to allow in each eigenvalue, relative to the k-th. Vectors are good to
+            about its square root. No eigenvalue is better than eps times the largest.
+        rng: The seed of the starting block.
+    """
+    dense = hasattr(K, "__dlpack__")
+    if hasattr(K, "shape"):
+        n = K.shape[0]
+        reference = K if dense else np.empty(0, np.result_type(K.dtype, np.float32))
+    assert n is not None
+    reference = np.empty(0) if reference is None else reference
+    if dense and n <= 150 + 6 * k:
+        values, vectors = namespace(K).linalg.eigh(K)
+        top = np.arange(n - 1, n - 1 - k, -1)
+        return np.maximum(widened(values)[top], 0), arrays.take(vectors, top, 1)
+    scale = 0.0
+
+    def apply(block: Array) -> Array:
+        nonlocal scale
+        if dense:
+            product = block @ K.T
+        else:
+            product = (K @ block.T if hasattr(K, "shape") else K(block.T)).T
+            product = namespace(block).astype(product, block.dtype, copy=False)
+        scale = scale or unit_scale(product)
+        return product * scale
+
+    stored = arrays.is_sparse(K)
+    work = n * n if dense else 30 * K.nnz if stored else 3000 * n
+    space = Lanczos(apply, n, k, reference, np.random.default_rng(rng), work)
+    values, coordinates = space.solve(accuracy, block_width(k, not stored, reference))
+    return values / scale, (beside(coordinates, reference) @ space.basis.rows).T

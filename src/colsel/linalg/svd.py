@@ -1,0 +1,354 @@
+"""The leading singular triplets of a matrix, by whichever of three routes costs least.
+
+LAPACK takes small matrices. A matrix with one short side goes through its Gram matrix, unless
+that would lose the wanted values to rounding. The rest go through block Lanczos.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base import arrays
+from colsel._base.arrays import Array, adjoint, conj, like, namespace, to_host
+from colsel._base.checks import as_matrix, require_finite, safe_scale
+from colsel._base.errors import InputError
+from colsel._base.estimate import Estimate
+from colsel._base.memory import require_memory
+from colsel.linalg.krylov import (
+    Basis,
+    Lanczos,
+    beside,
+    block_width,
+    epsilon,
+    leading_eigenpairs,
+    random_rows,
+    unit_scale,
+    widened,
+)
+
+EXACT = 1e-13
+"""The accuracy to ask for where the vectors themselves matter."""
+_PROBES = 32
+_AFFORDABLE = 2e9
+
+
+@dataclass(frozen=True)
+class Products:
+    """An m×n matrix A, times `scale`, as its products with blocks of rows.
+
+    `right` maps rows x to rows Ax, and `left` maps rows y to rows Aᴴy. `work` is the cost of one
+    such row in dense multiply-adds. `norm` is the Frobenius norm, and `stored` the matrix itself.
+    """
+
+    shape: tuple[int, int]
+    right: Callable[[Array], Array]
+    left: Callable[[Array], Array]
+    reference: Array
+    work: float
+    scale: float = 1.0
+    norm: float | None = None
+    stored: Any = None
+
+    @property
+    def is_dense(self) -> bool:
+        return self.stored is not None and not arrays.is_sparse(self.stored)
+
+    @functools.cached_property
+    def transposed(self) -> "Products":
+        return replace(
+            self,
+            shape=self.shape[::-1],
+            right=lambda rows: conj(self.left(conj(rows))),
+            left=lambda rows: conj(self.right(conj(rows))),
+            stored=None if self.stored is None else self.stored.T,
+        )
+
+    @functools.cached_property
+    def gram(self) -> Array:
+        """AAᴴ as a dense matrix, summed in slabs so that it can be interrupted."""
+        A, (m, n) = self.stored, self.shape
+        if not self.is_dense:
+            return (A @ adjoint(A)).toarray()
+        slabs = (A[:, tile] for tile in arrays.tiles(n, max(2**35 // m**2, 256)))
+        return functools.reduce(lambda a, b: a + b, (slab @ adjoint(slab) for slab in slabs))
+
+
+class Triplets(NamedTuple):
+    """A ≈ left.T @ diag(values) @ right: the vectors are rows, and `values` is on the host."""
+
+    left: Array
+    values: NDArray[np.float64]
+    right: Array
+
+    def first(self, k: int) -> "Triplets":
+        return Triplets(self.left[:k, :], self.values[:k], self.right[:k, :])
+
+
+def frobenius_norm(A: Any) -> float:
+    """‖A‖_F of a stored matrix, summed in double precision. It is inf if the squares overflow."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if arrays.is_sparse(A):
+            return float(np.linalg.norm(widened(A.data)))
+        if isinstance(A, np.ndarray) and min(A.shape) > 1 and epsilon(A) < 1e-10 and A.flags.forc:
+            return float(np.linalg.norm(A))
+        squares = arrays.squared_norms(A, int(A.shape[0] >= A.shape[1]))
+        return math.sqrt(to_host(squares).sum(dtype=float))
+
+
+def _stored_products(A: Any, name: str) -> Products:
+    info, norm, scale = np.finfo(arrays.host_dtype(A)), frobenius_norm(A), 1.0
+    if not float(info.tiny) ** 0.2 < norm < float(info.max) ** 0.2:
+        require_finite(A, name)
+        values = A.data if arrays.is_sparse(A) else A
+        xp = namespace(values)
+        scale = safe_scale(float(xp.max(xp.abs(values))) if norm or A.size else 0.0, info.dtype)
+        A = A * scale
+        norm = frobenius_norm(A)
+    m, n = A.shape
+    if not arrays.is_sparse(A):
+        return Products(
+            (m, n), lambda x: x @ A.T, lambda y: conj(conj(y) @ A), A, m * n, scale, norm, A
+        )
+    # Walking the long side in order leaves the scattered accesses to the short, cached side.
+    A = A.tocsc() if m < n else A
+    other = adjoint(A)
+    work = 30 * (A.nnz + m + n)
+    return Products(
+        (m, n), lambda x: (A @ x.T).T, lambda y: (other @ y.T).T, A.data, work, scale, norm, A
+    )
+
+
+def _operator_products(A: Any, name: str) -> Products:
+    m, n = A.shape
+    if not m * n:
+        raise InputError(f"{name} is empty: its shape is {A.shape}")
+    reference = as_matrix(np.zeros((1, 1), A.dtype), name)
+    rng = np.random.default_rng(0)
+
+    def multiply(product: Callable[[Array], Array], rows: Array, scale: float = 1.0) -> Array:
+        result = np.asarray(product(rows.T)).T
+        require_finite(result, f"a product with {name}: its result")
+        if result.dtype.kind == "c" and reference.dtype.kind != "c":
+            raise InputError(f"{name} gives complex products, but its dtype is {A.dtype}")
+        return (result * scale).astype(reference.dtype, copy=False)
+
+    x, y = random_rows(1, n, reference, rng), random_rows(1, m, reference, rng)
+    scale = unit_scale(multiply(A.matmat, x))
+    try:
+        backward = multiply(A.rmatmat, y, scale)
+    except (NotImplementedError, TypeError) as error:
+        raise InputError(f"{name} must multiply by its adjoint too: give it rmatvec") from error
+    forward = multiply(A.matmat, x, scale)
+    size = np.linalg.norm(forward) / m**0.5 + np.linalg.norm(backward) / n**0.5
+    if abs(np.vdot(y, forward) - np.vdot(backward, x)) > 1e-2 * size:
+        raise InputError(f"the rmatvec of {name} is not the conjugate transpose of its matvec")
+    right = functools.partial(multiply, A.matmat, scale=scale)
+    left = functools.partial(multiply, A.rmatmat, scale=scale)
+    return Products((m, n), right, left, reference, 1000 * (m + n), scale)
+
+
+def as_products(A: Any, name: str = "A") -> Products:
+    """Check a dense or sparse matrix or a `LinearOperator`, and scale it to a safe size."""
+    if hasattr(A, "rmatmat"):
+        return _operator_products(A, name)
+    return _stored_products(as_matrix(A, name), name)
+
+
+def _resolves(values: NDArray[Any], position: int, eps: float) -> bool:
+    """Whether these eigenvalues of a Gram matrix have enough digits down to `position`."""
+    return bool(values[min(position, values.size - 1)] > eps**0.6 * values[0])
+
+
+def _complete(left: Array, squares: NDArray[Any], images: Array) -> Triplets:
+    """Triplets from eigenpairs of AAᴴ and the rows Aᴴu, made orthonormal where they are not."""
+    values = np.sqrt(squares)
+    if squares[-1] > 1e-3 * squares[0]:
+        images *= like(1 / values[:, None], images)
+        return Triplets(left, values, conj(images))
+    factor = np.linalg.cholesky(widened(images @ adjoint(images)) / np.outer(values, values))
+    U, refined, Vh = np.linalg.svd(values[:, None] * factor)
+    right = beside(Vh @ np.linalg.inv(factor) / values, images) @ images
+    return Triplets(beside(U.conj().T, left) @ left, refined, conj(right))
+
+
+class _Bidiagonalization(Lanczos):
+    """Lanczos on AAᴴ that keeps each Aᴴq, so that small values need not be squared."""
+
+    def __init__(self, A: Products, k: int, rng: np.random.Generator) -> None:
+        super().__init__(self._apply, A.shape[0], k, A.reference, rng, 2 * A.work, A.shape[1])
+        self.A = A
+
+    def reset(self, capacity: int) -> None:
+        super().reset(capacity)
+        self.images = arrays.empty((capacity, self.A.shape[1]), self.reference)
+        self.triangle = np.zeros_like(self.projected)
+        self.far: Basis | None = None
+
+    def _apply(self, block: Array) -> Array:
+        images = self.A.left(block)
+        self.images[self.basis.size - block.shape[0] : self.basis.size, :] = images
+        return self.A.right(images) * (self.A.norm or 1.0) ** -2
+
+    def ritz(self) -> tuple[NDArray[Any], NDArray[Any], float]:
+        size = self.basis.size
+        if self.far is None:
+            values, coordinates, noise = super().ritz()
+            if _resolves(values, self.k, self.eps):
+                return values, coordinates, self.eps * noise
+            self.far = Basis(*self.images.shape, self.reference, self.rng)
+        while (start := self.far.size) < size:
+            block = self.images[start : min(start + 32, size), :] / (self.A.norm or 1.0)
+            self.far.append(*self.far.project(block)[1:])
+            end = self.far.size
+            self.triangle[start:end, :end] = widened(block @ adjoint(self.far.rows))
+        U, values, self.far_coordinates = np.linalg.svd(self.triangle[:size, :size])
+        return values**2, U.conj().T, (4 * self.eps * values[0]) ** 2
+
+    def shrink(self, values: NDArray[Any], coordinates: NDArray[Any]) -> None:
+        self.images[: values.size, :] = self._images(coordinates)
+        super().shrink(values, coordinates)
+        if self.far is not None:
+            self.far.size, self.triangle[...] = 0, 0
+
+    def _images(self, coordinates: NDArray[Any]) -> Array:
+        return beside(coordinates, self.reference) @ self.images[: self.basis.size, :]
+
+    def is_accurate(self, values: NDArray[Any], errors: NDArray[Any], accuracy: float) -> bool:
+        """Each value is accurate beside the first one left out, and so is the total error."""
+        tail = values[self.k :].sum()
+        if self.A.norm and (unseen := 1 - values.sum()) > 1e3 * self.eps:
+            tail += unseen
+        floor = (4 * self.eps) ** 2 * values[0]
+        return bool(
+            errors.max() <= 2 * accuracy * values[self.k] + floor
+            and errors.sum() <= 0.1 * accuracy * tail + self.k * floor
+        )
+
+    def triplets(self, accuracy: float) -> Triplets:
+        blocked = self.A.is_dense or self.A.norm is None
+        squares, coordinates = self.solve(accuracy, block_width(self.k, blocked, self.reference))
+        squares = squares * (self.A.norm or 1.0) ** 2
+        left = beside(coordinates, self.reference) @ self.basis.rows
+        if self.far is None:
+            return _complete(left, squares, self._images(coordinates))
+        right = beside(self.far_coordinates[: self.k], self.reference) @ self.far.rows
+        return Triplets(left, np.sqrt(squares), conj(right))
+
+
+def _lapack(A: Products, k: int) -> Triplets:
+    m, n = A.shape
+    size = (3 * m * n + 5 * m * m) * arrays.host_dtype(A.reference).itemsize
+    require_memory(size, f"the full SVD of a {m}×{n} matrix", "ask for fewer values")
+    tall = A.stored.T if A.is_dense else conj(A.left(beside(np.eye(m), A.reference))).T
+    V, values, Uh = namespace(tall).linalg.svd(tall, full_matrices=False)
+    xp, kept = namespace(tall), Triplets(Uh, widened(values), V.T).first(k)
+    return kept._replace(
+        left=xp.asarray(kept.left, copy=True), right=xp.asarray(kept.right, copy=True)
+    )
+
+
+def _through_gram(A: Products, k: int, accuracy: float, rng: Any) -> Triplets | None:
+    squares, vectors = leading_eigenpairs(A.gram, k, accuracy=accuracy**2, rng=rng)
+    eps = epsilon(A.reference)
+    if not _resolves(squares, k - 1, eps):
+        return None
+    return _complete(vectors.T, squares, A.left(vectors.T))
+
+
+def _gram_is_cheaper(A: Products, k: int) -> bool:
+    m, n = A.shape
+    if A.stored is None:
+        return False
+    if A.is_dense:
+        return m <= 400 + 10 * k
+    counts = np.diff(A.stored.tocsc().indptr).astype(float)
+    return m <= 300 + 6 * k and 200 * (counts @ counts) < A.work * (6 * k + 100)
+
+
+def leading_triplets(A: Products, k: int, accuracy: float, rng: Any = 0) -> Triplets:
+    """The k leading singular triplets of the scaled A, with values of relative `accuracy`."""
+    m, n = A.shape
+    if m > n:
+        left, values, right = leading_triplets(A.transposed, k, accuracy, rng)
+        return Triplets(right, values, left)
+    size = (2 * k * n + 3 * k * m) * arrays.host_dtype(A.reference).itemsize
+    require_memory(size, f"{k} singular vectors of length {n}", "ask for fewer, or a looser tol")
+    if m * m * n <= 2**17:
+        return _lapack(A, k)
+    if _gram_is_cheaper(A, k) and (found := _through_gram(A, k, accuracy, rng)):
+        return found
+    if m <= 2 * k + 32:
+        return _lapack(A, k)
+    return _Bidiagonalization(A, k, np.random.default_rng(rng)).triplets(accuracy)
+
+
+def numerical_rank(values: NDArray[Any], eps: float) -> int:
+    """How many of the falling singular `values` stand above rounding errors."""
+    return int(np.count_nonzero(values > (100 if eps < 1e-10 else 12) * eps * values[0]))
+
+
+def residual_norm(A: Products, found: Triplets, rng: Any = 0) -> float:
+    """‖A − UΣVᴴ‖_F: by subtraction of squares, directly when that cancels, or from probes."""
+    (m, n), (left, values, right) = A.shape, found
+    eps = epsilon(A.reference)
+    if A.norm is not None:
+        rest = A.norm**2 - values @ values
+        if rest > (1e8 if eps < 1e-10 else 3e4) * eps * A.norm**2 or not A.norm:
+            return math.sqrt(rest)
+    if m > n:
+        return residual_norm(A.transposed, Triplets(right, values, left), rng)
+    weighted = left.T * like(values, left)
+    if A.is_dense or (A.stored is not None and m * n * (values.size + 30) < _AFFORDABLE):
+        tall = A.stored.T if A.is_dense else A.stored.T.tocsr()
+
+        def squares(tile: slice) -> Array:
+            part = tall[tile, :] if A.is_dense else tall[tile].toarray()
+            return arrays.squared_norms(part - right[:, tile].T @ weighted.T, 1)
+
+        parts = arrays.map_tiles(squares, n, m // 4, A.reference)
+        return math.sqrt(to_host(namespace(left).concat(parts)).sum(dtype=float))
+    exact = m <= 2 * _PROBES
+    probes = beside(np.eye(m), left) if exact else np.random.default_rng(rng).spawn(1)[0]
+    if not exact:
+        probes = beside(probes.choice([-1.0, 1.0], (_PROBES, m)), left)
+    rest = conj(A.left(probes)) - (probes @ weighted) @ right
+    samples = widened(arrays.squared_norms(rest, 1))
+    if exact or not samples.any():
+        return math.sqrt(samples.sum())
+    mean = math.sqrt(samples.mean())
+    return Estimate(mean, samples.std(ddof=1) / _PROBES**0.5 / (2 * mean))
+
+
+def truncate(
+    A: Products, k: int | None, tol: float | None, accuracy: float, rng: Any = 0
+) -> tuple[Triplets, float, str]:
+    """The fewest triplets that reach `k` or the relative error `tol`; the error; why it stopped."""
+    most = k or min(A.shape)
+    count = most if tol is None else min(most, 24)
+    while True:
+        found = leading_triplets(A, count, accuracy, rng)
+        rank = numerical_rank(found.values, epsilon(A.reference))
+        found = found.first(rank)
+        rest = residual_norm(A, found, rng)
+        spread = getattr(rest, "standard_error", 0.0)
+        dropped = np.append(np.cumsum(found.values[::-1] ** 2)[::-1], 0)
+        norm = A.norm or math.sqrt(dropped[0] + rest**2) or 1.0
+        excess = (rest + 3 * spread) ** 2 + dropped - ((tol or 0) * norm) ** 2
+        if tol is not None and rank and excess[-1] <= 0:
+            rank, reason = max(int(np.argmax(excess <= 0)), 1), "tol"
+        elif rank < count or count == most:
+            reason = "k" if rank == k else "rank"
+        else:
+            count = min(most, count + max(count, int(1.5 * excess[-1] / found.values[-1] ** 2)))
+            count = most if 3 * count > min(A.shape) else count
+            continue
+        error = math.sqrt(rest**2 + dropped[rank]) / norm
+        if isinstance(rest, Estimate):
+            slope = rest / (error * norm**2) * (1 if A.norm else 1 - error**2)
+            error = Estimate(error, spread * slope)
+        return found.first(rank), error, reason
