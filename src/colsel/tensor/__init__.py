@@ -1,0 +1,5 @@
+"""Tensor interpolative decompositions, the higher-order SVD and tensor-train cross."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
