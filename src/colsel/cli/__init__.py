@@ -1,0 +1,67 @@
+"""The `colsel` command.
+
+Each module here whose name has no leading underscore is one subcommand: it defines a click
+`command`, and imports NumPy and the rest of colsel only inside that function.
+"""
+
+import importlib
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from colsel._base.errors import InputError, NumericalError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(
+            found.name for found in pkgutil.iter_modules(__path__) if found.name[0] != "_"
+        )
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return importlib.import_module(f"{__name__}.{cmd_name}").command
+
+    def main(  # type: ignore[override]
+        self, args: Sequence[str] | None = None, prog_name: str | None = None, **extra: Any
+    ) -> Any:
+        """Run a command, and end any failure with one line and a nonzero exit."""
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: _say("Warning", message)  # type: ignore[assignment]
+                sys.exit(super().main(args, prog_name or "colsel", standalone_mode=False, **extra))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.ClickException as error:
+            message, code = error.format_message(), error.exit_code
+        except click.Abort:
+            message, code = "interrupted", 130
+        except (InputError, NumericalError, MemoryError, ImportError) as error:
+            message, code = str(error) or "out of memory", 1
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            code = 1
+        except Exception as error:
+            if os.environ.get("COLSEL_TRACEBACK"):
+                raise
+            message = f"{type(error).__name__}: {error} (COLSEL_TRACEBACK=1 shows where)"
+            code = 1
+        _say("Error", message)
+        sys.exit(code)
+
+
+def _say(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="colsel")
+def main() -> None:
+    """Pick the few columns, points or states that stand for all the rest."""

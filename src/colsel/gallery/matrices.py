@@ -1,0 +1,96 @@
+"""Point sets and matrices whose structure is known."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from colsel._base.errors import InputError
+
+Floats = NDArray[np.float64]
+
+
+def gaussian_cloud(n: int = 1000, features: int = 2, *, rng: Any = None) -> Floats:
+    """`n` standard normal points."""
+    return np.random.default_rng(rng).standard_normal((n, features))
+
+
+def spiral(n: int = 1000, *, turns: float = 4.0) -> Floats:
+    """`n` points on a logarithmic spiral of radius 10, crowded near its centre.
+
+    Uniform sampling misses the outer arm, and the largest-diagonal rule neglects the centre.
+    """
+    along = np.linspace(0, 1, n) ** 3
+    angle, radius = 2 * np.pi * turns * along, 10 * np.exp(4 * (along - 1))
+    return radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+
+
+def smiley(n: int = 1000, *, rng: Any = None) -> Floats:
+    """`n` points of a face of radius 10. Each eye has 1% of them, so sampling often misses it."""
+    eye = -(-n // 100)
+    mouth = n // 10
+    if n < 10:
+        raise InputError(f"a smiley needs at least 10 points, not {n}")
+    around = np.linspace(0, 2 * np.pi, n - 2 * eye - mouth, endpoint=False)
+    across = np.linspace(-5, 5, mouth)
+    centres = np.repeat([[-4.0, 4.0], [4.0, 4.0]], eye, axis=0)
+    return np.vstack(
+        [
+            centres + 0.3 * gaussian_cloud(2 * eye, rng=rng),
+            np.column_stack([across, across**2 / 10 - 5.5]),
+            10 * np.column_stack([np.cos(around), np.sin(around)]),
+        ]
+    )
+
+
+def kahan(n: int, *, theta: float = 1.2, perturbation: float = 25.0) -> Floats:
+    """Kahan's triangular matrix, whose near-singularity column-pivoted QR fails to reveal.
+
+    Row i is sin(θ)ⁱ·(0, …, 1, −cos θ, …, −cos θ). The diagonal is raised by `perturbation`
+    rounding units times (n, …, 1), so that rounding errors do not cause pivoting.
+    """
+    triangle = np.eye(n) - np.cos(theta) * np.triu(np.ones((n, n)), 1)
+    nudge = perturbation * np.finfo(float).eps * np.arange(n, 0, -1)
+    return np.sin(theta) ** np.arange(n)[:, None] * triangle + np.diag(nudge)
+
+
+def hilbert(n: int) -> Floats:
+    """The positive definite matrix 1/(i + j + 1), whose eigenvalues fall geometrically."""
+    return 1 / (np.add.outer(np.arange(n), np.arange(n)) + 1)
+
+
+def _orthonormal(n: int, rank: int, dtype: Any, rng: np.random.Generator) -> NDArray[Any]:
+    gaussian: Any = rng.standard_normal((n, rank))
+    if np.dtype(dtype).kind == "c":
+        gaussian = gaussian + 1j * rng.standard_normal((n, rank))
+    basis, triangle = np.linalg.qr(gaussian)
+    return basis * np.sign(triangle.diagonal())
+
+
+def _spectrum(values: ArrayLike, limit: int | None) -> Floats:
+    spectrum = np.asarray(values, float)
+    if spectrum.ndim != 1 or not (spectrum >= 0).all():
+        raise InputError("a spectrum must be a list of numbers that are not negative")
+    if limit is not None and len(spectrum) > limit:
+        raise InputError(f"{len(spectrum)} values do not fit a matrix of rank at most {limit}")
+    return spectrum
+
+
+def with_singular_values(
+    values: ArrayLike, shape: tuple[int, int] | None = None, *, dtype: Any = float, rng: Any = None
+) -> NDArray[Any]:
+    """A matrix with these singular values (then zeros) and uniformly random singular vectors."""
+    spectrum, rng = _spectrum(values, min(shape) if shape else None), np.random.default_rng(rng)
+    rank = len(spectrum)
+    left, right = (_orthonormal(n, rank, dtype, rng) for n in shape or (rank, rank))
+    return ((left * spectrum) @ right.conj().T).astype(dtype, copy=False)
+
+
+def with_eigenvalues(
+    values: ArrayLike, n: int | None = None, *, dtype: Any = float, rng: Any = None
+) -> NDArray[Any]:
+    """A positive semidefinite n×n matrix with these eigenvalues (then zeros)."""
+    spectrum = _spectrum(values, n)
+    basis = _orthonormal(n or len(spectrum), len(spectrum), dtype, np.random.default_rng(rng))
+    matrix = (basis * spectrum) @ basis.conj().T
+    return ((matrix + matrix.conj().T) / 2).astype(dtype, copy=False)

@@ -1,0 +1,95 @@
+"""Read NumPy, SciPy, Matrix Market and MATLAB files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
+from colsel.io.files import is_gzipped, open_file, reading, suffix
+
+ARRAY_FORMATS = {
+    ".npy": "a NumPy array",
+    ".npz": "a NumPy archive",
+    ".mtx": "Matrix Market",
+    ".mm": "Matrix Market",
+    ".mat": "a MATLAB file",
+}
+
+
+def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
+    """The arrays in `path` by name, or only `variable`. A lone array's name is empty."""
+    ending = suffix(path)
+    with reading(path, ARRAY_FORMATS[ending]):
+        if ending in (".npy", ".npz"):
+            arrays = _read_numpy(path)
+        else:
+            arrays = _read_matlab(path) if ending == ".mat" else {"": _read_matrix_market(path)}
+    if variable is None:
+        return arrays
+    if variable not in arrays:
+        raise InputError(f"{path} has no variable {variable!r}; it holds {list(arrays)}")
+    return {variable: arrays[variable]}
+
+
+def _read_numpy(path: Path) -> dict[str, Any]:
+    with open_file(path) as file:
+        start = file.read(6)
+        file.seek(0)
+        if start == np.lib.format.MAGIC_PREFIX:
+            return {"": np.load(file) if is_gzipped(path) else np.asarray(np.load(path, "r"))}
+        if not start.startswith(b"PK"):
+            raise ValueError("it does not start as one does")
+        with np.load(file) as archive:
+            if not {"format", "shape", "data"} <= set(archive):
+                require_memory(
+                    sum(member.file_size for member in archive.zip.infolist()),
+                    str(path),
+                    "save the array as .npy, which is read from disk as needed",
+                )
+                return dict(archive)
+        from scipy.sparse import load_npz
+
+        file.seek(0)
+        return {"": _checked(load_npz(file))}
+
+
+def _checked(matrix: Any) -> Any:
+    """`matrix`, if its indices lie inside its shape. SciPy's loaders do not look."""
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()
+    return matrix
+
+
+def _read_matrix_market(path: Path) -> Any:
+    from scipy.io import mminfo, mmread
+
+    rows, columns, entries, *_ = mminfo(path)
+    require_memory(
+        16 * entries + 8 * max(rows, columns),
+        f"{path}, whose header says {rows:,}×{columns:,} with {entries:,} entries,",
+        "check the header, or use a larger machine",
+    )
+    return mmread(path, spmatrix=False)
+
+
+def _read_matlab(path: Path) -> dict[str, Any]:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        with open_file(path) as file:
+            variables = loadmat(file, spmatrix=False)
+    except NotImplementedError as error:
+        raise ValueError("it has version 7.3: save it again with MATLAB's -v7") from error
+    except (MatReadError, TypeError, IndexError) as error:
+        raise ValueError(error) from error
+    arrays = {}
+    for name, value in variables.items():
+        if name.startswith("__"):
+            continue
+        if value.dtype.names and value.size == 1:  # a struct, such as SuiteSparse's Problem
+            arrays |= {f"{name}.{part}": _checked(value[part].item()) for part in value.dtype.names}
+        else:
+            arrays[name] = _checked(value)
+    return arrays

@@ -1,0 +1,132 @@
+"""Write results as CSV, and turn them into values that JSON can hold."""
+
+import csv
+import dataclasses
+import enum
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import is_sparse, to_host
+from colsel._base.errors import InputError
+from colsel._base.estimate import Estimate
+from colsel.io.files import PathLike, replacing
+from colsel.io.layout import NUMBER
+
+_SINGULAR = {"indices": "index", "labels": "label", "errors": "error", "s": "singular_value"}
+_LISTED = ("indices", "labels", "errors", "rows", "columns", "s")
+
+
+def export_csv(result: Any, path: PathLike, field: str | None = None) -> None:
+    """Write a table of `result` to `path`: by default, a row for each pick.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front.
+
+    Args:
+        result: Any result of colsel, a DataFrame, or a dict of columns.
+        path: The file, which is replaced only once it is complete.
+        field: An array of the result to write instead, such as `"factor"`, `"committors"` or
+            `"chain.rates"`. A sparse one is written as rows of (row, column, value).
+    """
+    columns = as_columns(result, field)
+    with replacing(path) as draft, open(draft, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def as_columns(result: Any, field: str | None = None) -> dict[Any, Any]:
+    """The columns that `export_csv` writes. A result may offer its own, by `csv_columns(field)`."""
+    if hasattr(result, "csv_columns") and (own := result.csv_columns(field)) is not None:
+        return own
+    if field is not None:
+        return _array_columns(find_field(result, field), field)
+    if hasattr(table := getattr(result, "table", result), "items"):
+        return dict(table.items())
+    listed = {name: getattr(result, name, None) for name in _LISTED}
+    listed = {_SINGULAR.get(name, name): part for name, part in listed.items() if part is not None}
+    if not listed:
+        raise InputError(f"name the array to export with --field: one of {_field_names(result)}")
+    first = next(iter(listed.values()))
+    if isinstance(first, tuple | list) and first and np.ndim(first[0]):  # picks for each mode
+        picks = [(mode, pick) for mode, part in enumerate(first) for pick in plain(part)]
+        return {"mode": [mode for mode, _ in picks], "index": [str(pick) for _, pick in picks]}
+    return {name: part for name, part in listed.items() if len(part) == len(first)}
+
+
+def _field_names(result: Any) -> list[str]:
+    fields = dataclasses.fields(result) if dataclasses.is_dataclass(result) else ()
+    return [field.name for field in fields if not field.name.startswith("_")]
+
+
+def find_field(result: Any, field: str) -> Any:
+    """The part of `result` at a dotted path such as `chain.rates` or `factors.0`."""
+    for name in field.split("."):
+        if name.isdecimal() and isinstance(result, tuple | list) and int(name) < len(result):
+            result = result[int(name)]
+        elif hasattr(result, name) and not callable(getattr(result, name)):
+            result = getattr(result, name)
+        else:
+            raise InputError(f"the result has no field {field!r}; it has {_field_names(result)}")
+    return result
+
+
+def _array_columns(array: Any, name: str) -> dict[Any, Any]:
+    if hasattr(array, "columns") and hasattr(array, "items"):
+        return dict(array.items())
+    if is_sparse(array):
+        stored = array.tocoo()
+        return {"row": stored.row, "column": stored.col, name: stored.data}
+    if isinstance(array, tuple | list) and any(map(np.ndim, array)):
+        raise InputError(f"{name} holds {len(array)} arrays: name one, such as {name}.0")
+    array = to_host(array)
+    if array.ndim > 2:
+        positions = np.indices(array.shape).reshape(array.ndim, -1)
+        return {f"axis_{axis}": at for axis, at in enumerate(positions)} | {name: array.ravel()}
+    if array.ndim < 2:
+        return {name: array.ravel()}
+    return {f"{name}_{j}": column for j, column in enumerate(array.T)}
+
+
+def _cells(column: Any) -> Iterable[Any]:
+    if isinstance(column, list | tuple):
+        return map(_cell, column)
+    values = to_host(column)
+    return values.tolist() if values.dtype.kind in "biuf" else map(_cell, values.tolist())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value)
+    if value is None or isinstance(value, int | complex):
+        return value
+    text = str(value)
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if formula and not NUMBER.fullmatch(text) else text
+
+
+def plain(value: Any) -> Any:
+    """`value` in types that strict JSON can hold: inf and NaN become None.
+
+    In a dict, an estimated figure `x` brings its `x_standard_error`.
+    """
+    if isinstance(value, dict):
+        errors = {
+            f"{key}_standard_error": item.standard_error
+            for key, item in value.items()
+            if isinstance(item, Estimate)
+        }
+        return {str(key): plain(item) for key, item in (value | errors).items()}
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, tuple | list | range):
+        return [plain(item) for item in value]
+    if is_sparse(value) or hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
+        return plain((value if isinstance(value, np.ndarray) else to_host(value)).tolist())
+    return str(value)

@@ -1,0 +1,188 @@
+"""Work out from its first lines how a text table is laid out."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from colsel._base.errors import InputError
+from colsel.io.files import open_file
+
+NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.I | re.A)
+_COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(?:e[+-]?\d+)?", re.I | re.A)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
+_COMMENT = re.compile(r"\s*[#%]+(\s|$)")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+_QUOTED = re.compile(r'"[^"]*"')
+_HEAD_LINES, _HEAD_CHARACTERS, _HEAD_CELLS = 16, 2**13, 64
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The `delimiter` (None for runs of blanks), and the `sample` rows that start the data."""
+
+    delimiter: str | None
+    decimal: str | None
+    names: list[str] | None
+    sample: list[Row]
+    notes: tuple[str, ...]
+
+
+def split_rows(lines: Iterable[str], delimiter: str | None, start: int = 0) -> Iterator[Row]:
+    """The line number and cells of each row after line `start` that is not blank or a comment."""
+    number = start
+
+    def content() -> Iterator[str]:
+        nonlocal number
+        for line in lines:
+            number += 1
+            if not _COMMENT.match(line):
+                yield line if delimiter else line.replace("\t", " ").partition(" # ")[0].strip()
+
+    reader = csv.reader(content(), delimiter=delimiter or " ", skipinitialspace=True)
+    while True:
+        before = number
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise ValueError(f"line {before + 1}: {error}") from error
+        if cells is None:
+            return
+        if any(cells := list(map(str.strip, cells))):
+            yield (before + 1 if "\n" in "".join(cells) else number), cells
+
+
+def is_number(cell: str) -> bool:
+    """Whether `cell` is a number with either decimal mark."""
+    return bool(NUMBER.fullmatch(cell.replace("−", "-")) or _COMMA_NUMBER.fullmatch(cell))
+
+
+def _is_word(cell: str) -> bool:
+    return not is_number(cell) and cell.lower() not in _MISSING
+
+
+def _read_head(path: Path, skip: int) -> tuple[int, str, list[str]]:
+    """The count of lines before the first one with content, the last comment, and some lines."""
+    start, comment, lines, size = 0, "", [], 0
+    with open_file(path, "rt") as file:
+        for line in file:
+            if not lines:
+                remark = line.lstrip()[:1] in "#%@" and not _SPREADSHEET_ERROR.match(line)
+                if start < skip or remark:
+                    start, comment = start + 1, line.strip() if start >= skip else ""
+                    continue
+            lines.append(line)
+            size += len(line)
+            if len(lines) >= _HEAD_LINES or (size > _HEAD_CHARACTERS and len(lines) >= 4):
+                break
+    if "\0" in "".join(lines):
+        raise InputError(f"{path} is not UTF-8 text: it has zero bytes")
+    return start, comment, lines
+
+
+def _find_delimiter(lines: list[str]) -> str | None:
+    content = [line for line in lines if line.strip() and not _COMMENT.match(line)]
+    bare = [_QUOTED.sub("x", line[:2000]).rstrip("\n") for line in content[len(content) // 2 :]]
+    for mark in "\t;|,":
+        if 2 * sum(mark in line for line in bare) <= len(bare):
+            continue
+        cells = [cell.split() for cell in bare[-1].split(mark)]
+        blanks_too = any(len(words) > 1 and all(map(is_number, words)) for words in cells)
+        if blanks_too and all(map(is_number, bare[-1].split()[:-1])):
+            return None
+        return mark
+    return None
+
+
+def _drop_titles(rows: list[Row], delimiter: str | None) -> list[Row]:
+    """`rows` without the lines of text above the table."""
+    width = Counter(len(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0][0]
+    all_numbers = all(map(is_number, rows[-1][1][:_HEAD_CELLS]))
+    filled = sum(map(bool, rows[-1][1]))
+    for position, (_, cells) in enumerate(rows[:-1]):
+        below = rows[position + 1][1]
+        if delimiter:
+            title = sum(map(bool, cells)) == 1 and filled > 1
+            title |= len(cells) < width - 1 and not any(map(is_number, cells))
+        else:
+            title = all_numbers and (len(cells) != width or _is_word(below[0]))
+        if not (title and _is_word(cells[0])):
+            return rows[position:]
+    return rows[-1:]
+
+
+def _has_header(path: Path, rows: list[Row]) -> bool:
+    (line, first), body = rows[0], [cells for _, cells in rows[1:]]
+    if not body:
+        return False
+    width = min(len(first), len(body[-1]), _HEAD_CELLS)
+    numeric = [j for j in range(width) if is_number(body[-1][j])]
+    counts_columns = first[1:] == [str(j) for j in range(len(first) - 1)] if not first[0] else False
+    if counts_columns and len(first) > 1:
+        return True
+    if len(first) > 1 and all(cell == str(j) for j, cell in enumerate(first)):
+        # pandas' default header, unless the other rows are written as integers too
+        return any("." in cell for cells in body for cell in cells[:2])
+    words = [j for j in numeric if _is_word(first[j])]
+    if words and any(is_number(first[j]) for j in numeric):
+        raise InputError(
+            f"{path}, line {line}, has numbers beside the text {first[words[0]]!r}: "
+            "say whether it names the columns, with --header or --no-header"
+        )
+    return bool(words)
+
+
+def find_decimal(path: Path, rows: list[Row]) -> str:
+    """The decimal mark of `rows`, unless their commas could be separating thousands."""
+    commas = [
+        (line, cell)
+        for line, cells in rows
+        for cell in cells
+        if "," in cell and _COMMA_NUMBER.fullmatch(cell)
+    ]
+    if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        line, cell = commas[0]
+        raise InputError(
+            f"{path}, line {line}: the comma in {cell!r} could mark decimals or thousands: "
+            "give --decimal , or remove the thousands separators"
+        )
+    return "," if commas else "."
+
+
+def find_layout(
+    path: Path, header: bool | None, delimiter: str | None, decimal: str | None, skip: int
+) -> Layout:
+    """The layout of the table in `path`. Arguments that are not None are taken as given."""
+    start, comment, lines = _read_head(path, skip)
+    if delimiter is None:
+        delimiter = _find_delimiter(lines)
+    else:
+        delimiter = {"tab": "\t", "\\t": "\t", "space": None, " ": None}.get(delimiter, delimiter)
+        if delimiter is not None and len(delimiter) != 1:
+            raise InputError(f"delimiter must be one character, 'tab' or 'space': {delimiter!r}")
+    rows = list(split_rows(lines, delimiter, start))
+    if not rows:
+        raise InputError(f"{path} has no data")
+    table = _drop_titles(rows, delimiter) if header is not False else rows
+    notes = [f"line {line} is taken as a title" for line, _ in rows[: len(rows) - len(table)]]
+    names = None
+    if _has_header(path, table) if header is None else header:
+        (line, names), *table = table
+        if header is None and is_number(names[-1]):
+            notes.append(f"line {line} is taken as column numbers (--no-header reads it as data)")
+        if not table:
+            raise InputError(f"{path} has a header but no data")
+        if len(names) == len(table[0][1]) - 1 and table[0][1][-1]:
+            names = ["", *names]  # as R writes row names
+    elif delimiter and header is None and comment.count(delimiter) == len(table[0][1]) - 1 > 0:
+        cells = [name.strip() for name in comment.lstrip("#%@").split(delimiter)]
+        if any(map(is_number, cells)):
+            notes.append(f"line {start} is taken as a comment")
+        else:
+            names = cells
+    return Layout(delimiter, decimal, names, table, tuple(notes))

@@ -1,0 +1,6 @@
+from .figures import save_figure as save_figure
+from .page import Section as Section
+from .page import render_page as render_page
+from .page import save_page as save_page
+from .picks import plot_errors as plot_errors
+from .picks import plot_picks as plot_picks

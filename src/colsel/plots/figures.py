@@ -1,0 +1,53 @@
+"""Make and save figures, without pyplot and its global state."""
+
+import io
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from colsel.io.files import PathLike, replacing
+
+COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c6bb1", "#7f7f2a")
+"""Colours that stay apart for colour-blind readers."""
+_DPI = 130
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show the figure."""
+        return as_png(self)
+
+
+def new_figure(rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.6, 4)) -> Any:
+    """A figure and the list of its axes, each `size` inches wide and high."""
+    figure = _Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for ax in axes:
+        ax.set_prop_cycle(color=COLORS)
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def axes_or_new(ax: Any) -> Any:
+    """`ax`, or the axes of a new figure."""
+    return new_figure()[1][0] if ax is None else ax
+
+
+def literal(name: object, limit: int = 48) -> str:
+    """A user's name as text that Matplotlib shows as it is: not as math, and not hidden."""
+    text = "".join(c if c.isprintable() else " " for c in str(name))
+    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def as_png(figure: Figure) -> bytes:
+    """The bytes of `figure` as a PNG image."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    """Write `figure` in the format of the ending of `path`, replacing an earlier file only whole."""
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=_DPI, format=draft.suffix[1:] or "png")
