@@ -126,3 +126,53 @@ def map_tiles(function: Callable[[slice], T], length: int, width: int, reference
         return thread_map(function, tiles(length, max(_CACHE_ENTRIES // max(width, 1), 32)))
     entries = _DEVICE_ENTRIES if on_accelerator(reference) else 8 * _CACHE_ENTRIES
     return [function(tile) for tile in tiles(length, entries // max(width, 1))]
+
+
+def squares(x: Array) -> Array:
+    """|x|², entry by entry."""
+    return real(x * conj(x))
+
+
+def on_host(x: Array) -> NDArray[Any]:
+    """A small block as a NumPy array in double precision."""
+    x = to_host(x)
+    return x.astype(np.result_type(x.dtype, np.float64), copy=False)
+
+
+def put(x: Array, indices: Indices, values: Any) -> Array:
+    """The vector `x` with host `values` at `indices`. A NumPy array is changed in place."""
+    if is_numpy(x):
+        x[indices] = values
+        return x
+    if not len(indices):
+        return x
+    xp, order = namespace(x), np.argsort(indices)
+    places = like(indices[order], x)
+    everywhere = xp.arange(x.shape[0], dtype=places.dtype, device=device(x))
+    slot = xp.clip(xp.searchsorted(places, everywhere), max=len(indices) - 1)
+    values = like(np.broadcast_to(values, order.shape)[order], x)
+    return xp.where(xp.take(places, slot) == everywhere, xp.take(values, slot), x)
+
+
+def where_true(mask: Array) -> Indices:
+    """The positions at which a boolean vector is true, on the host."""
+    return to_host(namespace(mask).nonzero(mask)[0])
+
+
+def largest(values: Array, count: int) -> Indices:
+    """The positions of the `count` largest positive `values`, largest first, on the host."""
+    xp, count = namespace(values), min(count, values.shape[0])
+    if is_numpy(values):
+        found = np.sort(np.argpartition(values, -count)[-count:])
+    else:
+        found = np.sort(to_host(xp.argsort(-values)[:count]))
+    top = to_host(take(values, found))
+    return found[np.argsort(-top, kind="stable")[: np.count_nonzero(top > 0)]]
+
+
+def draw(weights: Array, quantiles: NDArray[np.float64]) -> tuple[Indices, float]:
+    """Positions drawn in proportion to `weights` at `quantiles` in [0, 1), and the total weight."""
+    xp = namespace(weights)
+    cumulative = xp.cumulative_sum(xp.astype(weights, xp.float64, copy=False))
+    found = xp.searchsorted(cumulative, like(1 - quantiles, cumulative) * cumulative[-1])
+    return np.minimum(to_host(found), weights.shape[0] - 1), float(cumulative[-1])

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -29,8 +30,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_limit.reset)
 
 
-@functools.cache
 def _blas() -> tuple[Any, int]:
+    # SciPy's wheel brings a second BLAS, which can be found only once it is loaded.
+    return _find_blas("scipy.linalg" in sys.modules)
+
+
+@functools.cache
+def _find_blas(with_scipy: bool) -> tuple[Any, int]:
     import numpy  # noqa: F401  (its BLAS must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 

@@ -1,0 +1,138 @@
+"""Nyström approximation K ≈ K[:, J] K[J, J]⁻¹ K[J, :] from selected columns J."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    host_dtype,
+    is_numpy,
+    like,
+    namespace,
+    to_host,
+)
+from colsel._base.checks import as_floats
+from colsel._base.errors import InputError
+from colsel._base.estimate import describe
+from colsel.operators.psd import psd_operator
+from colsel.selection.loop import Options, StopReason, select
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+_REASONS = {"k": "reached k", "tol": "reached tol", "rank": "the rank ran out"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Nystrom:
+    """K ≈ factor @ factor.conj().T.
+
+    Attributes:
+        indices: The picks, in the order they were made.
+        factor: n×k, on the input's device. Its first t columns are the factor of the first t picks.
+        error: tr(K − approximation) / tr K.
+        errors: That error after each pick.
+        stop_reason: "k", "tol", or "rank" if no column had anything left to add.
+    """
+
+    indices: Indices
+    factor: Array
+    error: float
+    errors: NDArray[np.float64]
+    stop_reason: StopReason
+
+    def __repr__(self) -> str:
+        n, k = self.factor.shape
+        return f"Nystrom({k} of {n:,} columns, error {describe(self.error)}, {_REASONS[self.stop_reason]})"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(n, n)."""
+        return self.factor.shape[0], self.factor.shape[0]
+
+    def _operand(self, v: Any) -> Array:
+        v = as_floats(v, "the vector")
+        if v.ndim not in (1, 2) or v.shape[0] != self.shape[0]:
+            raise InputError(f"expected {self.shape[0]} rows, but the shape is {tuple(v.shape)}")
+        return like(v, self.factor) if is_numpy(v) and not is_numpy(self.factor) else v
+
+    def __matmul__(self, v: Any) -> Array:
+        return self.factor @ (adjoint(self.factor) @ self._operand(v))
+
+    def to_dense(self) -> Array:
+        """The n×n approximation."""
+        return self.factor @ adjoint(self.factor)
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        vectors, values = left_singular_pairs(self.factor)
+        return values**2, vectors
+
+    def eigh(self) -> tuple[Array, Array]:
+        """The approximation's k leading eigenvalues, largest first, and n×k eigenvectors."""
+        xp = namespace(self.factor)
+        values, vectors = self._spectrum
+        return xp.asarray(values, copy=True), xp.asarray(vectors, copy=True)
+
+    def _apply_inverse(self, b: Any, shift: float, rest: float) -> Array:
+        """Divide by eigenvalue + `shift` on the range of the factor, and by `rest` off it."""
+        values, vectors = self._spectrum
+        b = self._operand(b)
+        inside = adjoint(vectors) @ b
+        outside = b - vectors @ inside
+        # Projected twice, or a small `rest` would magnify what rounding left in the range.
+        again = adjoint(vectors) @ outside
+        gains = 1 / (values + shift)
+        inside = (gains if b.ndim == 1 else gains[:, None]) * (inside + again) - again / rest
+        return vectors @ inside + outside / rest
+
+    def solve(self, b: Any, shift: float) -> Array:
+        """Solve (approximation + shift·I) x = b, for a vector or a matrix `b`."""
+        return self._apply_inverse(b, _positive(shift), _positive(shift))
+
+    def preconditioner(self, shift: float) -> "LinearOperator":
+        """An approximate inverse of K + shift·I, for `M=` of SciPy's `cg`."""
+        from scipy.sparse.linalg import LinearOperator
+
+        values, shift = self._spectrum[0], _positive(shift)
+        rest = shift + (float(values[-1]) if values.shape[0] else 0.0)
+
+        def apply(b: Array) -> Array:
+            return to_host(self._apply_inverse(b, shift, rest))
+
+        return LinearOperator(self.shape, apply, apply, apply, dtype=host_dtype(self.factor))
+
+
+def left_singular_pairs(F: Array) -> tuple[Array, Array]:
+    """The left singular vectors and the singular values of a tall matrix."""
+    vectors, values, _ = namespace(F).linalg.svd(F, full_matrices=False)
+    return vectors, values
+
+
+def _positive(shift: float) -> float:
+    if not 0 < shift < math.inf:
+        raise InputError(f"shift must be positive, not {shift!r}: the approximation is singular")
+    return float(shift)
+
+
+def nystrom(K: Any, k: int | None = None, **options: Unpack[Options]) -> Nystrom:
+    """Approximate a positive semidefinite matrix from `k` of its columns.
+
+    Args:
+        K: An array, a sparse matrix, a `Kernel` or an `Operator`.
+        k: How many columns to pick. Give `k`, `tol` or both.
+        **options: `tol`, `method`, `scores`, `refine`, `include`, `exclude`, `rng` and
+            `progress`, as for every selection.
+    """
+    options["rng"] = np.random.default_rng(options.get("rng"))
+    operator, scale = psd_operator(K, options["rng"])
+    picked = select(operator, k, **options)
+    factor = picked.factor if scale == 1 else picked.factor / math.sqrt(scale)
+    return Nystrom(picked.indices, factor, picked.error, picked.errors, picked.stop_reason)

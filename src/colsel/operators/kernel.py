@@ -1,0 +1,165 @@
+"""A kernel matrix given by its points, which is never stored."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    empty,
+    host_dtype,
+    like,
+    map_tiles,
+    namespace,
+    squared_norms,
+    take,
+    to_host,
+)
+from colsel._base.checks import as_matrix, require_finite
+from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
+from colsel._base.threads import tiles
+from colsel.operators.kernel_functions import kernel_function
+from colsel.operators.stored import check_diagonal, check_hermitian
+
+_SIDE = 512
+
+
+class Kernel:
+    """The matrix K[i, j] = k(X[i], X[j]), evaluated in blocks as they are needed.
+
+    Args:
+        X: The points, one to a row: an array, a DataFrame or a sparse matrix.
+        kernel: "rbf", "laplacian", "linear", "poly", "cosine" or "chi2", as in scikit-learn;
+            "matern"; or a function `f(X, Y)` that returns the matrix of all pairs of two blocks
+            of points. Several threads call such a function at once.
+        **parameters: scikit-learn's `gamma`, `degree` and `coef0`; `nu` for "matern"; and, for
+            "rbf", "laplacian" and "matern", `length_scale`: one number, or one for each feature.
+    """
+
+    scores = ("sampled", "exact", "sketched")
+
+    def __init__(
+        self, X: Any, kernel: str | Callable[..., Array] = "rbf", **parameters: Any
+    ) -> None:
+        self.X = as_matrix(X, "X")
+        require_finite(self.X, "X")
+        self.kernel, self.parameters = kernel, parameters
+        self.function = kernel_function(self.X, kernel, parameters)
+        self.points = self.function.prepare(self.X)
+        self.n = self.X.shape[0]
+        self.scaling: Array | None = None
+        probe = np.arange(0, self.n, max(self.n // 64, 1))[: 1 if self.function.trusted else None]
+        self.reference = self.block(probe, probe)
+        if not self.function.trusted:
+            check_hermitian(self.reference, abs(to_host(self.reference)).max(), "the kernel")
+
+    def __repr__(self) -> str:
+        name = getattr(self.kernel, "__name__", self.kernel)
+        settings = "".join(f", {key}={value!r}" for key, value in self.parameters.items())
+        return f"Kernel({self.n:,}×{self.X.shape[1]} points, {name!r}{settings})"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(n, n)."""
+        return self.n, self.n
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of the entries."""
+        return host_dtype(self.reference)
+
+    def scaled(self, scaling: Array) -> "Kernel":
+        """diag(scaling) K diag(scaling), in whose trace error point i has weight scaling[i]²."""
+        other = copy.copy(self)
+        other.scaling = scaling if self.scaling is None else scaling * self.scaling
+        return other
+
+    def subset(self, indices: Indices) -> "Kernel":
+        """The kernel matrix of the points at `indices` alone."""
+        other = copy.copy(self)
+        other.X, other.points = take(self.X, indices), take(self.points, indices)
+        other.n = len(indices)
+        other.scaling = None if self.scaling is None else take(self.scaling, indices)
+        return other
+
+    def cross(self, Y: Any) -> Array:
+        """k(Y[i], X[j]) for new points `Y`, with no scaling."""
+        Y = as_matrix(Y, "Y")
+        require_finite(Y, "Y")
+        if Y.shape[1] != self.X.shape[1]:
+            raise InputError(f"Y has {Y.shape[1]} features, but the kernel has {self.X.shape[1]}")
+        block = self.function(self.function.prepare(Y), self.points)
+        if not self.function.trusted:
+            require_finite(block, "the kernel")
+        return block
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
+        """K[rows][:, columns]."""
+        with np.errstate(over="ignore", under="ignore"):
+            block = self.function(take(self.points, rows), take(self.points, columns))
+        xp = namespace(block)
+        if not self.function.trusted and not xp.all(xp.isfinite(block)):
+            i, j = np.argwhere(~np.isfinite(to_host(block)))[0]
+            raise _not_finite(np.arange(self.n)[rows][i], np.arange(self.n)[columns][j])
+        if self.scaling is not None:
+            block = block * take(self.scaling, rows)[:, None]
+            block *= take(self.scaling, columns)
+        return block
+
+    def diagonal(self) -> Array:
+        """diag K."""
+        with np.errstate(over="ignore"):
+            diagonal = self.function.diagonal(self.points)
+        if not self.function.trusted:
+            values = to_host(diagonal)
+            if (bad := np.flatnonzero(~np.isfinite(values))).size:
+                raise _not_finite(bad[0], bad[0])
+            check_diagonal(values, "the kernel")
+            diagonal = like(values.clip(min=0), self.reference)
+        return diagonal if self.scaling is None else diagonal * self.scaling * self.scaling
+
+    def columns(self, indices: Indices) -> Array:
+        """K[:, indices]."""
+        require_memory(
+            self.n * len(indices) * self.dtype.itemsize,
+            f"a kernel block of {self.n:,}×{len(indices):,}",
+            "use fewer points or columns",
+        )
+        result = empty((self.n, len(indices)), self.reference)
+
+        def fill(rows: slice) -> None:
+            result[rows, :] = self.block(rows, indices)
+
+        map_tiles(fill, self.n, len(indices), result)
+        return result
+
+    def to_dense(self) -> Array:
+        """The whole matrix."""
+        return self.columns(np.arange(self.n))
+
+    def _sum_strips(self, function: Callable[[Array, slice], Array]) -> Array:
+        """Stack, over strips of rows, the sum of `function(tile, its columns)` along the strip."""
+
+        def strip(rows: slice) -> Array:
+            return sum(function(self.block(rows, part), part) for part in tiles(self.n, _SIDE))
+
+        parts = map_tiles(strip, self.n, min(self.n, _SIDE), self.reference)
+        return namespace(self.reference).concat(parts)
+
+    def matmat(self, block: Array) -> Array:
+        """K @ block, for a matrix or a vector, in O(n²) time and O(n) memory."""
+        return self._sum_strips(lambda tile, columns: tile @ take(block, columns))
+
+    __matmul__ = matvec = matmat
+
+    def column_norms(self) -> Array:
+        """diag K²."""
+        return self._sum_strips(lambda tile, _: squared_norms(tile, 1))
+
+
+def _not_finite(i: int, j: int) -> InputError:
+    return InputError(f"the kernel is NaN or inf for points {i} and {j}: entries must be finite")

@@ -1,0 +1,190 @@
+"""Exact nuclear scores w/d, with w = diag R² and d = diag R.
+
+Picking the factor column f changes w by Re(f̄ ∘ (‖f‖²f − 2Rf)), so each pick needs a product with K.
+"""
+
+from typing import cast
+
+import numpy as np
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    conj,
+    largest,
+    like,
+    on_accelerator,
+    on_host,
+    put,
+    real,
+    squared_norms,
+    squares,
+    take,
+    to_host,
+    where_true,
+)
+from colsel._base.protocols import Scored, is_entrywise
+from colsel._base.threads import tiles
+from colsel.selection.pool import ROUND, Pool, maximize_with_gram
+from colsel.selection.residual import Proposal, Residual
+from colsel.selection.rules import Rule
+
+_IN_CACHE = 1400
+"""The largest n at which a product with K is too quick to be worth saving."""
+_POOL = 16
+"""Candidates tried for each predicted pick."""
+
+
+def exact_rule(residual: Residual) -> Rule:
+    """The faster of the two exact rules for this size. Both make the same picks."""
+    small = residual.n <= _IN_CACHE and is_entrywise(residual.operator)
+    return WholePool(residual) if small else LookAhead(residual)
+
+
+class WholePool:
+    """For a small matrix, the pool is the whole residual, formed anew in each round."""
+
+    def __init__(self, residual: Residual) -> None:
+        self.residual = residual
+
+    def propose(self, count: int) -> Proposal | None:
+        residual, everything = self.residual, slice(None)
+        core = on_host(residual.block(everything, everything))
+        pool = Pool(residual, np.arange(residual.n), min(count, 2 * ROUND), core=core)
+        pool.maximize(squared_norms(core, axis=1), lambda j: core @ core[j].conj())
+        if not pool.pivots:
+            return None
+        factor = like(pool.rows[: len(pool.pivots)].T, residual.operator.reference)
+        return Proposal(pool.indices[pool.pivots], pool.proposal().transform, factor)
+
+
+class LookAhead:
+    """Make many exact picks for each pass over K.
+
+    A round predicts the next picks by greedy in a pool of promising columns, and multiplies K by
+    their residual columns at once. Greedy then runs among the columns whose products are held.
+    Its picks stand up to the first one that some other column of the matrix would have beaten.
+    """
+
+    def __init__(self, residual: Residual) -> None:
+        self.residual = residual
+        self.original = cast(Scored, residual.operator).column_norms()
+        self.norms = residual.xp.asarray(self.original, copy=True)
+        self.noise = residual.guard.lost * self.original
+        self.width = 8
+        self.limit = int(np.clip(2**24 // residual.n, 8, ROUND))
+        self._forget()
+        if residual.picks:
+            factor = residual.factor
+            # R² = K² − (KF)Fᴴ − F(KF)ᴴ + F(FᴴF)Fᴴ
+            change = factor @ (adjoint(factor) @ factor) - 2 * residual.operator.matmat(factor)
+            self.norms += residual.xp.sum(real(change * conj(factor)), axis=1)
+
+    def _forget(self) -> None:
+        self.held: Indices = np.empty(0, np.intp)
+        self.columns = self.products = self.residual.factor[:, :0]
+        """R[:, held] and R²[:, held]."""
+
+    def _scores(self) -> Array:
+        """Admitted scores. One that has lost its digits is replaced by an upper bound."""
+        residual = self.residual
+        bounds = residual.xp.maximum(self.norms, self.noise)
+        return residual.guard.admitted(bounds, residual.diagonal, residual.start, residual.floor)
+
+    def propose(self, count: int) -> Proposal | None:
+        residual, xp = self.residual, self.residual.xp
+        scores = self._scores()
+        best = int(xp.argmax(scores))
+        if self.norms[best] < self.noise[best]:
+            self._recompute()
+            scores = self._scores()
+            best = int(xp.argmax(scores))
+        if scores[best] < 0:
+            return None
+        if best not in self.held:
+            self._hold(self._predict(scores, best, count))
+        pool = Pool(residual, self.held, count, columns=self.columns)
+        first = int(np.flatnonzero(self.held == best)[0])
+        gains = np.array(maximize_with_gram(pool, take(self.products, self.held), first=first))
+        return self._accept(pool, gains) if len(gains) else pool.proposal()
+
+    def _recompute(self) -> None:
+        residual, xp = self.residual, self.residual.xp
+        stale = where_true((self.norms < 30 * self.noise) & (residual.diagonal > residual.floor))
+        parts = tiles(len(stale), max(2**22 // residual.n, 16))
+        fresh = xp.concat([squared_norms(residual.columns(stale[part]), 0) for part in parts])
+        # Rf comes from Kf by cancellation, so later updates still carry errors of the size of K.
+        noise = residual.guard.lost * xp.sqrt(fresh) * xp.sqrt(take(self.original, stale))
+        self.norms = put(self.norms, stale, to_host(fresh))
+        self.noise = put(self.noise, stale, to_host(xp.minimum(noise, 1e-2 * fresh)))
+        self._forget()
+
+    def _predict(self, scores: Array, best: int, count: int) -> Indices:
+        """The columns that greedy is likely to pick next, starting with `best`."""
+        residual, width = self.residual, min(self.width, count, self.limit)
+        if not is_entrywise(residual.operator):  # columns are too dear to try them first
+            return np.union1d(largest(scores, width // 2 + 1), [best])
+        size = min(_POOL * width, residual.n // 12, 8 * self.limit)
+        size *= 4 if on_accelerator(scores) else 1
+        indices = np.unique(np.concatenate([largest(scores, size), self.held, [best]]))
+        columns = residual.columns(indices)
+        pool = Pool(residual, indices, width, core=take(columns, indices))
+        maximize_with_gram(pool, adjoint(columns) @ columns, first=int(indices.searchsorted(best)))
+        return np.union1d(indices[pool.pivots], [best])
+
+    def _hold(self, indices: Indices) -> None:
+        xp, fresh = self.residual.xp, np.setdiff1d(indices, self.held)
+        columns = self.residual.columns(fresh)
+        self.held = np.append(self.held, fresh)
+        self.columns = xp.concat([self.columns, columns], axis=1)
+        self.products = xp.concat([self.products, self.residual.matmat(columns)], axis=1)
+
+    def _accept(self, pool: Pool, gains: np.ndarray) -> Proposal:
+        """Keep the pool's picks that are the best of all columns, and bring the state past them."""
+        xp, tried = self.residual.xp, pool.proposal()
+        factor = cast(Array, tried.factor)
+        # Column t of `halves` is u = Rf − ‖f‖²f/2 for pick t, with R as it is before that pick.
+        overlaps = on_host(adjoint(factor) @ factor)
+        overlaps = np.triu(overlaps) - np.diag(overlaps.diagonal() / 2)
+        halves = take(self.products, np.array(pool.pivots), axis=1) @ like(tried.transform, factor)
+        halves -= factor @ like(overlaps, factor)
+        drops = 2 * real(halves * conj(factor))
+        count = self._unbeaten(squares(factor), drops, gains, tried.indices)
+        self.width = max(8, 2 * count, self.width * 3 // 4)
+        self.norms -= xp.sum(drops[:, :count], axis=1)
+        factor, halves = factor[:, :count], halves[:, :count]
+
+        # R² loses ufᴴ + fuᴴ with each pick.
+        kept = np.setdiff1d(np.arange(len(self.held)), pool.pivots[:count])[-self.limit :]
+        self.held = self.held[kept]
+        own = adjoint(take(factor, self.held))
+        self.columns = take(self.columns, kept, axis=1) - factor @ own
+        self.products = take(self.products, kept, axis=1) - halves @ own
+        self.products -= factor @ adjoint(take(halves, self.held))
+        return Proposal(tried.indices[:count], tried.transform[:count, :count], factor)
+
+    def _unbeaten(self, falls: Array, drops: Array, gains: np.ndarray, picks: Indices) -> int:
+        """How many leading picks score best of all columns, given what each takes from d and w."""
+        residual, xp = self.residual, self.residual.xp
+        if len(picks) == 1:
+            return 1
+        highest = xp.maximum(self.norms - xp.sum(xp.clip(drops, max=0.0), axis=1), self.noise)
+        lowest = residual.diagonal - xp.sum(falls, axis=1)
+        live = residual.diagonal > residual.floor
+        rivals = where_true(live & (highest >= float(gains.min()) * lowest))
+        rivals = np.union1d(rivals, [*picks, int(xp.argmax(xp.where(live, lowest, 0.0)))])
+
+        def history(now: Array, changes: Array) -> Array:
+            return take(now, rivals) - xp.cumulative_sum(take(changes, rivals).T[:-1, :], axis=0)
+
+        scores = residual.guard.admitted(
+            xp.maximum(history(self.norms, drops), take(self.noise, rivals)),
+            history(residual.diagonal, falls),
+            take(residual.start, rivals),
+            take(residual.floor, rivals),
+        )
+        own = to_host(take(scores, rivals.searchsorted(picks[1:]), axis=1)).diagonal()
+        tied = 1 - 1e3 * residual.guard.eps
+        beaten = (own <= 0) | (own < tied * to_host(xp.max(scores, axis=1)))
+        return 1 + int(np.append(beaten, True).argmax())

@@ -1,0 +1,52 @@
+"""The pivot guard.
+
+The nuclear score ignores a column's size, so plain greedy takes near-copies of earlier picks,
+whose tiny pivots magnify rounding errors. With d the residual diagonal, a live column j is *safe*
+if d_j ≥ min(safe·K_jj, share·max live d). One that is not may still be picked if
+d_j > outstanding·K_jj and its score is over twice the best safe one, as uncentred data needs.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import Array, namespace
+
+
+@dataclass(frozen=True)
+class Guard:
+    """The thresholds for one precision, as fractions of a column's starting diagonal."""
+
+    eps: float
+    live: float
+    safe: float
+    share: float
+    outstanding: float
+    lost: float
+    """An updated squared column norm has lost its digits once it falls by this factor."""
+    indefinite: float
+    """A residual diagonal entry this far below zero is not a rounding error."""
+
+    @staticmethod
+    def of(dtype: Any) -> "Guard":
+        """The guard for a floating dtype."""
+        return _DOUBLE if np.finfo(dtype).bits > 32 else _SINGLE
+
+    def admitted(self, norms: Array, diagonal: Array, start: Array, floor: Array) -> Array:
+        """The scores `norms / diagonal`, with −1 where a column may not be picked.
+
+        Columns run along the last axis, and are live while `diagonal > floor`.
+        """
+        xp = namespace(diagonal)
+        live = diagonal > floor
+        scores = xp.where(live, norms / xp.where(live, diagonal, 1.0), -1.0)
+        biggest = xp.max(xp.where(live, diagonal, 0.0), axis=-1, keepdims=True)
+        safe = diagonal >= xp.minimum(self.safe * start, self.share * biggest)
+        best = xp.max(xp.where(safe, scores, 0.0), axis=-1, keepdims=True)
+        outstanding = (diagonal > self.outstanding * start) & (scores > 2 * best)
+        return xp.where(safe | outstanding, scores, -1.0)
+
+
+_DOUBLE = Guard(2.0**-52, 1e-13, 1e-3, 1e-2, 1e-10, lost=1e-9, indefinite=1e-5)
+_SINGLE = Guard(2.0**-23, 1e-5, 1e-2, 1e-1, 1e-4, lost=1e-4, indefinite=1e-2)

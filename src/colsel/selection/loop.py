@@ -1,0 +1,157 @@
+"""The one greedy loop: propose, eliminate, test for stopping."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Array, Indices, host_dtype
+from colsel._base.checks import check_constraints, check_size
+from colsel._base.errors import InputError
+from colsel._base.progress import progress_bar
+from colsel._base.protocols import PSDOperator
+from colsel.selection import methods
+from colsel.selection.guard import Guard
+from colsel.selection.pool import ROUND
+from colsel.selection.residual import Residual
+from colsel.selection.rules import Listed, Request, Rule
+
+StopReason: TypeAlias = Literal["k", "tol", "rank"]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every selection takes. `select` gives their meanings and defaults."""
+
+    tol: float | None
+    method: str
+    scores: str
+    refine: bool
+    include: Any
+    exclude: Any
+    rng: Any
+    progress: bool | None
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Picks J with K ≈ FFᴴ. F[J] is lower triangular up to rounding.
+
+    An included pick that the earlier ones span has a column of zeros in F.
+    """
+
+    indices: Indices
+    factor: Array
+    traces: NDArray[np.float64]
+    """tr(K − FFᴴ) before any pick and after each."""
+    stop_reason: StopReason
+    residual: Residual
+    """The loop's last state, which may be a few picks past a `tol`."""
+
+    @property
+    def errors(self) -> NDArray[np.float64]:
+        """The trace error after each pick, relative to tr K."""
+        return self.traces[1:] / (self.traces[0] or 1.0)
+
+    @property
+    def error(self) -> float:
+        """The final trace error, relative to tr K."""
+        return float(self.traces[-1] / (self.traces[0] or 1.0))
+
+
+def select(
+    operator: PSDOperator,
+    k: int | None = None,
+    *,
+    tol: float | None = None,
+    method: str = "nuclear",
+    scores: str = "auto",
+    refine: bool = False,
+    include: Any = (),
+    exclude: Any = (),
+    rng: Any = None,
+    progress: bool | None = None,
+    guard: Guard | None = None,
+) -> Selection:
+    """Pick `k` columns of `operator`, or as many as bring the relative trace error to `tol`.
+
+    `method` names a module of `selection.methods`, and `scores` says how "nuclear" gets its
+    scores. `refine` improves the picks by swaps. The `include`d picks come first and count in `k`.
+    `rng` is a seed or a NumPy generator. `progress=None` shows a bar only for long work.
+    `guard` replaces the pivot guard that suits the operator's precision.
+    """
+    check_size(k, tol, operator.n)
+    include, exclude = check_constraints(include, exclude, operator.n, k)
+    if scores != "auto" and scores not in operator.scores:
+        raise InputError(
+            f"scores={scores!r} does not suit this input; use 'auto' or one of {operator.scores}"
+        )
+    request = Request(
+        None if k is None else k - len(include),
+        tol,
+        operator.scores[0] if scores == "auto" else scores,
+        np.random.default_rng(rng),
+    )
+    thresholds = guard or Guard.of(host_dtype(operator.reference))
+    make_rule = methods.find(method, operator, request).rule
+
+    with progress_bar(progress, k) as report:
+
+        def run(rule_for: Callable[[Residual], Rule]) -> Selection:
+            limit = k or operator.n
+            capacity = limit if tol is None else min(limit, ROUND)
+            residual = _start(operator, capacity, thresholds, request.rng)
+            residual.retire(exclude)
+            included = Listed(residual, include, keep_dead=True)
+            while proposal := included.propose(len(include)):
+                residual.eliminate(proposal)
+            return _run(residual, rule_for, limit, tol, report)
+
+        selection = run(lambda residual: make_rule(residual, request))
+        if refine:
+            from colsel.selection.swaps import refined
+
+            selection = refined(selection, len(include), exclude, request.rng, run)
+    return selection
+
+
+def _start(
+    operator: PSDOperator, capacity: int, guard: Guard, rng: np.random.Generator
+) -> Residual:
+    diagonal = operator.diagonal()
+    if diagonal is not None:
+        return Residual(operator, diagonal, capacity, guard)
+    from colsel.selection.sketched import ProbedResidual
+
+    return ProbedResidual(operator, capacity, guard, rng)
+
+
+def _run(
+    residual: Residual,
+    rule_for: Callable[[Residual], Rule],
+    limit: int,
+    tol: float | None,
+    report: Callable[[int], None],
+) -> Selection:
+    fixed, rule = len(residual.picks), None
+
+    def target() -> float:
+        return -math.inf if tol is None else tol * residual.traces[0]
+
+    while len(residual.picks) < limit and not (residual.picks and residual.traces[-1] <= target()):
+        rule = rule or rule_for(residual)
+        proposal = rule.propose(limit - len(residual.picks))
+        if proposal is None:
+            break
+        if len(proposal.indices):
+            residual.eliminate(proposal)
+        report(len(residual.picks))
+
+    traces, count = np.array(residual.traces), len(residual.picks)
+    reason: StopReason = "k" if count == limit else "rank"
+    if count and traces[-1] <= target():
+        count, reason = max(fixed, 1 + int(np.argmax(traces[1:] <= target()))), "tol"
+    indices = np.array(residual.picks[:count], np.intp)
+    return Selection(indices, residual.factor[:, :count], traces[: count + 1], reason, residual)
