@@ -59,7 +59,7 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
 
 
 def svd(
-    A: Any, k: int | None = None, *, tol: float | None = None, accuracy: float = 5e-3, rng: Any = 0
+    A: Any, k: int | None = None, *, tol: float | None = None, accuracy: float = 1e-2, rng: Any = 0
 ) -> SVD:
     """The best approximation of `A` of rank `k`, or of the least rank that reaches `tol`.
 
@@ -71,7 +71,7 @@ def svd(
         k: The rank.
         tol: Stop at this relative error in the Frobenius norm.
         accuracy: The relative error to allow in the last singular value; the earlier ones converge
-            much faster. `error` exceeds the least possible by about a twentieth of this share.
+            much faster. `error` exceeds the least possible by about a fortieth of this share.
             0 asks for all the digits of the values.
         rng: The seed of the starting vectors. It changes the result only within `accuracy`.
     """

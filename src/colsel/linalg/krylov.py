@@ -169,7 +169,7 @@ class Lanczos:
                         )
                     keep = max(k + width, capacity // 2)
                     self.shrink(values[:keep], coordinates[:keep])
-                due = basis.size + min(size // 4, int(40 * size**3 / (self.work + 4 * n * size)))
+                due = basis.size + min(size // 3, int(2e4 * size**2 / (self.work + 4 * n * size)))
             block = basis.append(rest, gram)
 
 
@@ -188,7 +188,7 @@ def block_width(k: int, dense: bool, reference: Array) -> int:
     """How many vectors to multiply at once: a dense product wastes its pass on fewer."""
     if arrays.on_accelerator(reference):
         return 64
-    return int(np.clip(k // 4, 16, 64) if dense else np.clip(k // 12, 4, 32))
+    return int(np.clip(k // 24 * 8, 16, 64) if dense else np.clip(k // 12, 4, 32))
 
 
 def leading_eigenpairs(

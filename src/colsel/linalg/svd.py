@@ -100,6 +100,13 @@ def frobenius_norm(A: Any) -> float:
         return math.sqrt(to_host(squares).sum(dtype=float))
 
 
+def _dense_products(A: Array, scale: float, norm: float) -> Products:
+    m, n = A.shape
+    return Products(
+        (m, n), lambda x: x @ A.T, lambda y: conj(conj(y) @ A), A, m * n, scale, norm, A
+    )
+
+
 def _stored_products(A: Any, name: str) -> Products:
     info, norm, scale = np.finfo(arrays.host_dtype(A)), frobenius_norm(A), 1.0
     if not float(info.tiny) ** 0.2 < norm < float(info.max) ** 0.2:
@@ -111,9 +118,7 @@ def _stored_products(A: Any, name: str) -> Products:
         norm = frobenius_norm(A)
     m, n = A.shape
     if not arrays.is_sparse(A):
-        return Products(
-            (m, n), lambda x: x @ A.T, lambda y: conj(conj(y) @ A), A, m * n, scale, norm, A
-        )
+        return _dense_products(A, scale, norm)
     # Walking the long side in order leaves the scattered accesses to the short, cached side.
     A = A.tocsc() if m < n else A
     other = adjoint(A)
@@ -164,10 +169,10 @@ def _resolves(values: NDArray[Any], position: int, eps: float) -> bool:
     return bool(values[min(position, values.size - 1)] > eps**0.6 * values[0])
 
 
-def _complete(left: Array, squares: NDArray[Any], images: Array) -> Triplets:
+def _complete(left: Array, squares: NDArray[Any], images: Array, settled: bool = True) -> Triplets:
     """Triplets from eigenpairs of AAᴴ and the rows Aᴴu, made orthonormal where they are not."""
     values = np.sqrt(squares)
-    if squares[-1] > 1e-3 * squares[0]:
+    if settled and squares[-1] > 1e-3 * squares[0]:
         images *= like(1 / values[:, None], images)
         return Triplets(left, values, conj(images))
     factor = np.linalg.cholesky(widened(images @ adjoint(images)) / np.outer(values, values))
@@ -226,7 +231,7 @@ class _Bidiagonalization(Lanczos):
         floor = (4 * self.eps) ** 2 * values[0]
         return bool(
             errors.max() <= 2 * accuracy * values[self.k] + floor
-            and errors.sum() <= 0.1 * accuracy * tail + self.k * floor
+            and errors.sum() <= 0.05 * accuracy * tail + self.k * floor
         )
 
     def triplets(self, accuracy: float) -> Triplets:
@@ -260,8 +265,28 @@ def _through_gram(A: Products, k: int, accuracy: float, rng: Any) -> Triplets | 
     return _complete(vectors.T, squares, A.left(vectors.T))
 
 
+def _through_single(A: Products, k: int, accuracy: float, rng: Any) -> Triplets | None:
+    """Search in single precision, at twice the speed, and finish with one product in double.
+
+    It gives up if the wanted values or the error lie too near single precision's floor.
+    """
+    assert A.norm
+    single = np.empty_like(A.stored, np.complex64 if arrays.is_complex(A.stored) else np.float32)
+    np.multiply(A.stored, 1 / A.norm, out=single, casting="same_kind")
+    rng = np.random.default_rng(rng)
+    left, values, _ = _Bidiagonalization(_dense_products(single, 1.0, 1.0), k, rng).triplets(
+        accuracy
+    )
+    if values[-1] < 1e-5:
+        return None
+    left = left.astype(A.reference.dtype)
+    left = np.linalg.inv(np.linalg.cholesky(left @ adjoint(left))) @ left
+    found = _complete(left, (values * A.norm) ** 2, A.left(left), settled=False)
+    return found if 1 - found.values @ found.values / A.norm**2 > 1e-9 else None
+
+
 def _gram_is_cheaper(A: Products, k: int) -> bool:
-    m, n = A.shape
+    m = A.shape[0]
     if A.stored is None:
         return False
     if A.is_dense:
@@ -284,6 +309,9 @@ def leading_triplets(A: Products, k: int, accuracy: float, rng: Any = 0) -> Trip
         return found
     if m <= 2 * k + 32:
         return _lapack(A, k)
+    double = isinstance(A.stored, np.ndarray) and epsilon(A.stored) < 1e-10 and A.norm
+    if double and accuracy >= 1e-3 and (found := _through_single(A, k, accuracy, rng)):
+        return found
     return _Bidiagonalization(A, k, np.random.default_rng(rng)).triplets(accuracy)
 
 
@@ -292,26 +320,34 @@ def numerical_rank(values: NDArray[Any], eps: float) -> int:
     return int(np.count_nonzero(values > (100 if eps < 1e-10 else 12) * eps * values[0]))
 
 
+def _direct_residual(A: Any, left: Array, right: Array) -> float:
+    """‖A − left·right‖_F, tile by tile."""
+    if isinstance(A, np.ndarray) and A.strides[0] < A.strides[1]:
+        A, left, right = A.T, right.T, left.T
+    A = A.tocsr() if arrays.is_sparse(A) else A
+
+    def squares(tile: slice) -> Array:
+        part = left[tile, :] @ right
+        part -= A[tile].toarray() if arrays.is_sparse(A) else A[tile, :]
+        return arrays.squared_norms(part, 1)
+
+    parts = arrays.map_tiles(squares, A.shape[0], A.shape[1] // 4, left)
+    return math.sqrt(to_host(namespace(left).concat(parts)).sum(dtype=float))
+
+
 def residual_norm(A: Products, found: Triplets, rng: Any = 0) -> float:
     """‖A − UΣVᴴ‖_F: by subtraction of squares, directly when that cancels, or from probes."""
     (m, n), (left, values, right) = A.shape, found
     eps = epsilon(A.reference)
     if A.norm is not None:
         rest = A.norm**2 - values @ values
-        if rest > (1e8 if eps < 1e-10 else 3e4) * eps * A.norm**2 or not A.norm:
+        if rest > (1e6 if eps < 1e-10 else 3e4) * eps * A.norm**2 or not A.norm:
             return math.sqrt(rest)
     if m > n:
         return residual_norm(A.transposed, Triplets(right, values, left), rng)
     weighted = left.T * like(values, left)
     if A.is_dense or (A.stored is not None and m * n * (values.size + 30) < _AFFORDABLE):
-        tall = A.stored.T if A.is_dense else A.stored.T.tocsr()
-
-        def squares(tile: slice) -> Array:
-            part = tall[tile, :] if A.is_dense else tall[tile].toarray()
-            return arrays.squared_norms(part - right[:, tile].T @ weighted.T, 1)
-
-        parts = arrays.map_tiles(squares, n, m // 4, A.reference)
-        return math.sqrt(to_host(namespace(left).concat(parts)).sum(dtype=float))
+        return _direct_residual(A.stored, weighted, right)
     exact = m <= 2 * _PROBES
     probes = beside(np.eye(m), left) if exact else np.random.default_rng(rng).spawn(1)[0]
     if not exact:
