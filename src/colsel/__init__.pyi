@@ -1,5 +1,6 @@
 from . import gallery as gallery
 from . import io as io
+from . import markov as markov
 from . import plots as plots
 from . import tensor as tensor
 from ._base.errors import InputError as InputError
