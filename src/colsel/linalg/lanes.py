@@ -1,0 +1,95 @@
+"""Numba intrinsics that treat eight right-hand sides as one SIMD value.
+
+A row of an n×8 block is one cache line, so a sparse kernel serves eight vectors for about the
+price of one. Numba does not vectorize loops this short by itself.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+from numpy.typing import NDArray
+
+WIDTH = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+def zero_block(n: int) -> NDArray[np.float64]:
+    """An n×8 array of zeros whose rows start on cache lines."""
+    memory = np.zeros((n + 1) * WIDTH)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + n * WIDTH].reshape(n, WIDTH)
+
+
+def as_block(columns: NDArray[np.float64], order: NDArray[Any]) -> NDArray[np.float64]:
+    """The rows `order` of at most eight columns, padded with zeros."""
+    block = zero_block(len(order))
+    block[:, : columns.shape[1]] = np.ascontiguousarray(columns).take(order, axis=0)
+    return block
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_LANES = _Lanes()
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    start = builder.gep(data, [builder.mul(row, row.type(WIDTH))])
+    return builder.bitcast(start, _VECTOR.as_pointer())
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _LANES:
+        return value
+    value, vector = context.cast(builder, value, kind, types.float64), _VECTOR(ir.Undefined)
+    for lane in range(WIDTH):
+        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+    return vector
+
+
+@intrinsic
+def load(_: Any, block: Any, row: Any) -> Any:
+    """`block[row]`, for a C-ordered block."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_row_pointer(context, builder, signature, args), typ=_VECTOR, align=8)
+
+    return _LANES(block, row), generate
+
+
+@intrinsic
+def store(_: Any, block: Any, row: Any, value: Any) -> Any:
+    """`block[row] = value`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _row_pointer(context, builder, signature, args), align=8)
+        return context.get_dummy_value()
+
+    return types.none(block, row, _LANES), generate
+
+
+@intrinsic
+def fma(_: Any, a: Any, x: Any, y: Any) -> Any:
+    """`a * x + y` in every lane. Each argument is a row or a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
+        pairs = zip(args, signature.args, strict=True)
+        return builder.call(function, [_spread(context, builder, *pair) for pair in pairs])
+
+    return _LANES(a, x, y), generate

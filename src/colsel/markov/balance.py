@@ -1,0 +1,180 @@
+"""Detailed balance: the stationary distribution and symmetric flux behind a matrix of rates."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from colsel._base.arrays import Indices
+from colsel._base.errors import InputError, NumericalError
+from colsel.linalg.grounded import Floats
+from colsel.linalg.laplacian import DENSE_STATES, Laplacian
+from colsel.markov.labels import Directory
+
+TOLERANCE = 1e-2
+"""How far, relatively, the flux along an edge may differ between its two directions."""
+_ROUNDING = 2e-3  # the most that printing rates to four digits can unbalance one edge
+_WAY_OUT = (
+    "Pass reversibilize=True to go on with the reversible chain that has the same stationary "
+    "distribution and the mean of the two fluxes on each edge"
+)
+
+
+def sources(matrix: Any) -> Indices:
+    """The row of each stored entry of a CSR matrix."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def with_entries(matrix: Any, entries: Floats) -> Any:
+    """A CSR array with the pattern of `matrix`."""
+    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def find_components(graph: Any) -> Indices:
+    """The number of the connected component of each state of a symmetric graph."""
+    n = graph.shape[0]
+    if np.diff(graph.indptr).min() >= n // 2:
+        return np.zeros(n, np.intp)
+    return csgraph.connected_components(graph, connection="strong")[1].astype(np.intp)
+
+
+def leaders(values: Floats, components: Indices) -> Indices:
+    """The first state of greatest value in each component."""
+    best = np.full(components.max() + 1, -np.inf)
+    np.maximum.at(best, components, values)
+    tied = np.flatnonzero(values == best[components])
+    return tied[np.unique(components[tied], return_index=True)[1]]
+
+
+def reverse_entries(matrix: Any, names: Directory, what: str, way_out: str = _WAY_OUT) -> Floats:
+    """The entry [y, x] for each stored [x, y]. An edge that goes one way only is an error."""
+    back = matrix.tocsc()
+    if np.array_equal(back.indptr, matrix.indptr) and np.array_equal(back.indices, matrix.indices):
+        return back.data
+    one_way = (matrix - matrix.multiply(matrix.T.astype(bool))).tocoo()
+    worst = one_way.data.argmax()
+    x, y = names.name(one_way.row[worst]), names.name(one_way.col[worst])
+    absorbing = not np.diff(matrix.indptr)[one_way.col[worst]]
+    raise InputError(
+        f"detailed balance fails between states {x} and {y}: the {what} from {x} to {y} is "
+        f"{one_way.data[worst]:.3g}, but back it is 0"
+        + (f", and state {y} is absorbing" if absorbing else "")
+        + f". {way_out}"
+    )
+
+
+def mean_flux(
+    graph: Any, forward: Floats, back: Floats, names: Directory, way_out: str = _WAY_OUT
+) -> tuple[Any, float]:
+    """The mean of two directions' flux, and their largest relative gap, which must be small."""
+    gaps = abs(forward - back) / np.maximum(np.maximum(forward, back), 1e-308)
+    mismatch = float(gaps.max(initial=0))
+    if mismatch > TOLERANCE:
+        edge = int(np.where(forward > back, gaps, 0).argmax())
+        x, y = names.name(sources(graph)[edge]), names.name(graph.indices[edge])
+        raise InputError(
+            f"detailed balance fails between states {x} and {y}: the flux from {x} to {y} is "
+            f"{forward[edge] / max(back[edge], 1e-308):.4g} times the flux back, and only "
+            f"{TOLERANCE:.0%} is put down to rounding. {way_out}"
+        )
+    return with_entries(graph, forward / 2 + back / 2), mismatch
+
+
+def from_logs(logs: Floats, names: Directory, components: Indices | None = None) -> Floats:
+    """Normalized exp(`logs`). With `components`, each of them weighs by its number of states."""
+    components = np.zeros(len(logs), np.intp) if components is None else components
+    logs = logs - logs[leaders(logs, components)][components]
+    if logs.min() < -640:
+        raise InputError(
+            f"state {names.name(logs.argmin())} is 1e{logs.min() / np.log(10):.0f} times as likely "
+            "as the most populated state, which double precision cannot hold: drop such states "
+            "or raise the temperature"
+        )
+    weights = np.exp(logs)
+    return (
+        weights
+        * (np.bincount(components) / np.bincount(components, weights))[components]
+        / len(logs)
+    )
+
+
+def balanced_flux(
+    rates: Any, names: Directory, stationary: Floats | None
+) -> tuple[Any, Floats, float]:
+    """The flux, stationary distribution and mismatch of reversible `rates` (CSR, no diagonal)."""
+    back, origin = reverse_entries(rates, names, "rate"), sources(rates)
+    if stationary is None:
+        components = find_components(rates)
+        steps = np.log(rates.data) - np.log(back)
+        logs = _sum_along_tree(rates, steps, components)
+        gaps = steps - (logs[rates.indices] - logs[origin])
+        if TOLERANCE < gaps.max(initial=0) < 30 * TOLERANCE:  # rounding adds up along long paths
+            graph = Laplacian(with_entries(rates, np.ones(rates.nnz)))
+            excess = np.bincount(rates.indices, gaps, len(logs))[:, None]
+            change = graph.grounded(leaders(logs, components)).solve(excess, 1e-6)[:, 0]
+            if (gaps - (change[rates.indices] - change[origin])).max() < _ROUNDING:
+                logs += change
+        stationary = from_logs(logs, names, components)
+    forward = stationary[origin] * rates.data
+    flux, mismatch = mean_flux(rates, forward, stationary[rates.indices] * back, names)
+    return flux, stationary, mismatch
+
+
+def _sum_along_tree(graph: Any, steps: Floats, components: Indices) -> Floats:
+    """For each state, the sum of `steps` on a shortest path to it from its component's root."""
+    n, roots = len(components), leaders(np.diff(graph.indptr).astype(float), components)
+    indices, indptr = (
+        np.append(graph.indices, roots),
+        np.append(graph.indptr, graph.nnz + len(roots)),
+    )
+    joined = sparse.csr_array((np.ones(len(indices)), indices, indptr), (n + 1, n + 1))
+    parent = csgraph.breadth_first_order(joined, n)[1][:n]
+    parent[roots] = roots
+    sums = with_entries(graph, steps)[parent, np.arange(n)] if graph.nnz else np.zeros(n)
+    while not np.array_equal(grandparent := parent[parent], parent):
+        sums, parent = sums + sums[parent], grandparent
+    return sums
+
+
+def recurrent_states(rates: Any) -> Indices:
+    """The largest set of states that can all reach each other."""
+    groups = csgraph.connected_components(rates, connection="strong")[1]
+    return np.flatnonzero(groups == np.bincount(groups).argmax())
+
+
+def averaged_flux(rates: Any) -> tuple[Any, Floats, float]:
+    """`balanced_flux` for irreducible `rates` that need not be reversible."""
+    n = rates.shape[0]
+    stationary = np.ones(n)
+    if n <= DENSE_STATES:
+        work = rates.toarray()
+        for i in range(n - 1, 0, -1):
+            work[:i, i] /= work[i, :i].sum()
+            work[:i, :i] += work[:i, i, None] * work[i, :i]
+        for i in range(1, n):
+            stationary[i] = stationary[:i] @ work[:i, i]
+    else:
+        from scipy.sparse.linalg import spsolve
+
+        exits = rates.sum(axis=1)
+        system = (sparse.diags_array(exits) - rates).T.tocsc()
+        stationary[1:] = spsolve(system[1:, 1:], rates[[0], 1:].toarray()[0])
+        if (
+            not np.allclose(stationary @ rates, stationary * exits, 1e-8, 0)
+            or stationary.min() <= 0
+        ):
+            raise NumericalError(
+                "these rates are too stiff to find their stationary distribution without detailed "
+                "balance: give it as stationary="
+            )
+    return symmetrized(rates, stationary / stationary.sum())
+
+
+def symmetrized(rates: Any, stationary: Floats) -> tuple[Any, Floats, float]:
+    """The mean of the flux and its reverse, `stationary`, and their largest relative gap."""
+    forward = with_entries(rates, stationary[sources(rates)] * rates.data)
+    gaps = abs(forward - forward.T).multiply(forward.maximum(forward.T).power(-1))
+    flux = sparse.csr_array((forward + forward.T) / 2)
+    flux.sort_indices()
+    return flux, stationary, float(gaps.data.max(initial=0))

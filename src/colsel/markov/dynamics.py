@@ -1,0 +1,175 @@
+"""Propagation of probabilities, by whichever of three methods suits the size and the stiffness."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from colsel._base.checks import as_floats, require_finite
+from colsel._base.errors import InputError, NumericalError
+from colsel._base.memory import require_memory
+from colsel.linalg.grounded import Floats
+from colsel.linalg.laplacian import Laplacian
+from colsel.markov.inputs import state_vector
+
+if TYPE_CHECKING:
+    from colsel.markov.chain import Chain
+
+_KRYLOV_STEPS = 120
+_ACCURACY = 1e-8
+_TIME_SPAN = 30.0  # the ratio of times that share one shifted factorization
+
+
+def check_start(chain: "Chain", p0: Any) -> Floats:
+    """A distribution from a state, a vector of probabilities, or a mapping from states to them."""
+    if chain.directory.is_single(p0):
+        return np.bincount(chain.directory.positions(p0, "p0"), minlength=len(chain)).astype(float)
+    p0 = state_vector(p0, chain.directory, "p0")
+    if abs(p0.sum() - 1) > 1e-3:
+        raise InputError(f"p0 must be probabilities that sum to 1, but they sum to {p0.sum():.6g}")
+    return p0 / p0.sum()
+
+
+def check_times(chain: "Chain", times: Any) -> Floats:
+    """`times` as floats that are not negative, and whole lags if the chain has a lag."""
+    times = np.asarray(as_floats(times, "times"), float)
+    require_finite(np.atleast_1d(times), "times")
+    if (times < 0).any():
+        raise InputError(f"times must not be negative, but one is {times.min():g}")
+    if chain.lag is not None:
+        steps = times / chain.lag
+        if (between := abs(steps - steps.round()) > 1e-6 * steps).any():
+            raise InputError(
+                f"this chain moves in steps of its lag, {chain.lag:g}, and the time "
+                f"{times[between].flat[0]:g} is not a multiple of that"
+            )
+    return times
+
+
+def room_for(chain: "Chain", times: Floats) -> None:
+    """Refuse at once a table of probabilities that cannot fit."""
+    require_memory(16.0 * times.size * len(chain), "this propagation", "ask for fewer times")
+
+
+def step_matrix(chain: "Chain", duration: float) -> Any:
+    """I + `duration`·rates, as CSR. No state's exit rate may exceed 1/`duration`."""
+    stays = np.maximum(1 - duration * chain.exit_rates, 0)
+    return (
+        sparse.diags_array(duration / chain.stationary) @ chain.flux + sparse.diags_array(stays)
+    ).tocsr()
+
+
+def _tick(chain: "Chain") -> float:
+    """The lag, or a power of two no longer than any state's mean holding time."""
+    return chain.lag or float(2.0 ** -np.ceil(np.log2(chain.exit_rates.max() or 1.0)))
+
+
+def propagate(chain: "Chain", p0: Floats, times: Floats) -> Floats:
+    """The distribution at each of a vector of `times`, as rows."""
+    n, steps = len(chain), times / _tick(chain)
+    few = n**3 / (chain.flux.nnz + 3e4) if chain.laplacian.dense else 2e4
+    if steps.max(initial=0) <= few:
+        return _by_steps(chain, p0, steps)
+    if chain.laplacian.dense:
+        return by_squaring(chain, np.tile(p0, (len(times), 1)), times)
+    late = steps > 1000
+    if chain.lag is not None:  # the Krylov method leaves out eigenvalues near −1
+        late &= chain.oscillation**steps < _ACCURACY
+    result = np.empty((len(times), n))
+    result[~late] = _by_steps(chain, p0, steps[~late])
+    while late.any():
+        group = late & (times <= _TIME_SPAN * times[late].min())
+        result[group] = chain.laplacian.attempt(
+            lambda laplacian, group=group: _by_resolvent(chain, laplacian, p0, times[group])  # type: ignore[misc]
+        )
+        late &= ~group
+    return result
+
+
+def _by_steps(chain: "Chain", p: Floats, steps: Floats) -> Floats:
+    """Powers of the transition matrix; in continuous time, their Poisson mixture."""
+    from scipy.special import gammaln, xlogy
+
+    forward, result = step_matrix(chain, _tick(chain)).T, np.zeros((len(steps), len(p)))
+    most = steps.max(initial=0)
+    for step in range(round(most if chain.lag else most + 9 * np.sqrt(most) + 20) + 1):
+        if chain.lag:
+            weights = (steps.round() == step).astype(float)
+        else:
+            weights = np.exp(xlogy(step, steps) - steps - gammaln(step + 1))
+        for row in np.flatnonzero(weights > 1e-20):
+            result[row] += weights[row] * p
+        p = forward @ p
+    return result / result.sum(axis=1, keepdims=True)
+
+
+def by_squaring(chain: "Chain", starts: Floats, times: Floats) -> Floats:
+    """Row i of `starts` at `times[i]`, by squaring a dense matrix. Nothing is subtracted."""
+    tick, result = _tick(chain), starts.copy()
+    matrix = step_matrix(chain, tick).toarray()
+    if chain.lag:
+        steps = (times / tick).round()
+    else:
+        steps, remainder = np.divmod(16 * times / tick, 1)
+        result = _short_time(result, matrix, remainder[:, None] / 16)
+        matrix = _short_time(np.eye(len(matrix)), matrix, 1 / 16)
+    while steps.any():
+        steps, odd = np.divmod(steps, 2)
+        result[odd > 0] = result[odd > 0] @ matrix
+        if steps.any():
+            matrix, previous = matrix @ matrix, matrix
+            matrix /= matrix.sum(axis=1, keepdims=True)
+            if (abs(matrix - previous) <= 1e-14 * matrix).all():
+                steps = np.minimum(steps, 1)
+    return result
+
+
+def _short_time(starts: Floats, matrix: Floats, ticks: Any) -> Floats:
+    total = starts
+    for order in range(9, 0, -1):
+        total = starts + (total @ matrix) * (ticks / order)
+    return total / total.sum(axis=1, keepdims=True)
+
+
+def _by_resolvent(chain: "Chain", laplacian: Laplacian, p0: Floats, times: Floats) -> Floats:
+    """Arnoldi's method on the propagator over an exponentially distributed time."""
+    shift = 10 / np.sqrt(times.min()) / np.sqrt(times.max())
+    leak, norm = shift * chain.stationary, np.linalg.norm(p0)
+    solver = laplacian.grounded(np.empty(0, np.intp), leak)
+    basis = np.empty((_KRYLOV_STEPS + 1, len(p0)))
+    hessenberg, previous = np.zeros((_KRYLOV_STEPS + 1, _KRYLOV_STEPS)), np.inf
+    basis[0] = p0 / norm
+    for size in range(1, _KRYLOV_STEPS + 1):
+        parts = np.maximum(basis[size - 1, :, None] * [1, -1], 0)
+        floor = 1 / (parts.sum(axis=1) / chain.stationary).max()
+        vector = leak * (solver.solve(parts, _ACCURACY / 100, floor) @ [1.0, -1.0])
+        for _ in range(2):
+            overlap = basis[:size] @ vector
+            hessenberg[:size, size - 1] += overlap
+            vector -= overlap @ basis[:size]
+        hessenberg[size, size - 1] = length = np.linalg.norm(vector)
+        if size % 4 == 0 or length < 1e-13:
+            values, vectors = np.linalg.eig(hessenberg[:size, :size])
+            start = np.linalg.solve(vectors, norm * np.eye(size)[0])
+            with np.errstate(all="ignore"):
+                rates = shift * (1 / values.astype(complex) - 1)
+                kept = values.real > 1e-6
+                if chain.lag:
+                    kept &= abs(chain.lag * rates) < 1
+                    rates = (
+                        -2 * np.arctanh(-chain.lag * rates / (2 - chain.lag * rates)) / chain.lag
+                    )
+                decay = np.where(kept, np.exp(-times[:, None] * rates), 0)
+                result = ((decay * start) @ vectors.T).real @ basis[:size]
+                change = abs(result - previous).sum(axis=1).max() if length >= 1e-13 else 0
+            if change < _ACCURACY and abs(result.sum(axis=1) - 1).max() < 10 * _ACCURACY:
+                result = np.maximum(result, 0)
+                return result / result.sum(axis=1, keepdims=True)
+            previous = result
+        if not length:
+            break
+        basis[size] = vector / length
+    raise NumericalError(
+        f"propagation to time {times.max():g} did not converge: start from a more populated "
+        "state, or propagate the compressed model"
+    )

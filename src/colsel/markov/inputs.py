@@ -1,0 +1,275 @@
+"""From what a user has to the fields of a `Chain`, with every check on the way."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from colsel._base.arrays import is_sparse, to_host
+from colsel._base.checks import as_floats, as_matrix, require_finite
+from colsel._base.errors import InputError
+from colsel.linalg.grounded import Floats
+from colsel.markov import balance
+from colsel.markov.balance import sources, with_entries
+from colsel.markov.labels import Directory, check_labels
+
+Fields = dict[str, Any]
+OPEN_WEIGHTS = (
+    "the rates leave the components' weights open, so each weighs by its number of states"
+)
+_NOISE = 1e-13  # probabilities under this may be left over from a matrix exponential
+_SYMMETRIZE = "For an undirected version, pass (A + A.T) / 2"
+
+
+def positive_number(value: Any, name: str) -> float:
+    """`value` as a float, if it is finite and above zero."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < np.inf):
+        raise InputError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def state_vector(values: Any, names: Directory, name: str, least: float = 0) -> Floats:
+    """One finite number for each state, none under `least`: an array, or a mapping by label."""
+    n = len(names.labels)
+    if isinstance(values, Mapping) or hasattr(values, "iloc"):
+        positions, given = names.positions(list(values.keys()), name), dict(values).values()
+        values = np.zeros(n)
+        values[positions] = list(given)
+    values = to_host(as_floats(values, name))
+    if values.shape != (n,) or values.dtype.kind == "c":
+        raise InputError(
+            f"{name} must be {n} real numbers, one a state, not of shape {values.shape}"
+        )
+    require_finite(values, name)
+    if values.min() < least:
+        raise InputError(
+            f"{name} is {values.min():g} at state {names.name(values.argmin())}: it must "
+            + ("be positive" if least else "not be negative")
+        )
+    return values.astype(float)
+
+
+def _stationary(values: Any, names: Directory) -> tuple[Floats, float]:
+    values = state_vector(values, names, "stationary", np.finfo(float).tiny)
+    return values / values.sum(), values.sum()
+
+
+def _read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Floats, Fields]:
+    """The entries off the diagonal as CSR, the diagonal, and the fields `labels` and `dense`."""
+    if hasattr(matrix, "columns") and matrix.shape[0] == matrix.shape[1]:
+        if set(matrix.columns) == set(matrix.index):
+            matrix = matrix[matrix.index]
+        labels = matrix.index if labels is None else labels
+    matrix = as_matrix(matrix, name)
+    dense, n = not is_sparse(matrix), matrix.shape[0]
+    matrix = to_host(matrix) if dense else matrix
+    if matrix.shape != (n, n) or matrix.dtype.kind == "c":
+        raise InputError(f"{name} must be real and square, not {matrix.dtype} {matrix.shape}")
+    require_finite(matrix, name)
+    if dense:
+        kept = (matrix > 0) | (matrix < -noise)
+        np.fill_diagonal(kept, False)
+        columns = np.broadcast_to(np.arange(n, dtype=np.int32), (n, n))[kept]
+        entries, indptr = matrix[kept], np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
+    else:
+        kept = (sources(matrix) != matrix.indices) & ((matrix.data > 0) | (matrix.data < -noise))
+        entries, columns = matrix.data[kept], matrix.indices[kept]
+        indptr = np.append(0, np.cumsum(kept))[matrix.indptr]
+    index = sparse.get_index_dtype(maxval=max(n, len(entries)))
+    parts = (
+        entries.astype(float, copy=False),
+        columns.astype(index, copy=False),
+        indptr.astype(index),
+    )
+    edges, labels = sparse.csr_array(parts, (n, n)), check_labels(labels, n)
+    if entries.min(initial=0) < 0:
+        worst, names = entries.argmin(), Directory(labels)
+        raise InputError(
+            f"{name} is {entries[worst]:.3g} from state {names.name(sources(edges)[worst])} to "
+            f"state {names.name(columns[worst])}, but no entry off the diagonal may be negative"
+            + (": for a Laplacian, pass its negative" if entries.max() < 0 else "")
+        )
+    return edges, matrix.diagonal().astype(float), {"labels": labels, "dense": dense}
+
+
+def _summing_axis(edges: Any, diagonal: Floats, total: float) -> str | None:
+    """Whether the "rows" or the "columns" sum to `total`, to within printing precision."""
+    if diagonal.min() < -_NOISE if total else diagonal.min() >= 0:
+        return None
+    rows, columns = (
+        (abs(sums + diagonal - total) / np.maximum(sums + abs(diagonal), 1e-308)).max()
+        for sums in (edges.sum(axis=1), edges.sum(axis=0))
+    )
+    if columns < balance.TOLERANCE / 2 and rows > min(100 * columns + 1e-6, balance.TOLERANCE / 2):
+        return "columns"
+    return "rows" if rows < balance.TOLERANCE / 2 else None
+
+
+def _refuse_columns(name: str, total: int) -> InputError:
+    return InputError(
+        f"the columns of {name} sum to {total}, but its rows do not. The convention here is "
+        f"row = from, column = to: pass the transpose, {name}.T"
+    )
+
+
+def from_rates(R: Any, stationary: Any, labels: Any, reversibilize: bool) -> Fields:
+    """The fields for `Chain.from_rates`."""
+    rates, diagonal, fields = _read(R, "R", labels)
+    if _summing_axis(rates, diagonal, 0) == "columns":
+        raise _refuse_columns("R", 0)
+    if axis := _summing_axis(rates, diagonal, 1):
+        raise InputError(
+            f"the {axis} of R sum to 1, so it is a transition matrix: use "
+            "Chain.from_transition_matrix. If these are rates, set the diagonal so that each row "
+            "sums to 0"
+        )
+    return _balanced(rates, stationary, reversibilize, fields)
+
+
+def from_transition_matrix(
+    T: Any, lag: Any, stationary: Any, labels: Any, reversibilize: bool
+) -> Fields:
+    """The fields for `Chain.from_transition_matrix`."""
+    lag = positive_number(lag, "lag")
+    moves, stays, fields = _read(T, "T", labels, _NOISE)
+    totals, axis = moves.sum(axis=1) + stays, _summing_axis(moves, stays, 1)
+    if axis == "columns":
+        raise _refuse_columns("T", 1)
+    if axis is None:
+        if axis := _summing_axis(moves, stays, 0):
+            raise InputError(f"the {axis} of T sum to 0, so it holds rates: use Chain.from_rates")
+        worst = stays.argmin() if stays.min() < -_NOISE else abs(totals - 1).argmax()
+        raise InputError(
+            f"T is not a transition matrix: the row of state "
+            f"{Directory(fields['labels']).name(worst)} sums to {totals[worst]:.6g} and has "
+            f"{stays[worst]:.6g} on the diagonal. For rates use Chain.from_rates, and for counts "
+            "divide each row by its sum"
+        )
+    moves.data /= np.repeat(totals * lag, np.diff(moves.indptr))
+    try:
+        fields = _balanced(moves, stationary, reversibilize, fields)
+    except InputError:
+        clean = sparse.csr_array(moves.multiply(moves.minimum(moves.T) > _NOISE / lag))
+        lost = (moves - clean).data.max(initial=0) * lag
+        if not 0 < lost < 1e3 * _NOISE or balance.find_components(clean).any():
+            raise
+        fields = _balanced(clean.sorted_indices(), stationary, reversibilize, fields)
+        fields["notes"] += (f"probabilities under {2 * lost:.0e} were dropped as rounding noise",)
+    # Averaging the flux must not leave a state with more than probability 1 of moving.
+    fields["stationary"] = np.maximum(fields["stationary"], lag * fields["flux"].sum(axis=1))
+    total = fields["stationary"].sum()
+    fields["stationary"] /= total
+    fields["flux"].data /= total
+    return fields | {"lag": lag}
+
+
+def _balanced(rates: Any, stationary: Any, reversibilize: bool, fields: Fields) -> Fields:
+    names, notes, given = Directory(fields["labels"]), [], stationary is not None
+    stationary = _stationary(stationary, names)[0] if given else None
+    try:
+        flux, stationary, mismatch = balance.balanced_flux(rates, names, stationary)
+    except InputError:
+        if not reversibilize:
+            raise
+        if given:
+            flux, stationary, mismatch = balance.symmetrized(rates, stationary)
+        else:
+            kept = balance.recurrent_states(rates)
+            if len(kept) < 2:
+                raise InputError("no two states can reach each other in both directions") from None
+            if (dropped := np.delete(names.labels, kept)).size:
+                notes.append(
+                    f"{dropped.size:,} states outside the largest strongly connected set were "
+                    f"dropped: {', '.join(map(str, dropped[:5]))}{', …' * (dropped.size > 5)}"
+                )
+            fields = fields | {"labels": names.labels[kept], "dropped_states": dropped}
+            flux, stationary, mismatch = balance.averaged_flux(rates[kept][:, kept])
+        notes.append("the rates were made reversible by averaging the flux along each edge")
+    if not given and balance.find_components(flux).any():
+        notes.append(OPEN_WEIGHTS)
+    return _finished(flux, stationary, fields | {"mismatch": mismatch, "notes": tuple(notes)})
+
+
+def _finished(flux: Any, stationary: Floats, fields: Fields) -> Fields:
+    if flux.data.min(initial=1) < 1e-300:
+        state = Directory(fields["labels"]).name(sources(flux)[flux.data.argmin()])
+        raise InputError(
+            f"a flux at state {state} is under 1e-300, too small for double precision: drop the "
+            "rarest states or use a longer unit of time"
+        )
+    return fields | {"flux": flux, "stationary": stationary}
+
+
+def _symmetric(matrix: Any, name: str, labels: Any) -> tuple[Any, Fields]:
+    edges, _, fields = _read(matrix, name, labels)
+    names, way_out = Directory(fields["labels"]), _SYMMETRIZE.replace("A", name)
+    back = balance.reverse_entries(edges, names, "weight", way_out)
+    flux, fields["mismatch"] = balance.mean_flux(edges, edges.data, back, names, way_out)
+    return flux, fields
+
+
+def from_flux(W: Any, stationary: Any, labels: Any, lag: Any) -> Fields:
+    """The fields for `Chain.from_flux`."""
+    flux, fields = _symmetric(W, "W", labels)
+    names = Directory(fields["labels"])
+    stationary, total = _stationary(stationary, names)
+    flux.data /= total
+    if lag is not None:
+        fields["lag"] = positive_number(lag, "lag")
+        if (leaving := lag * flux.sum(axis=1) / stationary).max() > 1 + 1e-6:
+            raise InputError(
+                f"state {names.name(leaving.argmax())} would be left with probability "
+                f"{leaving.max():.6g} in one lag: W must be the flux per unit of time"
+            )
+    return _finished(flux, stationary, fields)
+
+
+def from_graph(A: Any, stationary: Any, labels: Any, weight: str | None) -> Fields:
+    """The fields for `Chain.from_graph`."""
+    if hasattr(A, "adjacency"):
+        import networkx
+
+        if not len(A):
+            raise InputError("the graph has no nodes")
+        labels = list(A) if labels is None else labels
+        A = networkx.to_scipy_sparse_array(A, weight=weight, dtype=float)
+    flux, fields = _symmetric(A, "A", labels)
+    if isinstance(stationary, str):
+        if stationary not in ("degree", "uniform"):
+            raise InputError(f"stationary must be 'uniform', 'degree' or an array: {stationary!r}")
+        stationary = flux.sum(axis=1) if stationary == "degree" else None
+    stationary = np.ones(flux.shape[0]) if stationary is None else stationary
+    return _finished(flux, _stationary(stationary, Directory(fields["labels"]))[0], fields)
+
+
+def from_energies(energies: Any, edges: Any, kT: Any, rule: str, rate: Any, labels: Any) -> Fields:
+    """The fields for `Chain.from_energies`."""
+    if rule not in ("metropolis", "kawasaki"):
+        raise InputError(f"rule must be 'metropolis' or 'kawasaki', not {rule!r}")
+    if labels is None and hasattr(energies, "keys"):
+        labels = list(energies.keys())
+    if np.ndim(energies) > 1 or not (n := len(energies)):
+        raise InputError(
+            f"energies must be a vector, one a state, not of shape {np.shape(energies)}"
+        )
+    names = Directory(check_labels(labels, n))
+    energies = state_vector(energies, names, "energies", -np.inf)
+    stationary = balance.from_logs((energies.min() - energies) / positive_number(kT, "kT"), names)
+    if not is_sparse(edges):
+        edges = edges if isinstance(edges, np.ndarray) else list(edges)
+        numeric = isinstance(edges, np.ndarray) and edges.shape[1:] == (2,)
+        if not numeric and not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in edges):
+            raise InputError("edges must be pairs of states, or a sparse adjacency matrix")
+        ends = np.ravel(edges) if numeric else [state for pair in edges for state in pair]
+        pairs = names.positions(ends, "edges").reshape(-1, 2)
+        edges = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), (n, n))
+    if edges.shape != (n, n):
+        raise InputError(f"edges has shape {edges.shape}, but there are {n} energies")
+    edges = sparse.csr_array(edges).astype(bool)
+    graph = _read(edges + edges.T, "edges", None)[0]
+    here, there = stationary[sources(graph)], stationary[graph.indices]
+    flux = np.minimum(here, there) if rule == "metropolis" else np.sqrt(here) * np.sqrt(there)
+    flux *= positive_number(rate, "rate")
+    return _finished(with_entries(graph, flux), stationary, {"labels": names.labels})
