@@ -11,21 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, adjoint, like, namespace, to_host
+from colsel._base.arrays import Array, adjoint, like, namespace, on_host
 from colsel._base.errors import NumericalError
 from colsel._base.memory import require_memory
 
+EXACT = 1e-13
+"""The accuracy to ask for where the vectors themselves matter."""
 _MOST_RESTARTS = 200
 
 
 def epsilon(x: Array) -> float:
     """The spacing of the floats of `x` at one."""
     return float(np.finfo(arrays.host_dtype(x)).eps)
-
-
-def widened(x: Array) -> NDArray[Any]:
-    """A small array on the host, in double precision."""
-    return to_host(x).astype(complex if arrays.is_complex(x) else float)
 
 
 def beside(values: NDArray[Any], reference: Array) -> Array:
@@ -52,7 +49,7 @@ class Basis:
         """C and Z with block = C·rows + Z and Z orthogonal to the rows; and ZZᴴ on the host."""
         coefficients = adjoint(self.rows @ adjoint(block))
         rest = block - coefficients @ self.rows if self.size else block
-        return coefficients, rest, widened(rest @ adjoint(rest))
+        return coefficients, rest, on_host(rest @ adjoint(rest))
 
     def append(self, rest: Array, gram: NDArray[Any]) -> Array:
         """Add rows that span the projected block `rest`, and random ones where it has no rank."""
@@ -101,7 +98,7 @@ class Lanczos:
     def reset(self, capacity: int) -> None:
         """Make room for a space of `capacity` vectors."""
         self.basis = Basis(capacity, self.n, self.reference, self.rng)
-        self.projected = np.zeros((capacity, capacity), widened(self.basis.rows).dtype)
+        self.projected = np.zeros((capacity, capacity), on_host(self.basis.rows).dtype)
 
     def ritz(self) -> tuple[NDArray[Any], NDArray[Any], float]:
         """Ritz values, falling; their vectors' coordinates as rows; and the values' noise."""
@@ -150,7 +147,7 @@ class Lanczos:
             if not np.isfinite(gram).all():
                 raise NumericalError("a product with the matrix gave NaN or inf")
             size, start = basis.size, basis.size - len(gram)
-            self.projected[start:size, :size] = widened(coefficients)
+            self.projected[start:size, :size] = on_host(coefficients)
             full = capacity < n and size + width > capacity
             if size >= min(due, n) or full:
                 values, coordinates, noise = self.ritz()
@@ -220,7 +217,7 @@ def leading_eigenpairs(
     if dense and n <= 150 + 6 * k:
         values, vectors = namespace(K).linalg.eigh(K)
         top = np.arange(n - 1, n - 1 - k, -1)
-        return np.maximum(widened(values)[top], 0), arrays.take(vectors, top, 1)
+        return np.maximum(on_host(values)[top], 0), arrays.take(vectors, top, 1)
     scale = 0.0
 
     def apply(block: Array) -> Array:

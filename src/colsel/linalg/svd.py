@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, adjoint, conj, like, namespace, to_host
+from colsel._base.arrays import Array, adjoint, conj, like, namespace, on_host, to_host
 from colsel._base.checks import as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
@@ -28,11 +28,8 @@ from colsel.linalg.krylov import (
     leading_eigenpairs,
     random_rows,
     unit_scale,
-    widened,
 )
 
-EXACT = 1e-13
-"""The accuracy to ask for where the vectors themselves matter."""
 _PROBES = 32
 _AFFORDABLE = 2e9
 
@@ -93,7 +90,7 @@ def frobenius_norm(A: Any) -> float:
     """‖A‖_F of a stored matrix, summed in double precision. It is inf if the squares overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
         if arrays.is_sparse(A):
-            return float(np.linalg.norm(widened(A.data)))
+            return float(np.linalg.norm(on_host(A.data)))
         if isinstance(A, np.ndarray) and min(A.shape) > 1 and epsilon(A) < 1e-10 and A.flags.forc:
             return float(np.linalg.norm(A))
         squares = arrays.squared_norms(A, int(A.shape[0] >= A.shape[1]))
@@ -175,7 +172,7 @@ def _complete(left: Array, squares: NDArray[Any], images: Array, settled: bool =
     if settled and squares[-1] > 1e-3 * squares[0]:
         images *= like(1 / values[:, None], images)
         return Triplets(left, values, conj(images))
-    factor = np.linalg.cholesky(widened(images @ adjoint(images)) / np.outer(values, values))
+    factor = np.linalg.cholesky(on_host(images @ adjoint(images)) / np.outer(values, values))
     U, refined, Vh = np.linalg.svd(values[:, None] * factor)
     right = beside(Vh @ np.linalg.inv(factor) / values, images) @ images
     return Triplets(beside(U.conj().T, left) @ left, refined, conj(right))
@@ -210,7 +207,7 @@ class _Bidiagonalization(Lanczos):
             block = self.images[start : min(start + 32, size), :] / (self.A.norm or 1.0)
             self.far.append(*self.far.project(block)[1:])
             end = self.far.size
-            self.triangle[start:end, :end] = widened(block @ adjoint(self.far.rows))
+            self.triangle[start:end, :end] = on_host(block @ adjoint(self.far.rows))
         U, values, self.far_coordinates = np.linalg.svd(self.triangle[:size, :size])
         return values**2, U.conj().T, (4 * self.eps * values[0]) ** 2
 
@@ -251,7 +248,7 @@ def _lapack(A: Products, k: int) -> Triplets:
     require_memory(size, f"the full SVD of a {m}×{n} matrix", "ask for fewer values")
     tall = A.stored.T if A.is_dense else conj(A.left(beside(np.eye(m), A.reference))).T
     V, values, Uh = namespace(tall).linalg.svd(tall, full_matrices=False)
-    xp, kept = namespace(tall), Triplets(Uh, widened(values), V.T).first(k)
+    xp, kept = namespace(tall), Triplets(Uh, on_host(values), V.T).first(k)
     return kept._replace(
         left=xp.asarray(kept.left, copy=True), right=xp.asarray(kept.right, copy=True)
     )
@@ -353,7 +350,7 @@ def residual_norm(A: Products, found: Triplets, rng: Any = 0) -> float:
     if not exact:
         probes = beside(probes.choice([-1.0, 1.0], (_PROBES, m)), left)
     rest = conj(A.left(probes)) - (probes @ weighted) @ right
-    samples = widened(arrays.squared_norms(rest, 1))
+    samples = on_host(arrays.squared_norms(rest, 1))
     if exact or not samples.any():
         return math.sqrt(samples.sum())
     mean = math.sqrt(samples.mean())

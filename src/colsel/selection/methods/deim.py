@@ -1,0 +1,24 @@
+"""Discrete empirical interpolation: pick where the next leading vector is worst interpolated.
+
+Those are the pivots of Gaussian elimination with partial pivoting on the vectors.
+"""
+
+import numpy as np
+
+from colsel._base.arrays import Indices, on_host
+from colsel.selection.subspace import Remainder, planned
+
+
+@planned
+def rule(remainder: Remainder, k: int) -> Indices:
+    vectors = on_host(remainder.eigenpairs(k)[1])
+    if vectors.dtype.kind == "f":
+        from colsel.linalg.maxvol import lu_pivots
+
+        return lu_pivots(vectors)
+    # LAPACK pivots on |re| + |im|, which would make the picks depend on the vectors' phases.
+    rows, picks = np.array(vectors.T, order="C"), []
+    for step, row in enumerate(rows):
+        picks.append(int(abs(row).argmax()))
+        rows[step + 1 :] -= np.outer(rows[step + 1 :, picks[-1]] / row[picks[-1]], row)
+    return np.array(picks, np.intp)

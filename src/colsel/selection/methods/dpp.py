@@ -1,0 +1,75 @@
+"""Exact k-DPP sampling: a set J comes up with probability proportional to det K[J, J].
+
+It draws k eigenvectors by the product of their eigenvalues, then rows by randomized pivoting.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Array, Indices, like, on_host, take
+from colsel._base.errors import InputError
+from colsel._base.protocols import PSDOperator
+from colsel.selection.rules import Request
+from colsel.selection.subspace import Remainder, pivot_on_rows, planned
+
+_LARGEST = 12_000
+
+
+def unfit(operator: PSDOperator, request: Request) -> str | None:
+    return "draws a set of a given size, so it needs k" if request.k is None else None
+
+
+def _draw_eigenvalues(remainder: Remainder, values: NDArray[np.float64], k: int) -> Indices:
+    """k positions, by the product of their `values`. The sums of products are kept as logs."""
+    positions = np.argsort(-values)[: remainder.rank(values)]
+    logs = np.log(np.maximum(values[positions], np.finfo(float).tiny))
+    # ends[l][i] is the total weight of the sets of l + 1 whose last member is i.
+    ends = [logs]
+    for _ in range(min(k, len(logs)) - 1):
+        ends.append(logs + np.append(-np.inf, np.logaddexp.accumulate(ends[-1])[:-1]))
+    drawn = [len(logs)]
+    for weights in reversed(ends):
+        drawn.append(int((weights[: drawn[-1]] + remainder.rng.gumbel(size=drawn[-1])).argmax()))
+    return positions[drawn[1:]]
+
+
+def _from_factor(remainder: Remainder, k: int) -> Array | None:
+    """The drawn eigenvectors by way of a Cholesky factor, if the rank turns out to be low."""
+    most = min(remainder.n // (12 if remainder.n <= _LARGEST else 4), 2**27 // remainder.n)
+    if remainder.n < 600 or most <= k:
+        return None
+    selection = remainder.pivoted(most)
+    factor = take(selection.factor[:, len(remainder.residual.picks) :], remainder.live)
+    if selection.stop_reason != "rank" or not factor.shape[1]:
+        return None
+    vectors, values, _ = remainder.residual.xp.linalg.svd(factor, full_matrices=False)
+    return take(vectors, _draw_eigenvalues(remainder, on_host(values) ** 2, k), axis=1)
+
+
+def _from_matrix(remainder: Remainder, k: int) -> Array:
+    """The drawn eigenvectors. Only they are carried back from the tridiagonal form."""
+    if (n := remainder.n) > _LARGEST:
+        raise InputError(
+            f"method='dpp' needs every eigenvalue, which is too slow for {n:,} columns of high "
+            f"rank (the limit is {_LARGEST:,}); these draw diverse sets too: arp, rpcholesky"
+        )
+    K = on_host(remainder.dense)
+    if n < 200:
+        values, vectors = np.linalg.eigh(K)
+        return like(vectors[:, _draw_eigenvalues(remainder, values, k)], remainder.reference)
+    from scipy.linalg import eigh_tridiagonal, get_lapack_funcs
+
+    names = ("hetrd", "unmqr") if K.dtype.kind == "c" else ("sytrd", "ormqr")
+    reduce, carry_back = get_lapack_funcs(names, (K,))
+    reflectors, diagonal, beside, scalars, _ = reduce(K.T, lower=1, lwork=64 * n)
+    values, vectors = eigh_tridiagonal(diagonal, beside)
+    drawn = vectors[:, _draw_eigenvalues(remainder, values, k)].astype(K.dtype)
+    drawn[1:] = carry_back("L", "N", reflectors[1:, :-1], scalars, drawn[1:], 64 * (n + k))[0]
+    return like(drawn, remainder.reference)
+
+
+@planned
+def rule(remainder: Remainder, k: int) -> Indices:
+    vectors = _from_factor(remainder, k)
+    vectors = _from_matrix(remainder, k) if vectors is None else vectors
+    return pivot_on_rows(vectors, "rpcholesky", remainder.rng)
