@@ -19,11 +19,11 @@ from colsel.tensor.queries import OutOfQueries, Queries
 from colsel.tensor.train import TensorTrain, evaluate, sample
 
 _PROBES = 48
-_SPARE = 2
+_MOST_SPARE = 64
 _FIRST_CAP = 24
-_LOYALTY = 4.0
-_MARGIN = 10
-_WORST = 2
+_LEAST_WEIGHT = 1e-4
+_MARGIN = 100
+_MOST_HELD_OUT = 2**16
 
 
 def _rms(values: Array, axis: int | None = None) -> Any:
@@ -52,9 +52,10 @@ class _Cross:
     def __init__(self, queries: Queries, rng: np.random.Generator) -> None:
         self.queries, self.rng, self.shape = queries, rng, queries.shape
         self.forward = True
+        self.spare = 1
+        """How many columns must add nothing to a basis before it is trusted."""
         self.origin = np.zeros((1, len(self.shape)), np.intp)
         self.columns = [self.origin[:0]] * len(self.shape)
-        self.old_rows = [self.origin[:0]] * len(self.shape)
         self.points = self.origin[:0]
 
     def uniform(self, count: int) -> Indices:
@@ -62,74 +63,68 @@ class _Cross:
         return self.rng.integers(self.shape, size=(count, len(self.shape)))
 
     def sweep(self, worst: Indices, threshold: float, typical: float, cap: int) -> _Sweep:
-        """Build each core in turn from the fibres between its row and column pivots."""
+        """Build each core in turn from the fibres between its row and column pivots.
+
+        Each row is weighted by how much the cores so far draw on it. Pivots then lie where the
+        bulk of the entries do, not in the far corners of the grid, and lower ranks suffice.
+        """
         modes = range(len(self.shape))[:: 1 if self.forward else -1]
-        if (wanted := 4 * (cap + _SPARE) - len(self.points)) > 0:
+        if (wanted := 4 * (cap + self.spare) - len(self.points)) > 0:
             self.points = np.concatenate([self.points, self.uniform(wanted)])
         candidates = np.concatenate([worst, self.points])
-        rows, cores, capped = self.origin, [], False
+        rows, cores, capped, triangle = self.origin, [], False, np.ones((1, 1))
         met = list(self.columns)
         for mode in modes[:-1]:
+            n = self.shape[mode]
             met[mode], candidates[:, mode] = rows, 0
             columns = np.concatenate([self.columns[mode], candidates])
             columns = columns[np.sort(np.unique(self.queries.keys(columns), return_index=True)[1])]
-            known = len(self.columns[mode])
-            width = known + _SPARE if known else len(rows) + _SPARE
-            basis, cut = self._basis(rows, mode, columns, width, threshold, typical, cap)
-            core, following = self._interpolate(basis, rows, mode)
+            weights = np.repeat(np.linalg.norm(triangle, axis=0), n)[:, None]
+            weights = np.maximum(weights / _rms(weights), _LEAST_WEIGHT)
+            basis, cut = self._basis(rows, weights, mode, columns, threshold, typical, cap)
+            picks, coefficients, _ = dominant_rows(basis, tol=1.5)
+            core = (coefficients * weights[picks, 0] / weights).reshape(len(rows), n, -1)
+            spanned = (triangle @ core.reshape(len(rows), -1)).reshape(-1, len(picks))
+            with serial_blas():
+                triangle = np.linalg.qr(spanned, mode="r") / math.sqrt(n)
             cores.append(core)
-            rows, capped = following, capped or cut
+            rows, capped = rows[picks // n], capped or cut
+            rows[:, mode] = picks % n
         met[modes[-1]] = rows
         cores.append(self.queries.fibres(rows, modes[-1], self.origin).reshape(len(rows), -1, 1))
         if not self.forward:
             cores = [core.T for core in reversed(cores)]
-        self.old_rows, self.columns, self.forward = self.columns, met, not self.forward
+        self.columns, self.forward = met, not self.forward
         return _Sweep([np.ascontiguousarray(core) for core in cores], capped)
 
     def _basis(
         self,
         rows: Indices,
+        weights: Array,
         mode: int,
         columns: Indices,
-        width: int,
         threshold: float,
         typical: float,
         cap: int,
     ) -> tuple[Array, bool]:
         """A basis of the fibres, with columns added until some prove spare; and if `cap` cut it."""
-        height = len(rows) * self.shape[mode]
-        most = min(len(columns), min(cap, height) + _SPARE)
+        height, known = len(weights), len(self.columns[mode])
+        width = known + 1 + self.spare if known else len(rows) + self.spare
+        most = min(len(columns), min(cap, height) + self.spare)
         block = np.empty((height, 0))
         while True:
             width = min(width, most)
             require_memory(64 * height * width, "a core of the train", "lower max_rank")
-            new = self.queries.fibres(rows, mode, columns[block.shape[1] : width])
+            new = weights * self.queries.fibres(rows, mode, columns[block.shape[1] : width])
             scales = np.maximum(_rms(new, 0), max(typical, np.finfo(float).tiny))
             block = np.concatenate([block, new / scales], axis=1)
             with serial_blas():
                 U, values, _ = np.linalg.svd(block, full_matrices=False)
             floor = max(threshold * math.sqrt(height), 4 * self.queries.epsilon * values[0])
             rank = max(int(np.count_nonzero(values > floor)), 1)
-            if rank + _SPARE <= width or width == most or rank == height <= cap:
+            if rank + self.spare <= width or width == most or rank == height <= cap:
                 return U[:, : min(rank, cap)], rank > cap
-            width = rank + _SPARE + width // 8
-
-    def _interpolate(self, basis: Array, rows: Indices, mode: int) -> tuple[Array, Indices]:
-        """The core that interpolates `basis` from a few of its rows, and those rows.
-
-        Earlier pivots are favoured, because their fibres have been paid for.
-        """
-        n, keys = self.shape[mode], self.queries.keys
-        weights = np.ones((len(rows), n))
-        old = self.old_rows[mode].copy()
-        index, old[:, mode] = old[:, mode].copy(), 0
-        which, parent = np.nonzero(keys(old)[:, None] == keys(rows))
-        weights[parent, index[which]] = _LOYALTY
-        weights = weights.reshape(-1, 1)
-        picks, coefficients, _ = dominant_rows(basis * weights, tol=1.5)
-        following = rows[picks // n]
-        following[:, mode] = picks % n
-        return (coefficients * weights[picks, 0] / weights).reshape(len(rows), n, -1), following
+            width = rank + self.spare + width // 4
 
     def affordable(self, cap: int, budget: int) -> int:
         """The largest cap on the ranks, up to `cap`, at which a sweep surely fits in `budget`."""
@@ -138,13 +133,13 @@ class _Cross:
         after = np.log(sizes).sum() - before - np.log(sizes)
         caps = np.arange(1, cap + 1)[:, None]
         rows = np.exp(np.minimum(np.minimum(before, after + np.log(sizes)), np.log(caps)))
-        columns = np.exp(np.minimum(after, np.log(caps + _SPARE)))
+        columns = np.exp(np.minimum(after, np.log(caps + self.spare)))
         return int(np.count_nonzero(np.round((rows * columns) @ sizes) <= budget))
 
     def measure(self, cores: list[Array], count: int) -> tuple[float, Indices]:
         """The relative error on `count` fresh entries, and the worst of them.
 
-        A quarter are drawn where the train is large and weighted down to match, so that the
+        Some are drawn where the train is large and weighted down to match, so that the
         estimate also sees a peak that uniform draws would miss.
         """
         if math.prod(self.shape) <= count:
@@ -152,7 +147,7 @@ class _Cross:
             size = 0.0
         else:
             with serial_blas():
-                entries, size = sample(cores, count // 4, self.rng)
+                entries, size = sample(cores, min(count // 4, 128), self.rng)
             entries = entries if size else entries[:0]
             share = len(entries) / count
             entries = np.concatenate([entries, self.uniform(count - len(entries))])
@@ -194,8 +189,8 @@ def tt_cross(
         max_queries: The most entries to ask for, the held-out ones included.
         pivots: Multi-indices to start from. Give the place of any feature too narrow to be
             found by chance, such as a spike.
-        held_out: How many fresh entries measure the error. By default 128 to 2,048, in step
-            with the queries made.
+        held_out: How many fresh entries measure the error. By default 256 or a twentieth
+            of the queries made, and more once a test has failed badly.
         rng: A seed or a NumPy generator.
         progress: Whether to show a bar. By default one appears on a terminal for long work.
 
@@ -231,7 +226,7 @@ def _search(
     total = math.prod(cross.shape)
 
     def test_size(made: int) -> int:
-        return held_out or min(max(made // 50, min(128, max(budget // 8, 8))), 2048)
+        return held_out or min(max(made // 20, min(256, max(budget // 8, 8))), _MOST_HELD_OUT)
 
     reserve = 0 if total <= budget else test_size(budget)
     probes = np.concatenate([seeds, cross.uniform(min(_PROBES, budget // 16 + 1))])
@@ -244,18 +239,20 @@ def _search(
     values = queries.entries(probes)
     typical, misses = _rms(values[len(seeds) :]), abs(values)
     threshold = tol / (_MARGIN * math.sqrt(len(cross.shape)))
-    cap, stalls, best, lowest = _FIRST_CAP, 0, None, math.inf
+    cap, stalls, doubt, best, lowest = _FIRST_CAP, 0, 1, None, math.inf
     while True:
         cap = min(cap, max_rank)
         allowed = cross.affordable(cap, queries.budget - queries.count) if reserve else cap
         try:
-            worst = probes[np.argsort(-misses)[:_WORST]]
+            worst = probes[np.argsort(-misses)[: cross.spare + 1]]
             held = max(len(core) for core in best) if best else 1
             cores, capped = cross.sweep(worst, threshold, typical, min(max(allowed, held), cap))
             misses = abs(values - evaluate(cores, probes))
             if _ratio(_rms(misses), _rms(values)) <= tol:
                 queries.budget = budget
-                error, failed = cross.measure(cores, test_size(queries.count))
+                error, failed = cross.measure(
+                    cores, min(test_size(doubt * queries.count), max(budget - queries.count, 1))
+                )
                 queries.budget = budget - reserve
                 if isinstance(error, Estimate) and math.isinf(error.standard_error):
                     return cores, error, "every entry seen is zero: give pivots"
@@ -263,6 +260,8 @@ def _search(
                     return cores, error, "reached tol"
                 if queries.count > queries.budget:
                     return cores, error, "reached max_queries"
+                if error > 1e3 * tol:  # a rare region was missed, so there may be rarer ones
+                    doubt = 30
                 probes = np.concatenate([probes, failed])
                 values = queries.entries(probes)
                 misses = abs(values - evaluate(cores, probes))
@@ -275,14 +274,15 @@ def _search(
         stalls = 0 if miss < lowest / 2 or (capped and allowed == cap < max_rank) else stalls + 1
         if best is None or miss < lowest:
             best = cores
-        if stalls >= (2 if capped else 4):
+        if stalls >= (2 if capped else 5):
             limit = "max_queries" if allowed < cap else "max_rank"
             reason = f"reached {limit}" if capped else "the error stopped falling"
             break
         if capped:
             cap = 2 * cap if allowed == cap else cap
-        elif stalls:
-            threshold /= 8
+        elif miss > 1e3 * tol * _rms(values) or stalls:
+            cross.spare = min(3 * cross.spare, _MOST_SPARE)
+            threshold /= 8 if stalls else 1
     assert best is not None
     queries.budget = budget
     error = cross.measure(best, min(test_size(queries.count), reserve or total))[0]

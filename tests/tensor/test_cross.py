@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+import teneva
+
+from colsel import Estimate, InputError, SizeError
+from colsel.tensor import tt_cross
+
+GRID = np.linspace(0, 1, 16)
+
+
+def inverse(indices):
+    return 1 / (1 + GRID[indices].sum(axis=1))
+
+
+def sampled_error(train, f):
+    entries = np.random.default_rng(99).integers(train.shape, size=(5000, len(train.shape)))
+    return np.linalg.norm(train.evaluate(entries) - f(entries)) / np.linalg.norm(f(entries))
+
+
+def lookup(array):
+    return lambda indices: array[tuple(indices.T)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("shape", "ranks"),
+    [((5, 7, 3, 6, 9), (1, 3, 5, 4, 2, 1)), ((9, 1, 8), (1, 4, 4, 1)), ((40, 50), (1, 30, 1))],
+)
+def test_a_train_is_recovered_at_its_own_ranks(shape, ranks, seed):
+    dense = teneva.full(teneva.rand(shape, list(ranks), seed=seed))
+    train = tt_cross(lookup(dense), shape, tol=1e-10, max_rank=35, rng=seed)
+    assert train.ranks == ranks and train.converged
+    np.testing.assert_allclose(train.to_dense(), dense, atol=1e-10 * abs(dense).max())
+
+
+@pytest.mark.parametrize(("order", "tol"), [(1, 1e-8), (6, 1e-3), (10, 1e-12), (40, 1e-8)])
+def test_the_tolerance_is_met_with_no_entry_asked_twice(order, tol):
+    asked = []
+    train = tt_cross(lambda i: inverse(asked.append(i) or i), [16] * order, tol=tol, rng=0)
+    assert train.converged and sampled_error(train, inverse) <= tol
+    assert len({row.tobytes() for row in np.concatenate(asked)}) == train.queries
+    assert sum(map(len, asked)) == train.queries
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda i: 1 / (1 + GRID[i[:, 0]] + GRID[i[:, -1]]),
+        lambda i: i.max(axis=1),
+        lambda i: (i[:, 0] == i[:, -1]) + 0.5,
+        lambda i: i.sum(axis=1) % 5 == 0,
+        lambda i: np.exp(1j * GRID[i].sum(axis=1)) * inverse(i),
+    ],
+    ids=["distant modes", "maximum", "equality", "indicator", "complex"],
+)
+def test_awkward_functions(f):
+    train = tt_cross(f, [16] * 6, tol=1e-9, rng=1)
+    assert train.converged and sampled_error(train, f) < 2e-9
+
+
+def test_values_that_turn_complex_late_keep_their_imaginary_part():
+    def f(indices):
+        return np.emath.sqrt(np.where(indices[:, 0] == 399, -1.0, 1.0)) * (1 + indices[:, 1])
+
+    assert tt_cross(f, (400, 30), rng=0).evaluate([399, 4]) == pytest.approx(5j)
+
+
+def test_binary_modes_past_64_bits():
+    def f(bits):
+        return np.cos(40 * bits @ 0.5 ** np.arange(1, 71))
+
+    train = tt_cross(f, [2] * 70, tol=1e-10, rng=0)
+    assert train.converged and max(train.ranks) == 2 and sampled_error(train, f) < 1e-10
+
+
+@pytest.mark.parametrize("background", [0, 1])
+def test_a_seed_pivot_finds_a_spike(background):
+    spike = [3, 14, 1, 5, 9, 2]
+
+    def f(indices):
+        return background * inverse(indices) + 50.0 * (indices == spike).all(axis=1)
+
+    train = tt_cross(f, [16] * 6, pivots=[spike], rng=0)
+    assert train.converged and train.evaluate(spike) == pytest.approx(f(np.array([spike]))[0])
+    smooth = background * tt_cross(inverse, [16] * 6, tol=1e-12, rng=0).sum()
+    assert train.sum() == pytest.approx(smooth + 50, rel=1e-7)
+
+
+def test_seeing_only_zeros_is_not_called_convergence():
+    train = tt_cross(lambda i: (i == 7).all(axis=1), [16] * 8, rng=0)
+    assert not train.converged and "pivots" in train.stop_reason and train.sum() == 0
+    assert tt_cross(lambda i: np.zeros(len(i)), (3, 4), rng=0).converged
+
+
+@pytest.mark.parametrize("width", [1, 0.01])
+def test_the_error_estimate_is_honest_when_the_rank_is_capped(width):
+    def f(indices):
+        return (width + ((GRID[indices] - 0.4) ** 2).sum(axis=1)) ** -3
+
+    train = tt_cross(f, [16] * 4, max_rank=2, held_out=4000, rng=0)
+    dense = f(np.indices(train.shape).reshape(4, -1).T).reshape(train.shape)
+    error = np.linalg.norm(dense - train.to_dense()) / np.linalg.norm(dense)
+    assert isinstance(train.error, Estimate) and train.error == pytest.approx(error, rel=0.35)
+    assert train.stop_reason == "reached max_rank" and not train.converged
+    assert max(train.ranks) == 2
+
+
+@pytest.mark.parametrize("budget", [700, 2000, 6000])
+def test_the_budget_holds(budget):
+    train = tt_cross(inverse, [16] * 10, tol=1e-12, max_queries=budget, rng=0)
+    assert train.queries <= budget and train.stop_reason == "reached max_queries"
+    assert 0.3 < train.error / sampled_error(train, inverse) < 3
+
+
+def test_noise_is_reported_as_such():
+    noise = np.random.default_rng(0)
+    train = tt_cross(lambda i: noise.normal(size=len(i)), [8] * 8, max_queries=30_000, rng=0)
+    assert not train.converged and train.error > 0.9
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_scale_does_not_matter(scale):
+    train = tt_cross(lambda i: scale * inverse(i), [16] * 5, rng=0)
+    assert train.converged and train.evaluate([0] * 5) == pytest.approx(scale, rel=1e-5, abs=0)
+
+
+def test_float32_stays_float32_and_admits_its_floor():
+    train = tt_cross(lambda i: inverse(i).astype(np.float32), [16] * 5, tol=1e-12, rng=0)
+    assert train.cores[0].dtype == np.float32 and not train.converged and train.error < 1e-5
+
+
+def test_sums_and_exports():
+    train = tt_cross(inverse, (5, 6, 7), rng=0)
+    dense, weights = train.to_dense(), [np.arange(n) / 3 for n in train.shape]
+    assert train.sum() == pytest.approx(dense.sum())
+    assert train.sum(weights) == pytest.approx(np.einsum("ijk,i,j,k", dense, *weights))
+    np.testing.assert_allclose(teneva.full(train.cores), dense)
+    np.testing.assert_allclose(train.to_tensorly().to_tensor(), dense)
+    with pytest.raises(InputError, match="outside the shape"):
+        train.evaluate([[0, 0, -1]])
+    with pytest.raises(SizeError):
+        tt_cross(lambda i: np.ones(len(i)), [16] * 20, rng=0).to_dense()
+
+
+@pytest.mark.parametrize(
+    ("f", "shape", "options", "message"),
+    [
+        (np.ones(3), (3,), {}, "must be a function"),
+        (inverse, (), {}, "size of each mode"),
+        (inverse, (4, 0), {}, r"shape\[1\]"),
+        (inverse, (4, 4), {"tol": -1}, "tol"),
+        (inverse, (4, 4), {"pivots": [[0, 4]]}, "outside the shape"),
+        (inverse, [16] * 9, {"max_queries": 50}, "too few"),
+        (lambda i: 1.0, (4, 4), {}, "one value for each row"),
+        (lambda i: np.where(i[:, 0] == 2, np.nan, 1), (4, 4), {}, r"nan at \(2, "),
+    ],
+)
+def test_bad_input(f, shape, options, message):
+    with pytest.raises(InputError, match=message):
+        tt_cross(f, shape, **options)
