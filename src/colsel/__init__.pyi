@@ -7,6 +7,9 @@ from ._base.errors import InputError as InputError
 from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
 from ._base.estimate import Estimate as Estimate
+from .decompositions.cx import CX as CX
+from .decompositions.cx import TwoSidedID as TwoSidedID
+from .decompositions.cx import cx as cx
 from .decompositions.maxvol import Maxvol as Maxvol
 from .decompositions.maxvol import maxvol as maxvol
 from .decompositions.maxvol import rect_maxvol as rect_maxvol
