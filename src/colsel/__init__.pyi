@@ -17,6 +17,8 @@ from .decompositions.maxvol import maxvol as maxvol
 from .decompositions.maxvol import rect_maxvol as rect_maxvol
 from .decompositions.nystrom import Nystrom as Nystrom
 from .decompositions.nystrom import nystrom as nystrom
+from .decompositions.pca import PCA as PCA
+from .decompositions.pca import pca as pca
 from .decompositions.svd import SVD as SVD
 from .decompositions.svd import svd as svd
 from .operators.kernel import Kernel as Kernel
