@@ -12,6 +12,8 @@ from .decompositions.cur import cur as cur
 from .decompositions.cx import CX as CX
 from .decompositions.cx import TwoSidedID as TwoSidedID
 from .decompositions.cx import cx as cx
+from .decompositions.design import Design as Design
+from .decompositions.design import design as design
 from .decompositions.maxvol import Maxvol as Maxvol
 from .decompositions.maxvol import maxvol as maxvol
 from .decompositions.maxvol import rect_maxvol as rect_maxvol
