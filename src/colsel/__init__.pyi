@@ -7,6 +7,8 @@ from ._base.errors import InputError as InputError
 from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
 from ._base.estimate import Estimate as Estimate
+from .decompositions.cross import Cross as Cross
+from .decompositions.cross import cross as cross
 from .decompositions.cur import CUR as CUR
 from .decompositions.cur import cur as cur
 from .decompositions.cx import CX as CX
