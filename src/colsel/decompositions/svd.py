@@ -2,14 +2,15 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from colsel._base.arrays import Array, conj, like, namespace
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel.linalg.svd import Products, as_products, truncate
+from colsel.linalg.products import Products, as_products
+from colsel.linalg.svd import truncate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,7 +22,7 @@ class SVD:
         s: The k singular values, falling.
         Vh: k×n, with orthonormal rows. The largest entry of each is positive.
         error: ‖A − U·diag(s)·Vh‖_F / ‖A‖_F; an `Estimate` where it came from random products.
-        stop_reason: Whether k or tol was reached, or the rank ran out first.
+        stop_reason: "k", "tol", or "rank" if the singular values ran out first.
     """
 
     U: Array
@@ -43,7 +44,7 @@ class SVD:
 
 
 def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rng: Any) -> SVD:
-    """`svd` of a matrix that has been checked."""
+    """`svd` of a matrix that has been checked, with the values of the scaled matrix."""
     check_size(k, tol, min(A.shape), "singular values")
     if not (isinstance(accuracy, numbers.Real) and 0 <= accuracy < 1):
         raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
@@ -55,7 +56,7 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
         phases = largest / xp.abs(largest)
         left = left * phases
         right *= conj(phases)
-    return SVD(left.T, like(values / A.scale, left), right, error, reason)
+    return SVD(left.T, like(values, left), right, error, reason)
 
 
 def svd(
@@ -75,4 +76,6 @@ def svd(
             0 asks for all the digits of the values.
         rng: The seed of the starting vectors. It changes the result only within `accuracy`.
     """
-    return decompose(as_products(A), k, tol, accuracy, rng)
+    products = as_products(A)
+    found = decompose(products, k, tol, accuracy, rng)
+    return replace(found, s=found.s / products.scale)

@@ -25,7 +25,7 @@ from colsel.linalg.maxvol import (
 _BATCH = 48
 
 
-def _whitener(B: Array, rows: Indices) -> tuple[NDArray[Any], NDArray[Any]]:
+def whiten(B: Array, rows: Indices) -> tuple[NDArray[Any], NDArray[Any]]:
     """W such that B[rows]·W has orthonormal columns, and those columns."""
     picked = to_host(take(B, rows))
     Q, R = np.linalg.qr(picked)
@@ -60,14 +60,14 @@ def _predict(
     return picks, gains, updates[: len(picks)]
 
 
-def _grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: float) -> Indices:
+def grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: float) -> Indices:
     """Add the row of largest variance again and again.
 
     A batch is predicted in a pool. One product then shows for how many steps no row outside the
     pool would have won, so the picks are those of plain greedy.
     """
     xp, (n, r) = namespace(B), B.shape
-    whitener, _ = _whitener(B, rows)
+    whitener, _ = whiten(B, rows)
     inverse, left = whitener @ whitener.conj().T, variances(B, whitener)
     left[rows] = left[exclude] = -np.inf
     batch = _BATCH
@@ -138,7 +138,7 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
     xp, (n, r), rows = namespace(B), B.shape, rows.copy()
     least = 1 + max(1e-9, 300 * float(np.finfo(arrays.host_dtype(B)).eps))
     while fixed < rows.size:
-        whitener, picked = _whitener(B, rows)
+        whitener, picked = whiten(B, rows)
         W, free = like(whitener, B), like(picked[fixed:].conj(), B)
         slack = like(1 - arrays.squared_norms(picked[fixed:], 1)[:, None], B)
 
@@ -177,7 +177,7 @@ def spanning_rows(
 
 def interpolate(B: Array, rows: Indices) -> Array:
     """The coefficients B·B[rows]⁺ of a well-conditioned basis."""
-    whitener, picked = _whitener(B, rows)
+    whitener, picked = whiten(B, rows)
     return B @ like(whitener @ picked.conj().T, B)
 
 
@@ -192,7 +192,7 @@ def rectangular_rows(
 ) -> Volume:
     """From `least` to `most` rows of `A`: enough that no other's coefficients exceed norm `tol`."""
     rows, B = spanning_rows(A, most, include, exclude)
-    rows = _grow(B, rows, exclude, least, most, tol)
+    rows = grow(B, rows, exclude, least, most, tol)
     if refine:
         rows = exchange(B, rows, include.size, exclude, repeats=False)
     size = A.shape[0] * rows.size * arrays.host_dtype(A).itemsize

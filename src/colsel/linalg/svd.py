@@ -4,10 +4,7 @@ LAPACK takes small matrices. A matrix with one short side goes through its Gram 
 that would lose the wanted values to rounding. The rest go through block Lanczos.
 """
 
-import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +12,6 @@ from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, adjoint, conj, like, namespace, on_host, to_host
-from colsel._base.checks import as_matrix, require_finite, safe_scale
-from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel.linalg.krylov import (
@@ -26,53 +21,11 @@ from colsel.linalg.krylov import (
     block_width,
     epsilon,
     leading_eigenpairs,
-    random_rows,
-    unit_scale,
 )
+from colsel.linalg.products import Products, dense_products
 
 _PROBES = 32
 _AFFORDABLE = 2e9
-
-
-@dataclass(frozen=True)
-class Products:
-    """An m×n matrix A, times `scale`, as its products with blocks of rows.
-
-    `right` maps rows x to rows Ax, and `left` maps rows y to rows Aᴴy. `work` is the cost of one
-    such row in dense multiply-adds. `norm` is the Frobenius norm, and `stored` the matrix itself.
-    """
-
-    shape: tuple[int, int]
-    right: Callable[[Array], Array]
-    left: Callable[[Array], Array]
-    reference: Array
-    work: float
-    scale: float = 1.0
-    norm: float | None = None
-    stored: Any = None
-
-    @property
-    def is_dense(self) -> bool:
-        return self.stored is not None and not arrays.is_sparse(self.stored)
-
-    @functools.cached_property
-    def transposed(self) -> "Products":
-        return replace(
-            self,
-            shape=self.shape[::-1],
-            right=lambda rows: conj(self.left(conj(rows))),
-            left=lambda rows: conj(self.right(conj(rows))),
-            stored=None if self.stored is None else self.stored.T,
-        )
-
-    @functools.cached_property
-    def gram(self) -> Array:
-        """AAᴴ as a dense matrix, summed in slabs so that it can be interrupted."""
-        A, (m, n) = self.stored, self.shape
-        if not self.is_dense:
-            return (A @ adjoint(A)).toarray()
-        slabs = (A[:, tile] for tile in arrays.tiles(n, max(2**35 // m**2, 256)))
-        return functools.reduce(lambda a, b: a + b, (slab @ adjoint(slab) for slab in slabs))
 
 
 class Triplets(NamedTuple):
@@ -86,82 +39,7 @@ class Triplets(NamedTuple):
         return Triplets(self.left[:k, :], self.values[:k], self.right[:k, :])
 
 
-def frobenius_norm(A: Any) -> float:
-    """‖A‖_F of a stored matrix, summed in double precision. It is inf if the squares overflow."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if arrays.is_sparse(A):
-            return float(np.linalg.norm(on_host(A.data)))
-        if isinstance(A, np.ndarray) and min(A.shape) > 1 and epsilon(A) < 1e-10 and A.flags.forc:
-            return float(np.linalg.norm(A))
-        squares = arrays.squared_norms(A, int(A.shape[0] >= A.shape[1]))
-        return math.sqrt(to_host(squares).sum(dtype=float))
-
-
-def _dense_products(A: Array, scale: float, norm: float) -> Products:
-    m, n = A.shape
-    return Products(
-        (m, n), lambda x: x @ A.T, lambda y: conj(conj(y) @ A), A, m * n, scale, norm, A
-    )
-
-
-def _stored_products(A: Any, name: str) -> Products:
-    info, norm, scale = np.finfo(arrays.host_dtype(A)), frobenius_norm(A), 1.0
-    if not float(info.tiny) ** 0.2 < norm < float(info.max) ** 0.2:
-        require_finite(A, name)
-        values = A.data if arrays.is_sparse(A) else A
-        xp = namespace(values)
-        scale = safe_scale(float(xp.max(xp.abs(values))) if norm or A.size else 0.0, info.dtype)
-        A = A * scale
-        norm = frobenius_norm(A)
-    m, n = A.shape
-    if not arrays.is_sparse(A):
-        return _dense_products(A, scale, norm)
-    # Walking the long side in order leaves the scattered accesses to the short, cached side.
-    A = A.tocsc() if m < n else A
-    other = adjoint(A)
-    work = 30 * (A.nnz + m + n)
-    return Products(
-        (m, n), lambda x: (A @ x.T).T, lambda y: (other @ y.T).T, A.data, work, scale, norm, A
-    )
-
-
-def _operator_products(A: Any, name: str) -> Products:
-    m, n = A.shape
-    if not m * n:
-        raise InputError(f"{name} is empty: its shape is {A.shape}")
-    reference = as_matrix(np.zeros((1, 1), A.dtype), name)
-    rng = np.random.default_rng(0)
-
-    def multiply(product: Callable[[Array], Array], rows: Array, scale: float = 1.0) -> Array:
-        result = np.asarray(product(rows.T)).T
-        require_finite(result, f"a product with {name}: its result")
-        if result.dtype.kind == "c" and reference.dtype.kind != "c":
-            raise InputError(f"{name} gives complex products, but its dtype is {A.dtype}")
-        return (result * scale).astype(reference.dtype, copy=False)
-
-    x, y = random_rows(1, n, reference, rng), random_rows(1, m, reference, rng)
-    scale = unit_scale(multiply(A.matmat, x))
-    try:
-        backward = multiply(A.rmatmat, y, scale)
-    except (NotImplementedError, TypeError) as error:
-        raise InputError(f"{name} must multiply by its adjoint too: give it rmatvec") from error
-    forward = multiply(A.matmat, x, scale)
-    size = np.linalg.norm(forward) / m**0.5 + np.linalg.norm(backward) / n**0.5
-    if abs(np.vdot(y, forward) - np.vdot(backward, x)) > 1e-2 * size:
-        raise InputError(f"the rmatvec of {name} is not the conjugate transpose of its matvec")
-    right = functools.partial(multiply, A.matmat, scale=scale)
-    left = functools.partial(multiply, A.rmatmat, scale=scale)
-    return Products((m, n), right, left, reference, 1000 * (m + n), scale)
-
-
-def as_products(A: Any, name: str = "A") -> Products:
-    """Check a dense or sparse matrix or a `LinearOperator`, and scale it to a safe size."""
-    if hasattr(A, "rmatmat"):
-        return _operator_products(A, name)
-    return _stored_products(as_matrix(A, name), name)
-
-
-def _resolves(values: NDArray[Any], position: int, eps: float) -> bool:
+def resolves(values: NDArray[Any], position: int, eps: float) -> bool:
     """Whether these eigenvalues of a Gram matrix have enough digits down to `position`."""
     return bool(values[min(position, values.size - 1)] > eps**0.6 * values[0])
 
@@ -200,7 +78,7 @@ class _Bidiagonalization(Lanczos):
         size = self.basis.size
         if self.far is None:
             values, coordinates, noise = super().ritz()
-            if _resolves(values, self.k, self.eps):
+            if resolves(values, self.k, self.eps):
                 return values, coordinates, self.eps * noise
             self.far = Basis(*self.images.shape, self.reference, self.rng)
         while (start := self.far.size) < size:
@@ -246,7 +124,8 @@ def _lapack(A: Products, k: int) -> Triplets:
     m, n = A.shape
     size = (3 * m * n + 5 * m * m) * arrays.host_dtype(A.reference).itemsize
     require_memory(size, f"the full SVD of a {m}×{n} matrix", "ask for fewer values")
-    tall = A.stored.T if A.is_dense else conj(A.left(beside(np.eye(m), A.reference))).T
+    plain = A.is_dense and not A.shift
+    tall = A.stored.T if plain else adjoint(A.left(beside(np.eye(m), A.reference)))
     V, values, Uh = namespace(tall).linalg.svd(tall, full_matrices=False)
     xp, kept = namespace(tall), Triplets(Uh, on_host(values), V.T).first(k)
     return kept._replace(
@@ -257,7 +136,7 @@ def _lapack(A: Products, k: int) -> Triplets:
 def _through_gram(A: Products, k: int, accuracy: float, rng: Any) -> Triplets | None:
     squares, vectors = leading_eigenpairs(A.gram, k, accuracy=accuracy**2, rng=rng)
     eps = epsilon(A.reference)
-    if not _resolves(squares, k - 1, eps):
+    if not resolves(squares, k - 1, eps):
         return None
     return _complete(vectors.T, squares, A.left(vectors.T))
 
@@ -271,9 +150,11 @@ def _through_single(A: Products, k: int, accuracy: float, rng: Any) -> Triplets 
     single = np.empty_like(A.stored, np.complex64 if arrays.is_complex(A.stored) else np.float32)
     np.multiply(A.stored, 1 / A.norm, out=single, casting="same_kind")
     rng = np.random.default_rng(rng)
-    left, values, _ = _Bidiagonalization(_dense_products(single, 1.0, 1.0), k, rng).triplets(
-        accuracy
-    )
+    rough = dense_products(single, 1.0, 1.0)
+    if A.shift:
+        column, row = A.shift
+        rough = rough.shifted(beside(column, single), beside(row / A.norm, single), 1.0)
+    left, values, _ = _Bidiagonalization(rough, k, rng).triplets(accuracy)
     if values[-1] < 1e-5:
         return None
     left = left.astype(A.reference.dtype)
@@ -282,10 +163,11 @@ def _through_single(A: Products, k: int, accuracy: float, rng: Any) -> Triplets 
     return found if 1 - found.values @ found.values / A.norm**2 > 1e-9 else None
 
 
-def _gram_is_cheaper(A: Products, k: int) -> bool:
+def gram_is_cheaper(A: Products, k: int) -> bool:
+    """Whether forming AAᴴ costs less than the products that k triplets would take."""
     m = A.shape[0]
-    if A.stored is None:
-        return False
+    if A.stored is None or "gram" in vars(A):
+        return A.stored is not None
     if A.is_dense:
         return m <= 400 + 10 * k
     counts = np.diff(A.stored.tocsc().indptr).astype(float)
@@ -302,7 +184,7 @@ def leading_triplets(A: Products, k: int, accuracy: float, rng: Any = 0) -> Trip
     require_memory(size, f"{k} singular vectors of length {n}", "ask for fewer, or a looser tol")
     if m * m * n <= 2**17:
         return _lapack(A, k)
-    if _gram_is_cheaper(A, k) and (found := _through_gram(A, k, accuracy, rng)):
+    if gram_is_cheaper(A, k) and (found := _through_gram(A, k, accuracy, rng)):
         return found
     if m <= 2 * k + 32:
         return _lapack(A, k)
@@ -317,7 +199,7 @@ def numerical_rank(values: NDArray[Any], eps: float) -> int:
     return int(np.count_nonzero(values > (100 if eps < 1e-10 else 12) * eps * values[0]))
 
 
-def _direct_residual(A: Any, left: Array, right: Array) -> float:
+def direct_residual(A: Any, left: Array, right: Array) -> float:
     """‖A − left·right‖_F, tile by tile."""
     if isinstance(A, np.ndarray) and A.strides[0] < A.strides[1]:
         A, left, right = A.T, right.T, left.T
@@ -344,7 +226,10 @@ def residual_norm(A: Products, found: Triplets, rng: Any = 0) -> float:
         return residual_norm(A.transposed, Triplets(right, values, left), rng)
     weighted = left.T * like(values, left)
     if A.is_dense or (A.stored is not None and m * n * (values.size + 30) < _AFFORDABLE):
-        return _direct_residual(A.stored, weighted, right)
+        if A.shift:
+            weighted = namespace(left).concat([weighted, A.shift[0]], axis=1)
+            right = namespace(left).concat([right, A.shift[1]])
+        return direct_residual(A.stored, weighted, right)
     exact = m <= 2 * _PROBES
     probes = beside(np.eye(m), left) if exact else np.random.default_rng(rng).spawn(1)[0]
     if not exact:

@@ -1,0 +1,276 @@
+"""Principal components, and how many of them are more than noise."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base import arrays
+from colsel._base.arrays import Array, adjoint, is_sparse, like, namespace, on_host
+from colsel._base.checks import as_matrix, check_size, require_finite
+from colsel._base.errors import InputError
+from colsel._base.estimate import describe
+from colsel._base.memory import require_memory
+from colsel.decompositions.svd import decompose
+from colsel.linalg.krylov import beside, epsilon
+from colsel.linalg.marchenko_pastur import count_significant, edges
+from colsel.linalg.products import Products, as_products
+from colsel.linalg.svd import gram_is_cheaper, truncate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PCA:
+    """`X ≈ (scores @ components) * scale + mean`.
+
+    Attributes:
+        components: k×features, with orthonormal rows.
+        scores: samples×k: the data in the coordinates of the components.
+        explained_variance: The variance of each column of `scores`.
+        explained_variance_ratio: Those as shares of the total variance.
+        mean: What was taken from each feature; zeros with `center=False`.
+        scale: What each feature was divided by; ones with `scale=False`.
+        error: The relative error, in the Frobenius norm, of the centred and scaled data.
+        stop_reason: "k", "tol", "rank", or "noise" if k was the number of significant components.
+        significant: How many components lie clearly above `edge`.
+        all_counted: False if every variance found was significant, so that there may be more.
+        spectrum: All the variances that were found, which may be more than k.
+        noise_variance: The variance of one entry of the noise.
+        law_shape: The degrees of freedom and the number of varying features, for the noise's law.
+        labels: The names of the features, for a DataFrame.
+    """
+
+    components: Array
+    scores: Array
+    explained_variance: Array
+    explained_variance_ratio: Array
+    mean: Array
+    scale: Array
+    error: float
+    stop_reason: str
+    significant: int
+    all_counted: bool
+    spectrum: NDArray[np.float64]
+    noise_variance: float
+    law_shape: tuple[int, int]
+    labels: Any = None
+
+    @property
+    def edge(self) -> float:
+        """The Marchenko–Pastur edge, σ²(1 + √(features/samples))²: where noise's variances end."""
+        return edges(self.noise_variance, *self.law_shape)[1]
+
+    def transform(self, X: Any) -> Array:
+        """The scores of new samples. Sparse ones are not made dense."""
+        names = getattr(X, "columns", None)
+        if names is not None and self.labels is not None and list(names) != list(self.labels):
+            raise InputError("the columns of X differ in name or order from those that were fitted")
+        X, features = as_matrix(X, "X"), self.components.shape[1]
+        if X.shape[1] != features:
+            raise InputError(f"X has {X.shape[1]} features, but the components have {features}")
+        require_finite(X, "X")
+        weights = adjoint(self.components / self.scale)
+        return X @ weights - self.mean @ weights if is_sparse(X) else (X - self.mean) @ weights
+
+    def inverse_transform(self, scores: Any) -> Array:
+        """The samples that these `scores` stand for."""
+        return (scores @ self.components) * self.scale + self.mean
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the spectrum against the Marchenko–Pastur law, and return the figure."""
+        import colsel
+
+        return colsel.plots.plot_pca_spectrum(self, ax=ax)
+
+    def __repr__(self) -> str:
+        k, features = self.components.shape
+        count = f"{'' if self.all_counted else 'at least '}{self.significant} significant"
+        shape = f"{self.scores.shape[0]}×{features}"
+        return f"PCA({shape}, k={k}, {count}, error={describe(self.error)})"
+
+
+def _standardize_sparse(
+    X: Any, center: bool, scale: bool
+) -> tuple[Any, Array, Array, Array, Array]:
+    """Mostly full columns are centred outright: theirs are the means that could cancel."""
+    from scipy import sparse
+
+    samples, X = X.shape[0], X.tocsc()
+    mean = on_host(X.sum(axis=0, dtype=np.result_type(X.dtype, float))) / samples * center
+    full = np.flatnonzero((2 * np.diff(X.indptr) > samples) & center)
+    pending = mean.copy()
+    if full.size:
+        block, pending[full] = X[:, full].toarray() - mean[full], 0
+        others = np.delete(np.arange(X.shape[1]), full)
+        X = sparse.hstack([X[:, others], sparse.csc_array(beside(block, X))], format="csc")
+        X = X[:, np.argsort(np.concatenate([others, full]))]
+    counts = np.diff(X.indptr)
+    columns = np.repeat(np.arange(X.shape[1]), counts)
+    units = abs(X).max(axis=0).toarray().ravel().astype(float) if scale else np.ones(X.shape[1])
+    units[units == 0] = 1
+    squares = np.bincount(
+        columns, abs((X.data - pending[columns]) / units[columns]) ** 2, len(mean)
+    )
+    norms = units * np.sqrt(squares + (samples - counts) * abs(pending / units) ** 2)
+    factors = _factors(norms, mean, samples, center, scale, epsilon(X))
+    X = sparse.csc_array((X.data * like(factors, X)[columns], X.indices, X.indptr), X.shape)
+    return X, mean, pending * factors, factors, norms * factors
+
+
+def _factors(
+    norms: Array, mean: Array, samples: int, center: bool, scale: bool, eps: float
+) -> Array:
+    """What to multiply each centred feature by: 0 if it varies only by rounding errors."""
+    varies = norms > 2 * eps * samples**0.5 * abs(mean)
+    return varies * ((samples - center) ** 0.5 / np.where(varies, norms, 1) if scale else 1.0)
+
+
+def _standardize_dense(
+    X: Array, center: bool, scale: bool
+) -> tuple[Any, Array, Array, Array, Array]:
+    """Without scaling, a modest mean is left to be taken off inside the products."""
+    xp, samples, eps = namespace(X), X.shape[0], epsilon(X)
+    weights = beside(np.full(samples, center / samples), X)
+    mean = on_host(weights @ X)
+    if not scale and eps < 1e-10:
+        squares = on_host(arrays.squared_norms(X, 0))
+        centred = squares - samples * abs(mean) ** 2
+        if (centred >= 1e-3 * squares).all() and centred.sum() > 0.05 * squares.sum():
+            return X, mean, mean, np.ones(len(mean)), np.sqrt(centred)
+    size = math.prod(X.shape) * arrays.host_dtype(X).itemsize
+    require_memory(size, "a centred copy of X", "use float32 or fewer samples")
+    X = X - beside(mean, X)
+    drift = weights @ X
+    X -= drift
+    units = np.ones(len(mean))
+    if scale:
+        parts = arrays.map_tiles(lambda rows: xp.max(xp.abs(X[rows, :]), axis=0), *X.shape, X)
+        units = on_host(xp.max(xp.stack(parts), axis=0))
+        units[units == 0] = 1
+        X /= like(units, X)
+    parts = arrays.map_tiles(lambda rows: arrays.squared_norms(X[rows, :], 0), *X.shape, X)
+    norms = units * np.sqrt(on_host(xp.stack(parts)).sum(axis=0))
+    factors = _factors(norms, mean, samples, center, scale, eps)
+    if scale or not factors.all():
+        X *= like(factors * units, X)
+    return X, mean + on_host(drift), 0 * mean, factors, norms * factors
+
+
+def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Array, Array, int]:
+    """The centred and scaled data, its unit, the mean, the scales, and how many features vary."""
+    raw = as_products(as_matrix(X, "X"), "X")
+    standardize = _standardize_dense if raw.is_dense else _standardize_sparse
+    matrix, mean, pending, factors, norms = standardize(raw.stored, center, scale)
+    A = raw if matrix is raw.stored else as_products(matrix, "X")
+    unit = (1 if scale or A is raw else raw.scale) * A.scale
+    if pending.any():
+        own = 1 if A is raw else A.scale
+        ones = beside(np.ones((A.shape[0], 1)), A.reference)
+        norm = float(np.linalg.norm(norms * own))
+        A = A.shifted(ones, beside(pending[None] * own, A.reference), norm)
+    scales = np.ones(len(mean))
+    if scale:
+        np.divide(1 / raw.scale, factors, out=scales, where=factors > 0)
+    return A, unit, mean / raw.scale, scales, max(int(np.count_nonzero(norms)), 1)
+
+
+def _whole_spectrum(A: Products) -> tuple[NDArray[np.float64], float, bool] | None:
+    """The squared singular values that the Gram matrix resolves, if that is cheap; the sum of the
+    others; and whether there are none."""
+    short = A if A.shape[0] <= A.shape[1] else A.transposed
+    if not gram_is_cheaper(short, 60):
+        return None
+    squares = np.maximum(on_host(namespace(short.gram).linalg.eigvalsh(short.gram))[::-1], 0)
+    count = np.count_nonzero(
+        squares > 30 * epsilon(A.reference) * squares[0] * (1 + 20 * bool(A.shift))
+    )
+    return squares[:count], squares[count:].sum(), count == squares.size
+
+
+def _test_spectrum(
+    A: Products,
+    law: tuple[int, int],
+    variance: float | None,
+    known: tuple[NDArray[np.float64], float] | None,
+    whole: tuple[NDArray[np.float64], float, bool] | None,
+    rng: Any,
+) -> tuple[NDArray[np.float64], int, float, bool]:
+    """The squares found, how many are significant, the noise's variance, and whether that is all.
+
+    Without a `known` part of the spectrum, more is found until a value proves to be noise.
+    """
+    parts = [part[:2] for part in (whole, known) if part is not None]
+    squares, rest = max(parts, key=lambda part: part[0].size, default=(np.empty(0), A.norm or 0.0))
+    complete = bool(whole and whole[2])
+    while True:
+        count, noise = count_significant(squares, rest, *law, variance)
+        complete = complete or count < squares.size or count >= min(law) or not rest
+        if complete or known:
+            return squares, count, noise, complete
+        found, error, reason = truncate(A, min(max(3 * count, 16), *A.shape), None, 1e-2, rng)
+        squares, rest, complete = found.values**2, (error * (A.norm or 0)) ** 2, reason == "rank"
+
+
+def pca(
+    X: Any,
+    k: int | None = None,
+    *,
+    tol: float | None = None,
+    center: bool = True,
+    scale: bool = False,
+    accuracy: float = 1e-2,
+    rng: Any = 0,
+) -> PCA:
+    """The principal components of samples×features data. Sparse data is never made dense.
+
+    A component is significant if its variance is clearly above the Marchenko–Pastur edge: pure
+    noise gives such a one less than once in a thousand tries. Without `scale` the noise is taken
+    to be alike in every feature, and its variance is estimated. With `scale` the law is that of a
+    correlation matrix of independent features.
+
+    Args:
+        X: A real or complex matrix: NumPy, sparse, DataFrame, torch or CuPy.
+        k: How many components. With neither `k` nor `tol`, the significant ones.
+        tol: Stop at this relative error; its square is the share of the variance left out.
+        center: Take the mean from each feature.
+        scale: Divide each feature by its standard deviation, or by its root mean square if it
+            is not centred. Constant features are left out.
+        accuracy: As for `svd`.
+        rng: As for `svd`.
+    """
+    center, scale = bool(center), bool(scale)
+    A, unit, mean, scales, varying = _standardize(X, center, scale)
+    law = (A.shape[0] - center, varying)
+    if not law[0]:
+        raise InputError("X has one sample, so nothing is left after centring: pass center=False")
+    variance, automatic = unit**2 if scale else None, k is None and tol is None
+    check_size(1 if automatic else k, tol, min(A.shape), "components")
+    whole = _whole_spectrum(A)
+    if automatic:
+        squares, count, noise, complete = _test_spectrum(A, law, variance, None, whole, rng)
+        k = count
+    found = decompose(A, 1 if k == 0 else k, tol, accuracy, rng)
+    values, norm = on_host(found.s)[:k], A.norm or 0.0
+    if not automatic:
+        known = values**2, 0.0 if found.stop_reason == "rank" else (found.error * norm) ** 2
+        squares, count, noise, complete = _test_spectrum(A, law, variance, known, whole, rng)
+    size, reference = values.size, found.U
+    with np.errstate(over="ignore", under="ignore"):
+        to_variance = np.float64(unit) ** -2
+        return PCA(
+            components=found.Vh[:size, :],
+            scores=found.U[:, :size] * like(values / unit, reference),
+            explained_variance=like((values / unit) ** 2 / law[0], reference),
+            explained_variance_ratio=like((values / (norm or 1)) ** 2, reference),
+            mean=beside(mean, reference),
+            scale=like(scales, reference),
+            error=found.error if size else float(norm > 0),
+            stop_reason="noise" if automatic else found.stop_reason,
+            significant=count,
+            all_counted=complete,
+            spectrum=squares[: min(law)] / law[0] * to_variance,
+            noise_variance=float(noise and noise * to_variance),
+            law_shape=law,
+            labels=getattr(X, "columns", None),
+        )

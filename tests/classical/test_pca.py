@@ -1,0 +1,105 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import colsel
+from colsel import InputError
+from colsel.linalg.marchenko_pastur import density, edges
+
+
+def factor_model(shape, factors, seed=0):
+    rng = np.random.default_rng(seed)
+    signal = rng.normal(size=(shape[0], factors)) @ rng.normal(size=(factors, shape[1]))
+    return 3 * (signal + rng.normal(size=shape))
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("shape", "unit"), [((30, 8), 1), ((60, 300), 1j), ((300, 200), 1)])
+def test_it_is_the_svd_of_the_standardized_data(shape, unit, kind, scale, center):
+    X = factor_model(shape, 3) + unit * factor_model(shape, 1, seed=1)
+    X *= np.random.default_rng(2).random(shape) < np.linspace(0.2, 1, shape[1])
+    mean = X.mean(axis=0) * center
+    scales = np.linalg.norm(X - mean, axis=0) / (shape[0] - center) ** 0.5 if scale else 1
+    Z = (X - mean) / scales
+    U, s, Vh = np.linalg.svd(Z, full_matrices=False)
+    result = colsel.pca(kind(X), 4, center=center, scale=scale, accuracy=0)
+    assert np.allclose(result.mean, mean) and np.allclose(result.scale, scales)
+    assert np.allclose(result.explained_variance, s[:4] ** 2 / (shape[0] - center))
+    assert np.allclose(result.explained_variance_ratio, s[:4] ** 2 / (s @ s))
+    assert result.error == pytest.approx(np.linalg.norm(s[4:]) / np.linalg.norm(s))
+    assert np.allclose(result.transform(kind(X)), result.scores, atol=1e-5)
+    best = (U[:, :4] * s[:4]) @ Vh[:4] * scales + mean
+    assert np.allclose(result.inverse_transform(result.scores), best, atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("shape", [(400, 100), (100, 400), (120, 120), (2000, 30)])
+@pytest.mark.parametrize("factors", [0, 1, 4])
+def test_only_planted_factors_are_significant(shape, factors, scale):
+    for seed in range(5):
+        result = colsel.pca(factor_model(shape, factors, seed) + 7, scale=scale)
+        assert result.significant == len(result.components) == factors and result.all_counted
+        assert result.noise_variance == pytest.approx(1 if scale else 9, rel=0.05)
+        assert result.edge == pytest.approx(edges(1 if scale else 9, *shape)[1], rel=0.05)
+
+
+def test_the_count_does_not_depend_on_k_or_admits_it():
+    assert colsel.pca(factor_model((300, 50), 5), 2).significant == 5
+    large = factor_model((1100, 1050), 20)
+    short, whole = colsel.pca(large, 3), colsel.pca(large)
+    assert (short.significant, short.all_counted) == (3, False) and "at least 3" in repr(short)
+    assert (whole.significant, whole.all_counted) == (20, True)
+    assert whole.noise_variance == pytest.approx(9, rel=0.02)
+
+
+def test_data_without_noise_and_factors_of_very_different_size():
+    rng = np.random.default_rng(0)
+    left, right = rng.normal(size=(200, 2)), rng.normal(size=(2, 60))
+    assert colsel.pca(left @ right).significant == 2
+    assert colsel.pca(left * [1e9, 1] @ right + rng.normal(size=(200, 60))).significant == 2
+    assert colsel.pca(np.full((9, 4), 0.1), scale=True).significant == 0
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csc_array])
+def test_shifts_units_and_constant_columns_change_nothing(kind, scale):
+    X = factor_model((150, 20), 2)
+    plain = colsel.pca(X, 3, scale=scale)
+    for other in (X + 1e8, X * 1e200, X * 1e-200, np.hstack([X, np.full((150, 9), 0.1)])):
+        result = colsel.pca(kind(other), 3, scale=scale)
+        assert np.allclose(result.components[:, :20], plain.components, atol=1e-6)
+        assert result.error == pytest.approx(plain.error) and result.significant == 2
+    single = colsel.pca(kind(X.astype(np.float32)), 3, scale=scale)
+    assert single.scores.dtype == np.float32 and single.error == pytest.approx(plain.error, 1e-4)
+
+
+def test_sparse_data_stays_sparse():
+    X = sparse.random_array((20_000, 5_000), density=4e-4, rng=0)
+    tracemalloc.start()
+    result = colsel.pca(X, 3, scale=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * 2**20 and abs(result.scores.mean(axis=0)).max() < 1e-12
+
+
+def test_bad_input():
+    table = pd.DataFrame(factor_model((20, 3), 1), columns=list("abc"))
+    with pytest.raises(InputError, match="name or order"):
+        colsel.pca(table, 1).transform(table[list("bac")])
+    with pytest.raises(InputError, match="one sample"):
+        colsel.pca(table[:1])
+    with pytest.raises(InputError, match="more than the 3"):
+        colsel.pca(table, 4)
+
+
+@pytest.mark.parametrize("shape", [(400, 100), (100, 400)])
+def test_the_law_is_a_density_that_the_plot_shows(shape):
+    x = np.linspace(*edges(2, *shape), 5000)
+    assert np.trapezoid(density(x, 2, *shape), x) == pytest.approx(1, rel=1e-3)
+    result = colsel.pca(factor_model(shape, 2))
+    assert result.plot().axes[1].lines[0].get_xdata()[-1] == pytest.approx(result.edge)
