@@ -1,0 +1,181 @@
+"""The CX or interpolative decomposition: a matrix from a few of its own columns or rows."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Array, Indices, is_numpy, is_sparse, like
+from colsel._base.checks import as_floats, check_size
+from colsel._base.errors import InputError
+from colsel._base.estimate import describe
+from colsel.decompositions.columns import Picked, pick_columns
+from colsel.decompositions.svd import SVD
+from colsel.linalg.interpolation import columns_of
+from colsel.linalg.products import Products, as_products
+from colsel.linalg.qr import thin_qr
+from colsel.selection.loop import Options, StopReason
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TwoSidedID:
+    """A ≈ row_coefficients @ core @ column_coefficients, where core = A[rows][:, columns].
+
+    Attributes:
+        rows: The picked rows.
+        columns: The picked columns.
+        row_coefficients: m×k, with the identity matrix at `rows`.
+        core: k×k, sparse if A is.
+        column_coefficients: k×n, with the identity matrix at `columns`.
+        error: That of the one-sided decomposition, to which the second side adds only rounding.
+    """
+
+    rows: Indices
+    columns: Indices
+    row_coefficients: Array
+    core: Array
+    column_coefficients: Array
+    error: float
+
+    def __repr__(self) -> str:
+        return (
+            f"TwoSidedID({len(self.rows)}×{len(self.columns)} core, error {describe(self.error)})"
+        )
+
+    def to_dense(self) -> Array:
+        """The m×n approximation."""
+        return self.row_coefficients @ (self.core @ self.column_coefficients)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CX:
+    """A ≈ A[:, indices] @ coefficients; or, for `axis=0`, A ≈ coefficients @ A[indices].
+
+    Attributes:
+        indices: The picks, in the order they were made.
+        coefficients: k×n, or m×k for rows: the least-squares fit, dense, on the input's device.
+        skeleton: The picked columns or rows, sparse if A is.
+        error: ‖A − approximation‖_F / ‖A‖_F; an `Estimate` where it came from random products.
+        errors: That error after each pick.
+        stop_reason: "k", "tol", or "rank" if nothing but rounding errors was left to pick.
+        axis: 1 for columns, 0 for rows.
+        labels: The names of the picks, for a DataFrame.
+    """
+
+    indices: Indices
+    coefficients: Array
+    skeleton: Array
+    error: float
+    errors: NDArray[np.float64]
+    stop_reason: StopReason
+    axis: int = 1
+    labels: NDArray[Any] | None = None
+
+    def __repr__(self) -> str:
+        picks = f"{len(self.indices)} of {self.shape[self.axis]:,} {AXES[self.axis]}"
+        return f"CX({picks}, error {describe(self.error)}, {REASONS[self.stop_reason]})"
+
+    @property
+    def _factors(self) -> tuple[Array, Array]:
+        pair = self.skeleton, self.coefficients
+        return pair if self.axis else pair[::-1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of A."""
+        left, right = self._factors
+        return left.shape[0], right.shape[1]
+
+    def __matmul__(self, v: Any) -> Array:
+        left, right = self._factors
+        return left @ (right @ operand(v, self.shape[1], self.coefficients))
+
+    def to_dense(self) -> Array:
+        """The m×n approximation."""
+        left, right = self._factors
+        return left @ right
+
+    def svd(self) -> SVD:
+        """The singular value decomposition of the approximation, in O((m + n)k²) time."""
+        return SVD(*product_svd(*self._factors), self.error, self.stop_reason)
+
+    def two_sided(self) -> TwoSidedID:
+        """Pick along the other axis too, from the skeleton alone, which loses nothing."""
+        if not len(self.indices):
+            left, right = (dense(factor) for factor in self._factors)
+            return TwoSidedID(self.indices, self.indices, left, left[:0, :], right, self.error)
+        count = min(len(self.indices), self.skeleton.shape[1 - self.axis])
+        other = cx(self.skeleton, count, axis=1 - self.axis, rng=0)
+        rows, columns = (other, self) if self.axis else (self, other)
+        return TwoSidedID(
+            rows.indices,
+            columns.indices,
+            rows.coefficients,
+            other.skeleton,
+            columns.coefficients,
+            self.error,
+        )
+
+
+AXES = ("rows", "columns")
+REASONS = {"k": "reached k", "tol": "reached tol", "rank": "the rank ran out"}
+
+
+def operand(v: Any, rows: int, reference: Array) -> Array:
+    """A user's vector or block, checked to have `rows` rows, on the device of `reference`."""
+    v = as_floats(v, "the vector")
+    if v.ndim not in (1, 2) or v.shape[0] != rows:
+        raise InputError(f"expected {rows} rows, but the shape is {tuple(v.shape)}")
+    return like(v, reference) if is_numpy(v) and not is_numpy(reference) else v
+
+
+def dense(x: Array) -> Array:
+    """A thin factor as a dense array, on its own device."""
+    return x.toarray() if is_sparse(x) else x
+
+
+def product_svd(left: Array, right: Array) -> tuple[Array, Array, Array]:
+    """U, s and Vh of `left @ right`, for an m×k and a k×n factor."""
+    left, right = dense(left), dense(right)
+    if not left.shape[1]:
+        return left, like(np.empty(0), left), right
+    (Q, R), (P, S) = thin_qr(left), thin_qr(right.T)
+    U, values, Vh = np.linalg.svd(R @ S.T, full_matrices=False)
+    return Q @ like(U, Q), like(values, Q), like(Vh, P) @ P.T
+
+
+def labels_of(A: Any, axis: int, indices: Indices) -> NDArray[Any] | None:
+    """The names of the picked rows or columns of a DataFrame."""
+    return A.axes[axis][indices].to_numpy() if hasattr(A, "iloc") else None
+
+
+def skeleton_of(A: Products, picked: Picked) -> Array:
+    """The picked columns, at the size the user gave them."""
+    skeleton = columns_of(A, picked.indices) if picked.skeleton is None else picked.skeleton
+    return skeleton if A.scale == 1 else skeleton / A.scale
+
+
+def cx(A: Any, k: int | None = None, *, axis: int = 1, **options: Unpack[Options]) -> CX:
+    """Pick `k` columns C of `A`, and the coefficients X that bring CX closest to `A`.
+
+    The default method takes the column that lowers ‖A − CX‖_F most at each step.
+    `method="diagonal"` is column-pivoted QR, and `"rpcholesky"` randomly pivoted QR.
+
+    Args:
+        A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy.
+        k: How many to pick. Give `k`, `tol` or both.
+        axis: 1 picks columns, and 0 rows.
+        **options: `tol` (on ‖A − CX‖_F / ‖A‖_F, down to rounding level), `method`, `scores`,
+            `refine`, `include`, `exclude`, `rng` and `progress`, as for every selection.
+    """
+    if axis not in (0, 1):
+        raise InputError(f"axis must be 1 (pick columns) or 0 (pick rows), not {axis!r}")
+    matrix = as_products(A)
+    check_size(k, options.get("tol"), matrix.shape[axis], AXES[axis])
+    matrix = matrix if axis else matrix.transposed
+    picked = pick_columns(matrix, k, **options)
+    X, C = picked.coefficients, skeleton_of(matrix, picked)
+    X, C = (X, C) if axis else (X.T, C.T)
+    labels = labels_of(A, axis, picked.indices)
+    return CX(picked.indices, X, C, picked.error, picked.errors, picked.stop_reason, axis, labels)

@@ -1,0 +1,66 @@
+"""A few dense rows S that stand for a whole matrix A, in that SᴴS ≈ AᴴA."""
+
+import math
+
+import numpy as np
+
+from colsel._base.arrays import Array, conj, namespace, on_host, squared_norms, take
+from colsel.linalg.krylov import epsilon
+from colsel.linalg.products import Products
+from colsel.linalg.qr import thin_qr
+from colsel.linalg.sketches import gaussian
+
+_WORTH_TRYING = 2e9
+"""Multiply-adds in a Gram matrix under which no shortcut is sought."""
+
+
+def condense(
+    A: Products, width: int, extra: int, rng: np.random.Generator, wanted: Array = 1.0
+) -> Array:
+    """The rows QᴴA, and then `extra` random combinations of the rows of A − QQᴴA.
+
+    Q is a basis of `width` random combinations of the columns, each weighted by `wanted`. So SᴴS
+    is an unbiased estimate of AᴴA, and equals it when the rank of A is at most `width`.
+    """
+    m, n = A.shape
+    Q, _ = thin_qr(A.right(gaussian((min(width, m), n), A.reference, rng) * wanted).T)
+    probes = gaussian((extra, m), A.reference, rng) / math.sqrt(extra)
+    for _ in range(2):
+        probes = probes - (probes @ conj(Q)) @ Q.T
+    return conj(A.left(namespace(Q).concat([Q.T, probes])))
+
+
+def low_rank_rows(A: Products, k: int | None, tol: float | None) -> Array | None:
+    """Condensed rows of a large dense A whose singular values fall fast; otherwise None.
+
+    What they leave out is negligible beside the error at rank `k`, or beside `tol`. A random
+    submatrix suggests how many are needed, so a matrix that does not qualify costs little.
+    """
+    (m, n), short = A.shape, min(A.shape)
+    most = min(short // 4, 600 if k is None else 2 * k + 40)
+    if m * n * short < _WORTH_TRYING or most < 50:
+        return None
+    rng, eps = np.random.default_rng(0), epsilon(A.reference)
+    rows, columns = (np.sort(rng.choice(size, 3 * most // 2, replace=False)) for size in A.shape)
+    sample = take(take(A.stored, rows), columns, axis=1)
+    sample = on_host(sample @ gaussian((len(columns), most), sample, rng))
+
+    def negligible(left: np.ndarray) -> float:
+        """The norm that may be left out, given the norms `left` at rank 0, 1, …"""
+        at_k = left[k] if k is not None and k < len(left) else 0.0
+        return max(0.1 * (tol or 0) * left[0], 0.02 * at_k, 40 * eps * left[0])
+
+    left = _remainders(abs(np.linalg.qr(sample, mode="r")) ** 2)
+    needed = np.flatnonzero(left[:-4] <= negligible(left))
+    if not len(needed):
+        return None
+    width = int(1.15 * needed[0]) + 16
+    S = condense(A, width, 8, rng)
+    left = np.sqrt(np.cumsum(on_host(squared_norms(S, 1))[::-1])[::-1])
+    return S if left[width] <= 2 * negligible(left[:width]) else None
+
+
+def _remainders(squares: np.ndarray) -> np.ndarray:
+    """From |R|² for a sketch Y = QR, estimates of ‖A − QQᴴA‖ with 0, 1, … columns of Q."""
+    below = np.cumsum(squares[::-1], axis=0)[::-1]
+    return np.sqrt(np.triu(below).sum(axis=1) / np.arange(len(squares), 0, -1))

@@ -1,0 +1,181 @@
+"""Least squares A ≈ CX for chosen columns C = A[:, J], to full precision."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    conj,
+    is_numpy,
+    is_sparse,
+    like,
+    map_tiles,
+    namespace,
+    on_host,
+    squared_norms,
+    squares,
+    take,
+)
+from colsel._base.estimate import Estimate
+from colsel.linalg.krylov import beside, epsilon
+from colsel.linalg.products import Products, as_products, frobenius_norm
+from colsel.linalg.qr import independent_qr, solve_upper
+from colsel.linalg.svd import Triplets, residual_norm
+
+NOISE = 8
+"""What is left of a column is rounding error if it is under this many eps times its terms."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A ≈ skeleton @ coefficients, where the skeleton is A[:, indices].
+
+    A pick that the earlier ones span is not `independent`, and stands only for itself.
+    """
+
+    indices: Indices
+    skeleton: Array
+    coefficients: Array
+    independent: NDArray[np.bool_]
+    traces: NDArray[np.float64]
+    """The squared error before any pick and after each."""
+    remainder: float
+    """‖A − CX‖_F; an `Estimate` where it came from random products."""
+    residual: Array | None = None
+    """A − CX, if A is dense and it had to be formed."""
+
+
+def columns_of(A: Products, indices: Indices) -> Array:
+    """A[:, indices], sparse if A is."""
+    if A.stored is not None:
+        if isinstance(A.stored, np.ndarray) and A.stored.flags.c_contiguous:
+            return A.stored.take(indices, axis=1)
+        return take(A.stored, indices, axis=1)
+    if not len(indices):
+        return np.empty((A.shape[0], 0), A.reference.dtype)
+    units = np.zeros((len(indices), A.shape[1]), A.reference.dtype)
+    units[np.arange(len(indices)), indices] = 1
+    return A.right(units).T
+
+
+def occupied_rows(C: Array) -> tuple[Any, Array]:
+    """Which rows of a thin matrix may have entries, and those rows as a dense block."""
+    if not is_sparse(C):
+        return slice(None), C
+    C = C.tocsr()
+    rows = np.flatnonzero(np.diff(C.indptr))
+    return rows, C[rows].toarray()
+
+
+def with_identity(X: Array, indices: Indices) -> Array:
+    """X with the identity matrix at the columns `indices`. A NumPy array is changed in place."""
+    if is_numpy(X):
+        X[:, indices] = np.eye(len(indices), dtype=X.dtype)
+        return X
+    xp = namespace(X)
+    own = like(indices, X)[:, None] == like(np.arange(X.shape[1]), X)
+    return xp.where(xp.any(own, axis=0), xp.astype(own, X.dtype), X)
+
+
+def has_digits(trace: float, terms: float, reference: Array) -> bool:
+    """Whether a squared error found by subtracting from `terms` is accurate enough to report."""
+    eps = epsilon(reference)
+    return eps * terms <= (1e-8 if eps < 1e-10 else 3e-4) * trace
+
+
+def fit_columns(A: Products, indices: Indices) -> Fit:
+    """The best coefficients for the columns `indices`, by QR, and the error they leave."""
+    skeleton, noise = columns_of(A, indices), NOISE * epsilon(A.reference)
+    occupied, C = occupied_rows(skeleton)
+    gains, kept = np.zeros(len(indices)), np.zeros(len(indices), bool)
+    if 0 not in C.shape:
+        Q, R, kept = independent_qr(C, noise / 4)
+
+    def solve(B: Array) -> Array:
+        X = solve_upper(R, B)
+        return X if kept.all() else beside(np.eye(len(kept))[:, kept], X) @ X
+
+    if kept.any():
+        B = adjoint(Q) @ A.stored[occupied] if is_sparse(skeleton) else conj(A.left(Q.T))
+        gains[kept], X = on_host(squared_norms(B, 1)), solve(B)
+    else:
+        X = beside(np.zeros((len(indices), A.shape[1])), A.reference)
+    X, residual = with_identity(X, indices), None
+
+    total = (A.norm or 0.0) ** 2
+    terms = total + on_host(squared_norms(C, 0)) @ on_host(squared_norms(X, 1))
+    if A.norm is not None and has_digits(total - gains.sum(), terms, X):
+        remainder = math.sqrt(total - gains.sum())
+    elif A.is_dense:
+        residual = difference(A.stored, C, X)
+        if kept.any() and frobenius_norm(residual) < 30 * noise * math.sqrt(terms):
+            # So near rounding level, the errors of long inner products show: take them out.
+            X = with_identity(X + solve(adjoint(Q) @ residual), indices)
+            residual = difference(A.stored, C, X)
+        remainder = frobenius_norm(residual)
+    elif A.stored is None:
+        remainder = _distance(A, C, X)
+    else:
+        remainder = _sparse_distance(A, occupied, C, X)
+    traces = remainder**2 + np.append(np.cumsum(gains[::-1])[::-1], 0)
+    return Fit(indices, skeleton, X, kept, traces, remainder, residual)
+
+
+def difference(A: Array, C: Array, X: Array) -> Array:
+    """A − CX for a dense A."""
+    if isinstance(A, np.ndarray) and A.strides[0] < A.strides[1]:
+        return difference(A.T, X.T, C.T).T
+    result = C @ X
+
+    def subtract(rows: slice) -> None:
+        result[rows, :] = A[rows, :] - result[rows, :]
+
+    map_tiles(subtract, *A.shape, A)
+    return result
+
+
+def _distance(A: Products, C: Array, X: Array) -> float:
+    # With no norm to subtract from, the distance is measured directly or by probes.
+    return residual_norm(replace(A, norm=None), Triplets(C.T, np.ones(C.shape[1]), X))
+
+
+def _sparse_distance(A: Products, rows: Indices, C: Array, X: Array) -> float:
+    """‖A − CX‖_F, where C holds only the `rows` in which the skeleton has entries."""
+    outside = frobenius_norm(A.stored[np.setdiff1d(np.arange(A.shape[0]), rows)])
+    if not len(rows):
+        return outside
+    part = A.stored[rows].tocsc()
+    columns = np.flatnonzero(np.diff(part.indptr))
+    part = as_products(part[:, columns])
+    inside = _distance(part, C * part.scale, X[:, columns])
+    distance = math.hypot(inside / part.scale, outside)
+    if isinstance(inside, Estimate):
+        return Estimate(distance, inside.standard_error * inside / part.scale**2 / distance)
+    return distance
+
+
+def residual_of(A: Products, fit: Fit) -> Products:
+    """A − CX by its products."""
+    C, X = fit.skeleton, fit.coefficients
+    return Products(
+        A.shape,
+        lambda x: A.right(x) - (C @ (X @ x.T)).T,
+        lambda y: A.left(y) - conj((C.T @ conj(y).T).T @ X),
+        A.reference,
+        A.work,
+    )
+
+
+def rounding_floor(fit: Fit, norms: Any) -> Array:
+    """For each column, the squared length of A − CX that rounding errors alone may give it.
+
+    `norms` are the squared lengths of the columns of A.
+    """
+    X = fit.coefficients
+    return (NOISE * epsilon(X)) ** 2 * (norms + take(norms, fit.indices) @ squares(X))

@@ -1,0 +1,83 @@
+"""QR factorizations of tall blocks, and their small triangular factors."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Array, adjoint, host_dtype, like, namespace, on_host
+from colsel._base.threads import tiles
+
+
+def invert_upper(R: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of the upper triangle of R. NumPy's `inv` takes six times the work."""
+    if len(R) <= 48:
+        return np.linalg.inv(np.triu(R))
+    half, inverse = len(R) // 2, np.zeros_like(R)
+    first = inverse[:half, :half] = invert_upper(R[:half, :half])
+    last = inverse[half:, half:] = invert_upper(R[half:, half:])
+    inverse[:half, half:] = -(first @ R[:half, half:]) @ last
+    return inverse
+
+
+def solve_upper(R: NDArray[Any], B: Array) -> Array:
+    """R⁻¹B by back substitution in blocks, which is stable however ill-conditioned R is."""
+    xp = namespace(B)
+    X = xp.empty(B.shape, dtype=B.dtype, device=B.device)
+    for part in reversed(tiles(len(R), 32)):
+        done = slice(part.stop, len(R))
+        rest = B[part, :]
+        if part.stop < len(R):
+            rest = rest - like(R[part, done], B) @ X[done, :]
+        inverse = np.linalg.inv(R[part, part])
+        if (abs(inverse) @ abs(R[part, part])).max() < 30:
+            X[part, :] = like(inverse, B) @ rest
+        else:
+            X[part, :] = xp.linalg.solve(like(R[part, part], B), rest)
+    return X
+
+
+def _cholesky_step(C: Array, limit: float) -> tuple[Array, NDArray[Any]] | None:
+    """C = QR from CᴴC, or None if a column is within 1/`limit` of the others' span."""
+    gram = on_host(adjoint(C) @ C)
+    try:
+        R = np.linalg.cholesky(gram, upper=True)
+    except np.linalg.LinAlgError:
+        return None
+    with np.errstate(all="ignore"):
+        inverse = invert_upper(R)
+        if not np.linalg.norm(np.sqrt(gram.diagonal().real)[:, None] * inverse, 1) < limit:
+            return None
+    return C @ like(inverse, C), R
+
+
+def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
+    """C = QR with R on the host: two Cholesky steps if C is well conditioned, else Householder."""
+    (m, k), eps = C.shape, float(np.finfo(host_dtype(C)).eps)
+    worthwhile = m >= 2 * k and m * k * k > 2**17
+    if worthwhile and (first := _cholesky_step(C, eps**-0.3)):
+        if second := _cholesky_step(first[0], 2.0):
+            return second[0], second[1] @ first[1]
+    Q, R = namespace(C).linalg.qr(C)
+    return Q, on_host(R)
+
+
+def independent_qr(C: Array, noise: float) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
+    """C[:, kept] = QR and `kept`, without each column that the earlier ones span.
+
+    A column is spanned if what is left of it is under `noise` times its length.
+    """
+    Q, R = thin_qr(C)
+    floors = noise * np.hypot.reduce(abs(R), axis=0)
+    kept = np.ones(C.shape[1], bool)
+    if len(R) == len(kept) and (abs(R.diagonal()) > floors).all():
+        return Q, R, kept
+    basis, rank = np.zeros((len(R), len(R)), R.dtype), 0
+    for j, column in enumerate(R.T):
+        for _ in range(2):
+            column = column - (basis[:rank] @ column.conj()).conj() @ basis[:rank]
+        length = np.hypot.reduce(abs(column))
+        kept[j] = rank < len(R) and length > floors[j]
+        if kept[j]:
+            basis[rank], rank = column / length, rank + 1
+    return Q @ like(basis[:rank].T, Q), np.triu(basis[:rank].conj() @ R[:, kept]), kept

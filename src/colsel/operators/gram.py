@@ -1,0 +1,177 @@
+"""The Gram matrix AᴴA of a dense, sparse or product-only A, formed only where that is cheap."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    conj,
+    host_dtype,
+    namespace,
+    real,
+    squared_norms,
+    take,
+)
+from colsel._base.checks import safe_scale
+from colsel._base.protocols import PSDOperator
+from colsel._base.threads import thread_map, tiles
+from colsel.linalg.interpolation import columns_of
+from colsel.linalg.products import Products
+from colsel.linalg.sketches import signs
+from colsel.operators.stored import DenseOperator, SparseOperator
+
+_ALWAYS_EXACT = 4e9
+"""Dense multiply-adds that exact scores may always take."""
+_SPARSE_PRODUCT = 200
+"""What one term of a product of two sparse matrices costs, in dense multiply-adds."""
+
+
+class ProductGram:
+    """scale·AᴴA for an A known by its products. A column costs two of them and a probe one."""
+
+    scores: tuple[str, ...] = ("sketched",)
+
+    def __init__(self, A: Products, scale: float = 1.0) -> None:
+        self.A, self.scale, self.reference, self.n = A, scale, A.reference, A.shape[1]
+
+    def _back(self, block: Array, scale: float) -> Array:
+        result = self.A.left(block.T).T
+        return result if scale == 1 else result * scale
+
+    def diagonal(self) -> Array | None:
+        return None
+
+    def columns(self, indices: Indices) -> Array:
+        return self._back(columns_of(self.A, indices), self.scale)
+
+    def matmat(self, block: Array) -> Array:
+        return self._back(self.A.right(block.T).T, self.scale)
+
+    def factor_probes(self, rng: np.random.Generator, count: int) -> Array:
+        return self._back(signs((self.A.shape[0], count), self.reference, rng), self.scale**0.5)
+
+
+class DenseGram(ProductGram):
+    """scale·AᴴA for a dense A that is wide, or too large for the product to be formed."""
+
+    def __init__(self, A: Products, scale: float, scores: tuple[str, ...]) -> None:
+        super().__init__(A, scale)
+        self.scores = scores
+
+    def diagonal(self) -> Array:
+        return squared_norms(self.A.stored, 0) * self.scale
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
+        left, right = (take(self.A.stored, part, axis=1) for part in (rows, columns))
+        return adjoint(left) @ (right * self.scale)
+
+    def column_norms(self) -> Array:
+        A, (m, n), xp = self.A.stored, self.A.shape, namespace(self.reference)
+        parts = tiles(n, max(min(2**34 // (m * min(m, n)), 2**22 // m), 64))
+        if m >= n:
+            return xp.concat([squared_norms(self.block(slice(None), part), 0) for part in parts])
+        outer = self.A.gram * self.scale
+        sums = [xp.sum(real(conj(A[:, part]) * (outer @ A[:, part])), axis=0) for part in parts]
+        return xp.clip(xp.concat(sums) * self.scale, min=0.0)
+
+
+class SparseGram:
+    """AᴴA for a sparse A whose Gram matrix would fill in, as a few dense rows make it do."""
+
+    def __init__(self, A: Any, scores: tuple[str, ...]) -> None:
+        self.matrix, self.scores = A.tocsr(), scores
+        self.reference, self.n = np.empty(0, A.dtype), A.shape[1]
+
+    @cached_property
+    def _adjoint(self) -> Any:
+        return adjoint(self.matrix).tocsr()
+
+    def diagonal(self) -> Array:
+        return sparse_column_norms(self.matrix)
+
+    def columns(self, indices: Indices) -> Array:
+        return adjoint((self._adjoint[indices] @ self.matrix).toarray())
+
+    def matmat(self, block: Array) -> Array:
+        # Both products walk the long side in order, and scatter only into the short one.
+        tall = self.matrix.shape[0] >= self.n
+        A = self.matrix if tall else adjoint(self._adjoint)
+        back = adjoint(A) if tall else self._adjoint
+        width = min(-(-block.shape[1] // 2), 16) if A.nnz > 10**5 else block.shape[1]
+        parts = tiles(block.shape[1], width)
+        products = thread_map(lambda part: back @ (A @ block[:, part]), parts)
+        return np.concatenate(products, axis=1) if products else block
+
+    def factor_probes(self, rng: np.random.Generator, count: int) -> Array:
+        return self._adjoint @ signs((self.matrix.shape[0], count), self.reference, rng)
+
+    def column_norms(self) -> Array:
+        """diag K², with K = SᴴS + DᴴD split into the sparse rows S and the dense rows D."""
+        dense = _row_counts(self.matrix) ** 2 > self.matrix.nnz / 4
+        S, D = self.matrix[~dense], self.matrix[dense]
+        Sh = adjoint(S).tocsr() if D.nnz else self._adjoint
+        terms = np.cumsum(Sh.astype(bool) @ _row_counts(S))
+        edges = np.unique([0, *terms.searchsorted(np.arange(0, terms[-1], 2**20)), self.n])
+
+        def sparse_part(tile: slice) -> Array:
+            product = Sh[tile] @ S
+            product.data = abs(product.data) ** 2
+            return product @ np.ones(self.n, product.dtype)
+
+        norms = np.concatenate(thread_map(sparse_part, map(slice, edges[:-1], edges[1:])))
+        for tile in tiles(D.shape[0], 16):
+            rows = adjoint(D[tile].toarray())
+            images = 2 * (Sh @ (S @ rows)) + adjoint(D) @ (D @ rows)
+            norms += (images * conj(rows)).real.sum(axis=1)
+        return norms.clip(min=0)
+
+
+class EntrywiseSparseGram(SparseGram):
+    """A `SparseGram` that also gives submatrices, for sampled scores."""
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
+        return (self._adjoint[rows] @ adjoint(self._adjoint[columns])).toarray()
+
+
+def sparse_column_norms(A: Any) -> Array:
+    """The squared lengths of the columns of a sparse matrix."""
+    return abs(A).power(2).sum(axis=0)
+
+
+def _row_counts(A: Any) -> Array:
+    return np.diff(A.indptr).astype(float)
+
+
+def _kinds(exact: bool) -> tuple[str, ...]:
+    return ("exact", "sampled", "sketched") if exact else ("sketched", "exact", "sampled")
+
+
+def gram_operator(
+    A: Products, k: int | None = None, method: str = "nuclear", scores: str = "auto"
+) -> tuple[PSDOperator, float]:
+    """The operator for `scale`·AᴴA that makes this selection soonest, and that scale."""
+    if A.norm is None:
+        return ProductGram(A), 1.0
+    (m, n), scale = A.shape, safe_scale(A.norm**2, host_dtype(A.reference))
+    picks = min(m, n) // 4 if k is None else k
+    budget = max(_ALWAYS_EXACT, (24 * picks + 1000) * A.work)
+    if A.is_dense:
+        exact = m * n * min(m, n) <= budget
+        reads_all = method == "nuclear" and (scores == "exact" or (scores == "auto" and exact))
+        if n <= max(3 * m, 400) and (reads_all or n <= 400 + 16 * (k or 64)):
+            gram = conj(A.transposed.gram)
+            return DenseOperator(gram if scale == 1 else gram * scale), scale
+        return DenseGram(A, scale, _kinds(exact)), scale
+    matrix = (A.stored if scale == 1 else A.stored * scale**0.5).tocsr()
+    terms = _row_counts(matrix) ** 2
+    if min(terms.sum(), n * n) <= 4 * matrix.nnz + min(n * picks, 2**24) and (
+        _SPARSE_PRODUCT * terms.sum() <= budget
+    ):
+        return SparseOperator(adjoint(matrix).tocsr() @ matrix), scale
+    exact = _SPARSE_PRODUCT * terms.clip(max=matrix.nnz / 4).sum() <= budget
+    kind = EntrywiseSparseGram if scores == "sampled" else SparseGram
+    return kind(matrix, _kinds(exact)), scale
