@@ -1,3 +1,7 @@
+from .chains import birth_death as birth_death
+from .chains import grid_points as grid_points
+from .chains import landscape as landscape
+from .chains import star as star
 from .matrices import gaussian_cloud as gaussian_cloud
 from .matrices import hilbert as hilbert
 from .matrices import kahan as kahan
@@ -5,3 +9,4 @@ from .matrices import smiley as smiley
 from .matrices import spiral as spiral
 from .matrices import with_eigenvalues as with_eigenvalues
 from .matrices import with_singular_values as with_singular_values
+from .rna import folding_chain as folding_chain

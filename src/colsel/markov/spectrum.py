@@ -1,5 +1,6 @@
 """Relaxation timescales, taken from the inverse Laplacian so that stiffness does not spoil them."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,8 +8,8 @@ from scipy import sparse
 
 from colsel._base.errors import NumericalError
 from colsel.linalg.grounded import Floats, graded_factor
-from colsel.linalg.lanczos import largest_eigenvalues
-from colsel.linalg.laplacian import Laplacian
+from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.markov.balance import leaders
 
 if TYPE_CHECKING:
@@ -49,36 +50,43 @@ def timescales(chain: "Chain", count: int) -> Floats:
         rates = chain.laplacian.attempt(lambda laplacian: _slowest_rates(chain, laplacian, count))
     if rates is None or (n <= _JACOBI_STATES and np.isnan(rates).any()):
         rates = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))[0]
-    elif chain.lag is not None and chain.lag * (2 * chain.exit_rates.max() + rates[-1]) > 2:
-        fastest = fastest_rates(chain, min(count, n - 1 - frozen - count))[0]
+    elif chain.lag is not None and chain.oscillation > max(1 - chain.lag * rates[-1], 0):
+        fastest = _fastest_rates(chain, min(count, n - 1 - frozen - count), 1e-10)
         rates = np.append(rates, fastest)  # eigenvalues near −1 decay slowly too
     return np.append(np.full(frozen, np.inf), -np.sort(-as_timescales(rates, chain.lag))[:count])
 
 
+def centring(chain: "Chain") -> Callable[[Floats], Floats]:
+    """The projection of columns off the null space of L: √π on each component."""
+    components = chain.components
+    unit = np.sqrt(chain.stationary / np.bincount(components, chain.stationary)[components])
+    constant = sparse.csr_array((unit, components, np.arange(len(chain) + 1)))
+    return lambda block: block - constant @ (constant.T @ block)
+
+
+def pseudoinverse(chain: "Chain", solver: Solver) -> Callable[[Floats], Floats]:
+    """Products with L⁺, given a solver with one ground in each component."""
+    root, centre = np.sqrt(chain.stationary)[:, None], centring(chain)
+    return lambda block: centre(root * solver.solve(root * centre(block), 1e-11))
+
+
 def _slowest_rates(chain: "Chain", laplacian: Laplacian, count: int) -> Floats:
-    components, n = chain.components, len(chain)
-    root = np.sqrt(chain.stationary)
-    unit = root / np.sqrt(np.bincount(components, chain.stationary))[components]
-    constant = sparse.csr_array((unit, components, np.arange(n + 1)))
-    solver = laplacian.grounded(leaders(chain.stationary, components))
-
-    def pseudoinverse(block: Floats) -> Floats:
-        block = root[:, None] * (block - constant @ (constant.T @ block))
-        block = root[:, None] * solver.solve(block, 1e-11)
-        return block - constant @ (constant.T @ block)
-
-    times, errors = largest_eigenvalues(pseudoinverse, n, count, 1e-8)
-    resolved = (errors < 1e-3 * times) & (
-        times > (1e-9 if n <= _JACOBI_STATES else 1e-12) * times[0]
-    )
-    return 1 / np.where(resolved, times, np.nan)
+    solver = laplacian.grounded(leaders(chain.stationary, chain.components))
+    times = leading_eigenpairs(pseudoinverse(chain, solver), count, n=len(chain))[0]
+    floor = 1e-7 if len(chain) <= _JACOBI_STATES else 1e-12 if laplacian.exact else 1e-9
+    return 1 / np.where(times > floor * times[0], times, np.nan)
 
 
-def fastest_rates(chain: "Chain", count: int) -> tuple[Floats, Floats]:
-    """The `count` largest decay rates, and bounds on their errors."""
+def _fastest_rates(chain: "Chain", count: int, accuracy: float) -> Floats:
     root, exits = np.sqrt(chain.stationary)[:, None], chain.exit_rates[:, None]
-    return largest_eigenvalues(
-        lambda block: exits * block - chain.flux @ (block / root) / root, len(chain), count, 1e-8
+
+    def apply(block: Floats) -> Floats:
+        return exits * block - chain.flux @ (block / root) / root
+
+    return (
+        leading_eigenpairs(apply, count, n=len(chain), accuracy=accuracy)[0]
+        if count
+        else root[:0, 0]
     )
 
 
@@ -87,5 +95,6 @@ def oscillation(chain: "Chain") -> float:
     assert chain.lag is not None
     fastest = 2 * chain.exit_rates.max()
     if chain.lag * fastest > 1:
-        fastest = min(fastest, np.sum(fastest_rates(chain, 1)))
+        accuracy = 1e-9 if len(chain) <= _SMALL else 1e-5
+        fastest = min(fastest, _fastest_rates(chain, 1, accuracy)[0] * (1 + 100 * accuracy))
     return float(np.clip(chain.lag * fastest - 1, 0, 1))

@@ -1,0 +1,106 @@
+"""The folding kinetics of a nucleic acid, on all its secondary structures in an energy window."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from colsel._base.errors import InputError, import_extra
+from colsel._base.memory import require_memory
+from colsel.markov.chain import Chain
+from colsel.markov.inputs import positive_number
+
+_GAS_CONSTANT = 1.98717e-3  # kcal/(mol·K)
+_BYTES_PER_STRUCTURE = 2500
+_parameters = threading.Lock()  # ViennaRNA keeps one parameter set for the whole process
+
+
+def folding_chain(
+    sequence: str = "GGGAAUUAUUGUUCCCUGAGAGCGGUAGUUCUC",
+    window: float = 10.0,
+    *,
+    celsius: float = 37.0,
+    rule: str = "metropolis",
+    dna: bool | None = None,
+    connected: bool = True,
+) -> Chain:
+    """Secondary structures within `window` kcal/mol of the best, joined by one base pair a move.
+
+    States are named by dot-bracket and sorted by energy. The unit of time is one downhill move.
+    This needs ViennaRNA, from the `rna` extra.
+
+    Args:
+        sequence: The bases, 5' to 3'.
+        window: The number of structures grows exponentially with it.
+        celsius: The temperature.
+        rule: `"metropolis"` or `"kawasaki"`.
+        dna: Whether to use DNA parameters (Mathews 2004); by default, if the sequence has a T.
+            ViennaRNA is left with its default RNA parameters afterwards.
+        connected: Keep only the largest connected component.
+    """
+    sequence, window = str(sequence).upper(), positive_number(window, "window")
+    if not sequence or set(sequence) - set("ACGTU"):
+        raise InputError(f"sequence must be made of A, C, G and T or U, not {sequence!r}")
+    kT = _GAS_CONSTANT * positive_number(celsius + 273.15, "the temperature in kelvin")
+    structures, energies = _enumerate(
+        sequence, window, celsius, "T" in sequence if dna is None else dna
+    )
+    order = np.lexsort([structures, energies])
+    structures, energies = structures[order], energies[order]
+    chain = Chain.from_energies(energies, _moves(structures), kT=kT, rule=rule, labels=structures)
+    return chain.largest_component() if connected else chain
+
+
+def _enumerate(sequence: str, window: float, celsius: float, dna: bool) -> tuple[Any, Any]:
+    RNA = import_extra("RNA", "rna")
+    with _parameters:
+        if dna:
+            RNA.params_load_DNA_Mathews2004()
+        compound = RNA.fold_compound(sequence, RNA.md(temperature=float(celsius), uniq_ML=1))
+        if dna:
+            RNA.params_load_RNA_Turner2004()
+    structures: list[str] = []
+    energies: list[float] = []
+
+    def collect(structure: str | None, energy: float, _: Any) -> None:
+        if structure is not None:
+            structures.append(structure)
+            energies.append(energy)
+
+    # An enumeration cannot be stopped, so narrower windows forecast the size of this one.
+    counts = [1]
+    for width in [*np.arange(2, window - 3, 2), window]:
+        if len(counts) > 2:
+            growth = (counts[-1] / counts[-2]) ** ((width - 2 * (len(counts) - 1)) / 2)
+            size = counts[-1] * growth * _BYTES_PER_STRUCTURE
+            require_memory(size, f"a window of {width:g} kcal/mol or more", "narrow the window")
+        del structures[:], energies[:]
+        compound.subopt_cb(round(100 * width), collect)
+        counts.append(len(structures))
+    return np.array(structures), np.round(energies, 2)
+
+
+def _moves(structures: NDArray[np.str_]) -> Any:
+    """The adjacency from each structure to those that lack exactly one of its pairs."""
+    n, text = len(structures), structures.astype(bytes)
+    symbols, order = text.view(np.uint8).reshape(n, -1), np.argsort(text)
+    ordered, depth = text[order], np.zeros(n, np.intp)
+    openings = np.zeros((n, symbols.shape[1] // 2 + 1), np.int16)
+    sources, targets = [], []
+    for position, column in enumerate(symbols.T):
+        rows = np.flatnonzero(column == ord("("))
+        openings[rows, depth[rows]] = position
+        depth[rows] += 1
+        rows = np.flatnonzero(column == ord(")"))
+        depth[rows] -= 1
+        opened = symbols[rows]
+        opened[:, position] = opened[np.arange(len(rows)), openings[rows, depth[rows]]] = ord(".")
+        wanted = opened.view(text.dtype)[:, 0]
+        places = np.minimum(np.searchsorted(ordered, wanted), n - 1)
+        found = ordered[places] == wanted
+        sources.append(rows[found])
+        targets.append(order[places[found]])
+    pairs = np.concatenate(sources), np.concatenate(targets)
+    return sparse.coo_array((np.ones(len(pairs[0]), bool), pairs), (n, n))

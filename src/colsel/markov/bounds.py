@@ -1,0 +1,98 @@
+"""Bounds on the error of reduced dynamics, and brackets on the true timescales."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.estimate import Estimate
+from colsel.linalg.grounded import Floats
+from colsel.markov.chain import Chain
+from colsel.markov.dynamics import check_start, check_times
+from colsel.markov.spectrum import as_timescales
+
+PROJECTIVE = 3 * math.sqrt(3) / (2 * math.pi)
+RESOLVED = 0.25
+"""A timescale is resolved once its bracket is no wider than this fraction of its lower end."""
+
+
+class Estimates(np.ndarray):
+    """An array of figures that rest on an estimate. It has a `standard_error`, and says so."""
+
+    standard_error: Any = None
+
+    def __repr__(self) -> str:
+        return f"{np.asarray(self)!r} (estimated)"
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+
+def resting_on(error: float, values: Any, slope: Any = 1.0) -> Any:
+    """`values`, marked as estimated if `error` is. `slope` is their derivative by `error`."""
+    if not isinstance(error, Estimate):
+        return values if np.ndim(values) else float(values)
+    if not np.ndim(values):
+        return Estimate(values, slope * error.standard_error)
+    marked = values.view(Estimates)
+    marked.standard_error = slope * error.standard_error
+    return marked
+
+
+def propagator_bound(
+    chain: Chain, k: int, constant: float, error: float, times: Any, p0: Any, nuclear: bool
+) -> Any:
+    """`constant`·`error`/t, plus what powers of a transition matrix add, for `k` reduced states.
+
+    After m steps, (1 − x)^m differs from exp(−mx) by at most m·x²·exp(−mx) + ρ^m, where ρ bounds
+    the negative eigenvalues. The first term is at most 4/(e²m), which covers k full and k reduced
+    eigenvalues, and at most 27/(e³m²x), which covers the others because their 1/x sum to ε or less.
+    """
+    times = check_times(chain, times)
+    started = np.where(times > 0, times, 1.0)
+    slope, extra = constant / started, np.zeros(times.shape)
+    if chain.lag is not None:
+        steps = np.maximum(np.round(started / chain.lag), 1)
+        smooth, swinging = 4 / math.e**2 / steps, chain.oscillation**steps
+        extra = 2 * k * smooth + (len(chain) + k) * swinging if nuclear else 2 * (smooth + swinging)
+        slope = slope + nuclear * 27 / math.e**3 / (steps**2 * chain.lag)
+    size = 1.0 if p0 is None else np.linalg.norm(check_start(chain, p0) / np.sqrt(chain.stationary))
+    return resting_on(
+        error, np.where(times > 0, size * (slope * error + extra), np.inf), size * slope
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class TimescaleBounds:
+    """The i-th slowest timescale of the full chain lies between `lower[i]` and `upper[i]`.
+
+    It unpacks as those two. If `estimated`, `upper` rests on an estimate of ε₂, raised by its error.
+    """
+
+    lower: Floats
+    upper: Floats
+    estimated: bool = False
+
+    @property
+    def resolved(self) -> NDArray[np.bool_]:
+        """Which brackets are no wider than a quarter of their lower end."""
+        return self.upper <= (1 + RESOLVED) * self.lower
+
+    def __iter__(self) -> Iterator[Floats]:
+        return iter((self.lower, self.upper))
+
+
+def brackets(chain: Chain, rates: Floats, spectral_error: float, m: int) -> TimescaleBounds:
+    """Brackets on the `m` slowest timescales, from a projection's nonzero decay `rates`."""
+    frozen = np.full(chain.components.max(), np.inf)
+    lower = np.concatenate([frozen, 1 / rates, np.zeros(m)])[:m]
+    upper = lower + spectral_error + getattr(spectral_error, "standard_error", 0.0)
+    if (lag := chain.lag) is not None:
+        lower, upper = (
+            as_timescales(1 / np.maximum(x, lag), lag) * (x > lag) for x in (lower, upper)
+        )
+        upper = np.maximum(upper, as_timescales(np.array(1 - chain.oscillation), 1.0) * lag)
+    return TimescaleBounds(lower, upper, isinstance(spectral_error, Estimate))

@@ -1,0 +1,309 @@
+"""Compression of a reversible chain to a few of its own states."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Indices
+from colsel._base.checks import as_floats, check_size
+from colsel._base.errors import InputError
+from colsel._base.estimate import describe
+from colsel._base.memory import require_memory
+from colsel._base.threads import tiles
+from colsel.linalg.grounded import Floats, graded_factor
+from colsel.linalg.laplacian import Laplacian
+from colsel.markov import bounds, dynamics
+from colsel.markov.chain import Chain, check_count
+from colsel.markov.inputs import positive_number, state_vector
+from colsel.markov.picks import Search
+from colsel.markov.projection import relax
+from colsel.markov.reduction import error_rises, induce
+from colsel.markov.spectrum import graded_modes
+from colsel.selection import methods
+
+_EMPTY = 1e-4
+"""A macrostate with less than this fraction of an even share counts as all but empty."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compression:
+    """A chain's picks, and the two reduced models that they define. `print` it for a summary.
+
+    Attributes:
+        full: The chain that was compressed.
+        indices: The positions of the picks, in pick order.
+        committors: Entry [x, a] is the chance that pick a is the first one reached from x.
+        chain: The induced chain. Its first-passage times equal those between the picks in `full`.
+        error: ε, the nuclear error, in the chain's unit of time.
+        spectral_error: ε₂, the slowest timescale that is left with the picks held fixed.
+        stop_reason: "k", "tol", "timescale", or "rank" if no state was left to pick.
+    """
+
+    full: Chain
+    indices: Indices
+    committors: Floats
+    chain: Chain
+    error: float
+    spectral_error: float
+    stop_reason: str = "k"
+
+    def __repr__(self) -> str:
+        return (
+            f"Compression({len(self.chain):,} of {len(self.full):,} states, "
+            f"error={describe(self.error)}, spectral_error={describe(self.spectral_error)})"
+        )
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The picks, by the chain's own names."""
+        return self.chain.labels
+
+    @cached_property
+    def assignments(self) -> Indices:
+        """For each state, the number of the pick that it most likely reaches first."""
+        return self.committors.argmax(axis=1)
+
+    @cached_property
+    def _overlaps(self) -> Floats:
+        Q, root = self.committors, np.sqrt(self.full.stationary)[:, None]
+        blocks = (root[rows] * Q[rows] for rows in tiles(len(Q), 2**14))
+        return sum((block.T @ block for block in blocks), np.zeros((Q.shape[1],) * 2))
+
+    @cached_property
+    def errors(self) -> Floats:
+        """ε after each pick. It is infinite until every component has one."""
+        return bounds.resting_on(self.error, self.error + error_rises(self.chain, self._overlaps))
+
+    @cached_property
+    def _projective(self) -> tuple[Floats, Floats]:
+        """The projective model's nonzero decay rates, and its modes as mixtures of committors."""
+        mass = self.chain.stationary
+        root = np.sqrt(mass)[:, None]
+        overlaps = self._overlaps / root / root.T + 4e-16 * len(mass) * np.eye(len(mass))
+        whitening = np.linalg.inv(np.linalg.cholesky(overlaps))
+        rates, vectors = graded_modes(whitening @ graded_factor(self.chain.flux.toarray(), mass))
+        return rates, whitening.T @ vectors / root
+
+    def restrict(self, p: Any) -> Floats:
+        """The macrostates' probabilities for a state or a distribution of the full chain."""
+        return dynamics.check_start(self.full, p) @ self.committors
+
+    def lift(self, p: Any) -> Floats:
+        """The distribution over all states for macrostate probabilities `p`, or for each row."""
+        p = np.asarray(as_floats(p, "p"))
+        if p.shape[-1:] != (len(self.chain),):
+            raise InputError(
+                f"p must have {len(self.chain)} entries a row, but has shape {p.shape}"
+            )
+        return (p / self.chain.stationary) @ self.committors.T * self.full.stationary
+
+    def propagate(self, p0: Any, times: Any, kind: str = "induced") -> Floats:
+        """The reduced dynamics from `p0`, lifted to all states, as in `Chain.propagate`.
+
+        `kind="induced"` gives probabilities. `"projective"` is closer but can go negative.
+        """
+        if _is_induced(kind):
+            dynamics.room_for(self.full, dynamics.check_times(self.full, times))
+            return self.lift(self.chain.propagate(self.restrict(p0), times))
+        rates, mixtures = self._projective
+        return relax(self.full, self.committors @ mixtures, rates, p0, times)
+
+    def bound(self, t: Any, p0: Any = None, kind: str = "induced", norm: str = "nuclear") -> Any:
+        """How far `propagate` can be from the full dynamics at the time or times `t`.
+
+        The bound is on the symmetrized propagator, or with `p0` on the probabilities in the 1-norm.
+        The projective model also has a smaller one for `norm="spectral"`, which serves `p0` too.
+        """
+        induced, k = _is_induced(kind), len(self.chain)
+        if norm != "nuclear" and (norm != "spectral" or induced):
+            raise InputError(
+                f"norm must be 'nuclear', or 'spectral' with kind='projective': {norm!r}"
+            )
+        constant = bounds.PROJECTIVE + induced * 2 * k / math.pi
+        error = self.error if norm == "nuclear" else self.spectral_error
+        return bounds.propagator_bound(self.full, k, constant, error, t, p0, norm == "nuclear")
+
+    def timescale_bounds(self, m: int | None = None) -> bounds.TimescaleBounds:
+        """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default."""
+        m = len(self.chain) - 1 if m is None else check_count(m, "m", len(self.full) - 1)
+        return bounds.brackets(self.full, self._projective[0], self.spectral_error, m)
+
+    def transform(self, trajectory: Any) -> Any:
+        """The number of the last pick visited, at each frame of a trajectory of state labels.
+
+        Frames before the first visit and frames in states that the chain lacks are masked. A list
+        of trajectories gives a list.
+        """
+        if self.full.directory.is_single(trajectory):
+            raise InputError("trajectory must be a sequence of state labels")
+        if isinstance(next(iter(trajectory), None), np.ndarray | list):
+            return [self.transform(part) for part in trajectory]
+        states = self.full.directory.search(trajectory)
+        if np.ma.is_masked(trajectory):
+            states = np.where(trajectory.mask, -1, states)
+        known = states >= 0
+        if len(states) and not known.any() and not len(self.full.dropped_states):
+            example = self.full.directory.name(0)
+            raise InputError(f"no frame is a state of this chain, whose labels are like {example}")
+        numbers = np.full(len(self.full) + 1, -1)
+        numbers[self.indices] = np.arange(len(self.indices))
+        visits = numbers[states]
+        last = np.maximum.accumulate(np.where(visits >= 0, np.arange(len(states)), -1))
+        hidden = (last < 0) | ~known
+        return np.ma.masked_array(np.where(hidden, len(self.indices), visits[last]), hidden)
+
+    def to_deeptime(self) -> Any:
+        """The induced chain as a deeptime `MarkovStateModel`."""
+        return self.chain.to_deeptime()
+
+    def summary(self) -> str:
+        """The errors, which timescales are resolved, and whether the picks are populated."""
+        k, n, brackets = len(self.chain), len(self.full), self.timescale_bounds()
+        resolved = int(brackets.resolved.sum())
+        lines = [
+            f"{k:,} of {n:,} states picked",
+            f"nuclear error {describe(self.error)}, spectral error {describe(self.spectral_error)}",
+            f"{resolved} of the {k - 1} slowest timescales are resolved to {bounds.RESOLVED:.0%}"
+            + (", by an estimated spectral error" if brackets.estimated else ""),
+        ]
+        for i in range(min(k - 1, resolved + 1, 10)):
+            verdict = "" if brackets.resolved[i] else " (not resolved)"
+            lines.append(f"  {i + 1}: {brackets.lower[i]:.4g} to {brackets.upper[i]:.4g}{verdict}")
+        held = self.full.stationary[self.indices].sum()
+        empty = np.count_nonzero(self.chain.stationary < _EMPTY / k)
+        if held < _EMPTY * k / n or 3 * empty >= k:
+            lines.append(
+                (f"{empty} of the {k} picks hold almost no population" if held >= _EMPTY * k / n
+                 else f"the picks hold almost no population ({held:.2g})")
+                + ": the error counts every slow trap, however rare. For populated states, use "
+                'weights="population"'
+            )  # fmt: skip
+        return "\n".join([*lines, *self.full.notes])
+
+
+def _is_induced(kind: str) -> bool:
+    if kind not in ("induced", "projective"):
+        raise InputError(f"kind must be 'induced' or 'projective', not {kind!r}")
+    return kind == "induced"
+
+
+def compress(
+    chain: Chain,
+    k: int | None = None,
+    *,
+    tol: float | None = None,
+    timescale: float | None = None,
+    weights: Any = None,
+    include: Any = (),
+    exclude: Any = (),
+    method: str = "nuclear",
+    scores: str = "auto",
+    refine: bool = False,
+    rng: Any = None,
+    progress: bool | None = None,
+) -> Compression:
+    """Pick the states that best stand for a chain's slow dynamics, and reduce the chain to them.
+
+    The picks J greedily lower ε = Σ π_x G_xx, with G the inverse of the Laplacian grounded at J.
+    The search stops at the first of `k`, `tol` and `timescale` that it reaches.
+
+    Args:
+        chain: A `Chain`, or a deeptime `MarkovStateModel`.
+        k: How many states to pick. Each connected component needs one.
+        tol: Stop once ε is this fraction of what a single pick in each component leaves.
+        timescale: Stop once every timescale at least this long is resolved.
+        weights: `"population"`, or a weight for each state, to multiply π by in choosing the picks.
+            Reported errors, `tol` and `timescale` are always unweighted.
+        include: States to pick first, such as a reactant and a product. They count in `k`.
+        exclude: States never to pick.
+        method: `"nuclear"`, or another pivot rule such as `"diagonal"` or `"rpcholesky"`.
+        scores: `"exact"` or `"sketched"`. The default is exact up to a few thousand states.
+        refine: Improve the picks by swaps.
+        rng: A seed or a NumPy generator, for sketches and random rules.
+        progress: Show a bar. By default one appears on a terminal once work runs long.
+    """
+    if hasattr(chain, "lagtime"):
+        chain = Chain.from_deeptime(chain)
+    if not isinstance(chain, Chain):
+        raise InputError(
+            f"compress takes a Chain, not {type(chain).__name__}: build one with Chain.from_rates, "
+            "Chain.from_transition_matrix or Chain.from_graph"
+        )
+    spectral = None
+    if timescale is not None:
+        spectral = positive_number(timescale, "timescale") * bounds.RESOLVED / (1 + bounds.RESOLVED)
+    if spectral is None or k is not None or tol is not None:
+        check_size(k, tol, len(chain), "states")
+    if method not in methods.names():
+        raise InputError(
+            f"method={method!r} is not known; choose from {', '.join(methods.names())}"
+        )
+    if scores not in ("auto", "exact", "sketched"):
+        raise InputError(
+            f"scores must be 'auto', 'exact' or 'sketched' for a chain, not {scores!r}"
+        )
+    include, allowed = _constraints(chain, k, include, exclude)
+    columns = (k or int(chain.components.max())) * (5 if refine else 2)
+    require_memory(8.0 * len(chain) * columns, f"compressing {len(chain):,} states", "lower k")
+    mass, generator = _mass(chain, weights), np.random.default_rng(rng)
+    search = Search(chain, mass, include, allowed, method, scores, generator, progress)
+
+    def job(laplacian: Laplacian) -> Compression:
+        operator, reason = search.run(laplacian, k, tol, spectral, refine)
+        error, spectral_error = operator.error, operator.spectral_error
+        committors, coarse = induce(chain, operator)
+        return Compression(
+            chain, operator.ground, committors, coarse, error, spectral_error, reason
+        )
+
+    return chain.laplacian.attempt(job)
+
+
+def _mass(chain: Chain, weights: Any) -> Floats:
+    if weights is None:
+        return chain.stationary
+    if isinstance(weights, str):
+        if weights != "population":
+            raise InputError(f"weights must be 'population' or one number a state, not {weights!r}")
+        weights = chain.stationary
+    weights = state_vector(weights, chain.directory, "weights")
+    if not weights.any():
+        raise InputError("weights are all zero")
+    # A state of no weight can still be the best pick, so its column must not vanish.
+    mass = np.maximum(weights / weights.max(), 1e-100) * chain.stationary
+    return np.maximum(mass / mass.sum(), 1e-250)
+
+
+def _constraints(
+    chain: Chain, k: int | None, include: Any, exclude: Any
+) -> tuple[Indices, NDArray[np.bool_]]:
+    """The included positions, and which states may be picked."""
+    names, components = chain.directory, chain.components
+    include = names.positions(include, "include")
+    include = include[np.sort(np.unique(include, return_index=True)[1])]
+    allowed = np.ones(len(chain), bool)
+    allowed[names.positions(exclude, "exclude")] = False
+    if not allowed[include].all():
+        state = names.name(include[allowed[include].argmin()])
+        raise InputError(f"state {state} is in both include and exclude")
+    if not (choices := np.bincount(components, allowed)).all():
+        state = names.name((components == choices.argmin()).argmax())
+        raise InputError(f"exclude leaves nothing to pick in the component of state {state}")
+    if k is not None:
+        if len(include) > k:
+            raise InputError(f"include has {len(include)} states, but k = {k} counts them too")
+        if allowed.sum() < k:
+            raise InputError(f"exclude leaves only {allowed.sum()} states, fewer than k = {k}")
+        if (needed := len(include) + len(choices) - len(set(components[include]))) > k:
+            raise InputError(
+                f"the chain has {len(choices)} components and each needs a pick, so k must be at "
+                f"least {needed}, not {k}; or compress chain.largest_component()"
+            )
+    return include, allowed

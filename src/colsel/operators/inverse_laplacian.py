@@ -1,0 +1,135 @@
+"""The inverse of a grounded graph Laplacian, as an operator to select from."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from colsel._base.arrays import Indices, squared_norms
+from colsel._base.estimate import Estimate
+from colsel._base.protocols import PSDOperator
+from colsel._base.threads import tiles
+from colsel.linalg.grounded import Floats
+from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.laplacian import DenseInverse, Laplacian, Solver
+from colsel.operators.stored import DenseOperator
+
+ROUGH = 1e-5
+"""The accuracy of iterative solves that only choose picks or feed an estimate."""
+_EXACT_SCORES = 5000
+_DEFLATED = 14
+_TRACE_PROBES = 31
+
+
+class InverseLaplacian:
+    """K = scale·diag(h) G diag(h), for h = √mass and the inverse G of a Laplacian with a `ground`.
+
+    Picking a column of K grounds that state too, so tr K / scale is the error of the ground.
+    """
+
+    reference = np.empty(0)
+    rounds = (16, 4)
+
+    def __init__(
+        self, laplacian: Laplacian, mass: Floats, ground: Indices, solver: Solver | None = None
+    ) -> None:
+        self.laplacian, self.mass, self.ground, self.n = laplacian, mass, ground, laplacian.n
+        self.solver = solver or laplacian.grounded(ground)
+        small = laplacian.dense or (laplacian.exact and self.n <= _EXACT_SCORES)
+        self.scores = ("exact", "sketched") if small else ("sketched", "exact")
+
+    @cached_property
+    def scale(self) -> float:
+        """The factor that brings the entries of K to a moderate size."""
+        diagonal = self.solver.diagonal
+        if diagonal is None:
+            degrees = self.laplacian.weights.sum(axis=1)
+            diagonal = 1 / np.where(degrees > 0, degrees, np.inf)
+        return 1 / float((self.mass * diagonal).max() or 1.0)
+
+    @cached_property
+    def root(self) -> Floats:
+        """√(scale·mass), as a column."""
+        return math.sqrt(self.scale) * np.sqrt(self.mass)[:, None]
+
+    def diagonal(self) -> Floats | None:
+        diagonal = self.solver.diagonal
+        return None if diagonal is None else self.scale * (self.mass * diagonal)
+
+    def columns(self, indices: Indices) -> Floats:
+        units = np.zeros((self.n, len(indices)))
+        units[indices, np.arange(len(indices))] = 1
+        columns = self.solver.solve(units, ROUGH)
+        columns *= self.root
+        columns *= self.root[indices].T
+        return columns
+
+    def matmat(self, block: Floats) -> Floats:
+        product = self.solver.solve(self.root * block, ROUGH)
+        product *= self.root
+        return product
+
+    def column_norms(self) -> Floats:
+        if isinstance(self.solver, DenseInverse):
+            return squared_norms(self.root * self.solver.matrix * self.root.T, 1)
+        parts = tiles(self.n, 64)
+        return np.concatenate([squared_norms(self.columns(np.r_[part]), 0) for part in parts])
+
+    def factor_probes(self, rng: np.random.Generator, count: int) -> Floats:
+        """The Laplacian is BᵀB for its weighted incidence matrix B, so G Bᵀ is a factor of G."""
+        from colsel.linalg.conjugate_gradients import edge_noise
+
+        noise = edge_noise(*self.laplacian.cut(self.ground), count, rng)
+        return self.root * self.solver.solve(noise, ROUGH)
+
+    def fastest(self) -> PSDOperator:
+        """This operator, as a stored matrix if the solver holds the whole inverse."""
+        if isinstance(self.solver, DenseInverse):
+            return DenseOperator(self.root * self.solver.matrix * self.root.T)
+        return self
+
+    def regrounded(self, ground: Indices) -> "InverseLaplacian":
+        """The operator for another ground, from a fresh factorization."""
+        return InverseLaplacian(self.laplacian, self.mass, ground)
+
+    def reweighted(self, mass: Floats) -> "InverseLaplacian":
+        """The operator for another `mass`, with no new factorization."""
+        if mass is self.mass:
+            return self
+        return InverseLaplacian(self.laplacian, mass, self.ground, self.solver)
+
+    @cached_property
+    def _estimates(self) -> tuple[Estimate, Estimate]:
+        return estimate_norms(lambda block: self.matmat(block) / self.scale, self.n)
+
+    @cached_property
+    def error(self) -> float:
+        """Σ mass·diag G: exact by elimination, and an `Estimate` otherwise."""
+        diagonal = self.solver.diagonal
+        return self._estimates[0] if diagonal is None else float(self.mass @ diagonal)
+
+    @cached_property
+    def spectral_error(self) -> float:
+        """The largest eigenvalue of K / scale."""
+        if self.solver.diagonal is None:
+            return self._estimates[1]
+        if not self.error:
+            return 0.0
+        return float(leading_eigenpairs(self.matmat, 1, n=self.n)[0][0]) / self.scale
+
+
+def estimate_norms(apply: Callable[[Floats], Floats], n: int) -> tuple[Estimate, Estimate]:
+    """The trace and the largest eigenvalue of a positive semidefinite operator.
+
+    The leading modes count exactly, and random probes estimate the trace of the rest.
+    """
+    values, vectors = leading_eigenpairs(apply, min(_DEFLATED, n), n=n, accuracy=0.3)
+    probes = 2.0 * np.random.default_rng(0).integers(2, size=(n, _TRACE_PROBES + 1), dtype="i1") - 1
+    probes -= vectors @ (vectors.T @ probes)
+    probes[:, 0] = vectors[:, 0]
+    products = apply(probes)
+    rest = np.einsum("ij,ij->j", probes, products)[1:]
+    spread = rest.std(ddof=1) / math.sqrt(len(rest)) + ROUGH * values.sum()
+    residual = np.linalg.norm(products[:, 0] - values[0] * vectors[:, 0]) + ROUGH * values[0]
+    return Estimate(values.sum() + max(rest.mean(), 0), spread), Estimate(values[0], residual)
