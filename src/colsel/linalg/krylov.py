@@ -54,14 +54,14 @@ class Basis:
     def append(self, rest: Array, gram: NDArray[Any]) -> Array:
         """Add rows that span the projected block `rest`, and random ones where it has no rank."""
         count, eps = min(len(gram), self._storage.shape[0] - self.size), epsilon(rest)
-        for attempt in range(12):
+        for attempt in range(18):
             values, vectors = np.linalg.eigh(gram)
             values, vectors = values[-count:], vectors[:, -count:]
             floor = max(eps * values[-1], eps**4)
             rest = beside((vectors / np.sqrt(np.maximum(values, floor))).conj().T, rest) @ rest
             if attempt and values[0] > 0.1:
                 return self.put(rest)
-            if attempt % 3 == 2 and (lost := np.count_nonzero(values <= 0.1)):
+            if attempt % 3 == 2 and (lost := np.count_nonzero(values <= eps)):
                 rest[:lost, :] = random_rows(int(lost), rest.shape[1], rest, self._rng)
             _, rest, gram = self.project(rest)
         raise NumericalError("a block of vectors could not be made orthogonal to the earlier ones")

@@ -167,8 +167,8 @@ def spanning_rows(
     kept = include[independent_rows(to_host(take(A, include)))] if include.size else include
     if (needed := include.size + A.shape[1] - kept.size) > most:
         raise InputError(
-            f"the {include.size} rows of include have rank {kept.size}, so {needed} rows are needed "
-            f"to span the {A.shape[1]} columns, not {most}: raise k or include fewer"
+            f"the {include.size} rows of include have rank {kept.size}, so {needed} rows are "
+            f"needed to span the {A.shape[1]} columns, not {most}: raise k or include fewer"
         )
     rows, B, _ = dominant_rows(A, 1.05, kept, exclude)
     added = rows[kept.size :]

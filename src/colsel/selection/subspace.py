@@ -79,7 +79,7 @@ class Remainder:
         return max(int(np.count_nonzero(values > 16 * self.residual.guard.eps * values.max())), 1)
 
     def pivoted(self, k: int, first: Indices | None = None) -> Selection:
-        """A side selection of k more columns: those at the positions `first`, then largest pivots."""
+        """A side selection of k more columns: the positions `first`, then the largest pivots."""
         residual = self.residual
         picks = np.array(residual.picks, np.intp)
         return select(

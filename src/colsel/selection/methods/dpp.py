@@ -65,7 +65,7 @@ def _from_matrix(remainder: Remainder, k: int) -> Array:
     values, vectors = eigh_tridiagonal(diagonal, beside)
     drawn = vectors[:, _draw_eigenvalues(remainder, values, k)].astype(K.dtype)
     drawn[1:] = carry_back("L", "N", reflectors[1:, :-1], scalars, drawn[1:], 64 * (n + k))[0]
-    return like(drawn, remainder.reference)
+    return like(drawn.conj(), remainder.reference)
 
 
 @planned
