@@ -26,3 +26,4 @@ from .decompositions.pca import pca as pca
 from .decompositions.svd import SVD as SVD
 from .decompositions.svd import svd as svd
 from .operators.kernel import Kernel as Kernel
+from .operators.products import Operator as Operator
