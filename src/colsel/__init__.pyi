@@ -1,4 +1,5 @@
 from . import gallery as gallery
+from . import interpolative as interpolative
 from . import io as io
 from . import markov as markov
 from . import plots as plots
