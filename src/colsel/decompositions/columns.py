@@ -29,24 +29,24 @@ from colsel._base.memory import require_memory
 from colsel.linalg.condense import condense, low_rank_rows
 from colsel.linalg.interpolation import (
     Fit,
+    column_norms,
     columns_of,
     difference,
     fit_columns,
     has_digits,
     residual_of,
     rounding_floor,
+    steadied,
     with_identity,
 )
 from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import invert_upper
-from colsel.linalg.sketches import gaussian
-from colsel.operators.gram import gram_operator, sparse_column_norms
+from colsel.operators.gram import gram_operator
 from colsel.selection.guard import Guard
 from colsel.selection.loop import Options, Selection, StopReason, select
 
 _NONE: Indices = np.empty(0, np.intp)
-_PROBES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +177,14 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
         if not fit.independent[fixed:].all():
             indices = np.append(indices[:fixed], indices[fixed:][fit.independent[fixed:]])
             continue
+        target = -math.inf if tol is None else min(tol, 1.0) ** 2 * fit.traces[0]
+        # The other methods are defined by their picks, which are changed only if they get stuck.
+        if len(indices) != k or options.get("method", "nuclear") == "nuclear":
+            bound = 4 if 0 <= target < fit.traces[-1] else 100
+            fit = steadied(A, fit, fixed, options["exclude"], bound)
+            barred[indices := fit.indices] = True
         spread = getattr(fit.remainder, "standard_error", 0.0)
         bounds = fit.traces + spread * (4 * fit.remainder + 4 * spread)
-        target = -math.inf if tol is None else min(tol, 1.0) ** 2 * fit.traces[0]
         if len(indices) and bounds[-1] <= target:
             count = max(fixed, 1 + int(np.argmax(bounds[1:] <= target)))
             return _picked(fit_columns(A, indices[:count]) if count < len(indices) else fit, "tol")
@@ -201,20 +206,12 @@ def _next_picks(
     if fit.independent.sum() >= min(m, n):
         return _NONE
     if A.is_dense:
-        E = (
-            difference(A.stored, fit.skeleton, fit.coefficients)
-            if fit.residual is None
-            else fit.residual
-        )
-        norms, left = squared_norms(A.stored, 0), squared_norms(E, 0)
+        E = fit.residual
+        E = difference(A.stored, fit.skeleton, fit.coefficients) if E is None else E
+        left = squared_norms(E, 0)
     else:
-        residual, probes = residual_of(A, fit), gaussian((_PROBES, m), A.reference, rng)
-        left = squared_norms(residual.left(probes), 0) / _PROBES
-        if A.stored is None:
-            norms = squared_norms(A.left(probes), 0) / _PROBES
-        else:
-            norms = sparse_column_norms(A.stored)
-    floors = on_host(rounding_floor(fit, norms))
+        left = column_norms(residual := residual_of(A, fit), rng)
+    floors = on_host(rounding_floor(fit, column_norms(A, rng)))
     live = on_host(left) > floors
     live[fit.indices] = False
     most = int(np.count_nonzero(live & ~barred))

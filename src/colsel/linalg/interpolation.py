@@ -26,8 +26,10 @@ from colsel._base.estimate import Estimate
 from colsel.linalg.krylov import beside, epsilon
 from colsel.linalg.products import Products, as_products, frobenius_norm
 from colsel.linalg.qr import independent_qr, solve_upper
+from colsel.linalg.sketches import gaussian
 from colsel.linalg.svd import Triplets, residual_norm
 
+_PROBES = 16
 NOISE = 8
 """What is left of a column is rounding error if it is under this many eps times its terms."""
 
@@ -47,6 +49,8 @@ class Fit:
     """The squared error before any pick and after each."""
     remainder: float
     """‖A − CX‖_F; an `Estimate` where it came from random products."""
+    noise: float
+    """About how much of the remainder may be due to rounding errors."""
     residual: Array | None = None
     """A − CX, if A is dense and it had to be formed."""
 
@@ -124,7 +128,47 @@ def fit_columns(A: Products, indices: Indices) -> Fit:
     else:
         remainder = _sparse_distance(A, occupied, C, X)
     traces = remainder**2 + np.append(np.cumsum(gains[::-1])[::-1], 0)
-    return Fit(indices, skeleton, X, kept, traces, remainder, residual)
+    return Fit(indices, skeleton, X, kept, traces, remainder, noise * math.sqrt(terms), residual)
+
+
+def steadied(A: Products, fit: Fit, fixed: int, barred: Indices, bound: float) -> Fit:
+    """`fit`, or a better one if its error is that of rounding, magnified by huge coefficients.
+
+    Greedy picks can be nearly dependent, as on Kahan's matrix. Swapping a pick for the column with
+    the largest coefficient on it raises their volume, until no coefficient of a unit column on a
+    unit pick is over `bound`. The first `fixed` picks stay, and `barred` columns stay out.
+    """
+    while fit.remainder < 100 * fit.noise and len(fit.indices) > fixed:
+        if float(namespace(fit.coefficients).max(abs(fit.coefficients))) < bound:
+            break
+        X = on_host(fit.coefficients)[fixed:]
+        lengths = np.sqrt(on_host(squared_norms(occupied_rows(fit.skeleton)[1], 0)))
+        sizes = np.sqrt(on_host(column_norms(A, np.random.default_rng(0))))
+        sizes[fit.indices], indices = lengths, fit.indices.copy()
+        X = X * lengths[fixed:, None] / np.where(sizes > 0, sizes, np.inf)
+        X[:, barred] = 0
+        for _ in range(len(X)):
+            a, j = np.unravel_index(abs(X).argmax(), X.shape)
+            if abs(X[a, j]) < bound:
+                break
+            indices[fixed + a], row = j, X[a] / X[a, j]
+            X -= np.outer(X[:, j], row)
+            X[a] = row
+        kept = indices == fit.indices
+        if kept.all():
+            break
+        trial = fit_columns(A, np.append(indices[kept], indices[~kept]))
+        if not (trial.remainder < fit.remainder and trial.independent[fixed:].all()):
+            break
+        fit = trial
+    return fit
+
+
+def column_norms(A: Products, rng: np.random.Generator) -> Array:
+    """The squared lengths of the columns, estimated if A is known only by its products."""
+    if A.stored is None:
+        return squared_norms(A.left(gaussian((_PROBES, A.shape[0]), A.reference, rng)), 0) / _PROBES
+    return squared_norms(A.stored, 0) if A.is_dense else abs(A.stored).power(2).sum(axis=0)
 
 
 def difference(A: Array, C: Array, X: Array) -> Array:

@@ -55,9 +55,9 @@ def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
     """C = QR with R on the host: two Cholesky steps if C is well conditioned, else Householder."""
     (m, k), eps = C.shape, float(np.finfo(host_dtype(C)).eps)
     worthwhile = m >= 2 * k and m * k * k > 2**17
-    if worthwhile and (first := _cholesky_step(C, eps**-0.3)):
-        if second := _cholesky_step(first[0], 2.0):
-            return second[0], second[1] @ first[1]
+    first = _cholesky_step(C, eps**-0.3) if worthwhile else None
+    if first and (second := _cholesky_step(first[0], 2.0)):
+        return second[0], second[1] @ first[1]
     Q, R = namespace(C).linalg.qr(C)
     return Q, on_host(R)
 

@@ -87,33 +87,33 @@ class SparseGram:
         self.reference, self.n = np.empty(0, A.dtype), A.shape[1]
 
     @cached_property
-    def _adjoint(self) -> Any:
+    def adjoint_matrix(self) -> Any:
         return adjoint(self.matrix).tocsr()
 
     def diagonal(self) -> Array:
-        return sparse_column_norms(self.matrix)
+        return abs(self.matrix).power(2).sum(axis=0)
 
     def columns(self, indices: Indices) -> Array:
-        return adjoint((self._adjoint[indices] @ self.matrix).toarray())
+        return adjoint((self.adjoint_matrix[indices] @ self.matrix).toarray())
 
     def matmat(self, block: Array) -> Array:
         # Both products walk the long side in order, and scatter only into the short one.
         tall = self.matrix.shape[0] >= self.n
-        A = self.matrix if tall else adjoint(self._adjoint)
-        back = adjoint(A) if tall else self._adjoint
+        A = self.matrix if tall else adjoint(self.adjoint_matrix)
+        back = adjoint(A) if tall else self.adjoint_matrix
         width = min(-(-block.shape[1] // 2), 16) if A.nnz > 10**5 else block.shape[1]
         parts = tiles(block.shape[1], width)
         products = thread_map(lambda part: back @ (A @ block[:, part]), parts)
         return np.concatenate(products, axis=1) if products else block
 
     def factor_probes(self, rng: np.random.Generator, count: int) -> Array:
-        return self._adjoint @ signs((self.matrix.shape[0], count), self.reference, rng)
+        return self.adjoint_matrix @ signs((self.matrix.shape[0], count), self.reference, rng)
 
     def column_norms(self) -> Array:
         """diag K², with K = SᴴS + DᴴD split into the sparse rows S and the dense rows D."""
         dense = _row_counts(self.matrix) ** 2 > self.matrix.nnz / 4
         S, D = self.matrix[~dense], self.matrix[dense]
-        Sh = adjoint(S).tocsr() if D.nnz else self._adjoint
+        Sh = adjoint(S).tocsr() if D.nnz else self.adjoint_matrix
         terms = np.cumsum(Sh.astype(bool) @ _row_counts(S))
         edges = np.unique([0, *terms.searchsorted(np.arange(0, terms[-1], 2**20)), self.n])
 
@@ -134,12 +134,7 @@ class EntrywiseSparseGram(SparseGram):
     """A `SparseGram` that also gives submatrices, for sampled scores."""
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
-        return (self._adjoint[rows] @ adjoint(self._adjoint[columns])).toarray()
-
-
-def sparse_column_norms(A: Any) -> Array:
-    """The squared lengths of the columns of a sparse matrix."""
-    return abs(A).power(2).sum(axis=0)
+        return (self.adjoint_matrix[rows] @ adjoint(self.adjoint_matrix[columns])).toarray()
 
 
 def _row_counts(A: Any) -> Array:
