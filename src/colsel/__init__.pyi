@@ -8,6 +8,7 @@ from ._base.errors import InputError as InputError
 from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
 from ._base.estimate import Estimate as Estimate
+from .comparison.driver import compare as compare
 from .decompositions.cross import Cross as Cross
 from .decompositions.cross import cross as cross
 from .decompositions.cur import CUR as CUR
