@@ -9,6 +9,7 @@ from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
 from ._base.estimate import Estimate as Estimate
 from .comparison.driver import compare as compare
+from .comparison.result import Comparison as Comparison
 from .decompositions.cross import Cross as Cross
 from .decompositions.cross import cross as cross
 from .decompositions.cur import CUR as CUR
