@@ -8,6 +8,8 @@ from ._base.errors import InputError as InputError
 from ._base.errors import NumericalError as NumericalError
 from ._base.errors import SizeError as SizeError
 from ._base.estimate import Estimate as Estimate
+from .comparison.diagnostics import Diagnostics as Diagnostics
+from .comparison.diagnostics import diagnose as diagnose
 from .comparison.driver import compare as compare
 from .comparison.result import Comparison as Comparison
 from .decompositions.cross import Cross as Cross
