@@ -28,6 +28,7 @@ from .decompositions.nystrom import Nystrom as Nystrom
 from .decompositions.nystrom import nystrom as nystrom
 from .decompositions.pca import PCA as PCA
 from .decompositions.pca import pca as pca
+from .decompositions.sketching import sketch_nystrom as sketch_nystrom
 from .decompositions.svd import SVD as SVD
 from .decompositions.svd import svd as svd
 from .operators.kernel import Kernel as Kernel
