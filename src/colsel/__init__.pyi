@@ -21,6 +21,7 @@ from .decompositions.cx import TwoSidedID as TwoSidedID
 from .decompositions.cx import cx as cx
 from .decompositions.design import Design as Design
 from .decompositions.design import design as design
+from .decompositions.leverage import leverage_scores as leverage_scores
 from .decompositions.maxvol import Maxvol as Maxvol
 from .decompositions.maxvol import maxvol as maxvol
 from .decompositions.maxvol import rect_maxvol as rect_maxvol
