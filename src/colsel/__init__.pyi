@@ -32,5 +32,6 @@ from .decompositions.pca import pca as pca
 from .decompositions.sketching import sketch_nystrom as sketch_nystrom
 from .decompositions.svd import SVD as SVD
 from .decompositions.svd import svd as svd
+from .operators.compact import compact_rbf as compact_rbf
 from .operators.kernel import Kernel as Kernel
 from .operators.products import Operator as Operator
