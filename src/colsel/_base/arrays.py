@@ -108,6 +108,11 @@ def take(x: Array, indices: Indices | slice, axis: int = 0) -> Array:
     return namespace(x).take(x, like(indices, x), axis=axis)
 
 
+def tall_product(tall: Array, small: Array) -> Array:
+    """`tall @ small`, stored column by column, which BLAS computes faster when it is narrow."""
+    return (small.T @ tall.T).T
+
+
 def squared_norms(x: Array, axis: int) -> Array:
     """The squared norms of the columns (`axis=0`) or rows (`axis=1`) of a dense matrix."""
     if is_numpy(x):
@@ -117,14 +122,17 @@ def squared_norms(x: Array, axis: int) -> Array:
     return namespace(x).sum(real(x * conj(x)), axis=axis)
 
 
-def map_tiles(function: Callable[[slice], T], length: int, width: int, reference: Array) -> list[T]:
+def map_tiles(
+    function: Callable[[slice], T], length: int, width: int, reference: Array, threads: bool = True
+) -> list[T]:
     """Apply `function` to row tiles of a `length`×`width` job, sized for the device.
 
     NumPy tiles fit the cache and run on all cores; other libraries bring their own threads.
+    Pass `threads=False` between threaded BLAS calls, whose idle threads would spin against ours.
     """
-    if is_numpy(reference):
+    if threads and is_numpy(reference):
         return thread_map(function, tiles(length, max(_CACHE_ENTRIES // max(width, 1), 32)))
-    entries = _DEVICE_ENTRIES if on_accelerator(reference) else 8 * _CACHE_ENTRIES
+    entries = _DEVICE_ENTRIES if on_accelerator(reference) else 4 * _CACHE_ENTRIES
     return [function(tile) for tile in tiles(length, entries // max(width, 1))]
 
 

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, host_dtype, is_numpy, is_sparse, namespace, to_host
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    host_dtype,
+    is_numpy,
+    is_sparse,
+    like,
+    namespace,
+    to_host,
+)
 from colsel._base.errors import InputError
 
 
@@ -29,7 +38,7 @@ def as_floats(x: Any, name: str) -> Array:
         x = x.detach() if hasattr(x, "detach") else x
         xp = namespace(x)
         return xp.astype(x, getattr(xp, _working_dtype(host_dtype(x), name).name), copy=False)
-    if np.ma.is_masked(x) if hasattr(x, "mask") and is_numpy(x) else False:
+    if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
         raise InputError(f"{name} has masked entries: fill or drop them first")
     if hasattr(x, "select_dtypes") and len(text := x.select_dtypes(exclude=["number", "bool"]).T):
         raise InputError(f"{name} has columns that are not numbers: {list(text.index)}")
@@ -57,6 +66,14 @@ def as_matrix(x: Any, name: str) -> Array:
     if 0 in x.shape:
         raise InputError(f"{name} is empty: its shape is {tuple(x.shape)}")
     return x
+
+
+def operand(v: Any, rows: int, reference: Array) -> Array:
+    """A user's vector or block, checked to have `rows` rows, on the device of `reference`."""
+    v = as_floats(v, "the vector")
+    if v.ndim not in (1, 2) or v.shape[0] != rows:
+        raise InputError(f"expected {rows} rows, but the shape is {tuple(v.shape)}")
+    return like(v, reference) if is_numpy(v) and not is_numpy(reference) else v
 
 
 def require_finite(x: Array, name: str) -> None:

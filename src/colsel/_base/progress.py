@@ -4,6 +4,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+listener: ContextVar[Callable[[int], None] | None] = ContextVar("listener", default=None)
+"""If set, it hears 0 as work starts and then every report, whether or not a bar is shown."""
 
 
 @contextmanager
@@ -13,10 +17,12 @@ def progress_bar(
     """Yield `report(done)`. With `show=None` a bar appears on a terminal after one second."""
     due = time.monotonic() + (0 if show else 1)
     wanted = (sys.stderr is not None and sys.stderr.isatty()) if show is None else show
-    bar = None
+    bar, hear = None, listener.get() or (lambda done: None)
+    hear(0)
 
     def report(done: int) -> None:
         nonlocal bar
+        hear(done)
         if bar is not None:
             bar.update(done - bar.n)
         elif wanted and time.monotonic() >= due:

@@ -57,6 +57,11 @@ class Factored(PSDOperator, Protocol):
         """C @ Z for `count` independent probes with E[zzᴴ] = I."""
 
 
+def is_tiled(operator: PSDOperator) -> bool:
+    """Whether `operator` computes its entries in tiles on colsel's threads, and says so."""
+    return getattr(operator, "tiled", False)
+
+
 def is_entrywise(operator: PSDOperator) -> TypeGuard[Entrywise]:
     """Whether submatrices of `operator` are cheap."""
     return hasattr(operator, "block")

@@ -13,21 +13,17 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     host_dtype,
-    is_numpy,
-    like,
     namespace,
     to_host,
 )
-from colsel._base.checks import as_floats
+from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel.operators.psd import psd_operator
-from colsel.selection.loop import Options, StopReason, select
+from colsel.selection.loop import REASONS, Options, StopReason, select
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
-
-_REASONS = {"k": "reached k", "tol": "reached tol", "rank": "the rank ran out"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,22 +45,16 @@ class Nystrom:
     stop_reason: StopReason
 
     def __repr__(self) -> str:
-        n, k = self.factor.shape
-        return f"Nystrom({k} of {n:,} columns, error {describe(self.error)}, {_REASONS[self.stop_reason]})"
+        (n, k), reason = self.factor.shape, REASONS[self.stop_reason]
+        return f"Nystrom({k} of {n:,} columns, error {describe(self.error)}, {reason})"
 
     @property
     def shape(self) -> tuple[int, int]:
         """(n, n)."""
         return self.factor.shape[0], self.factor.shape[0]
 
-    def _operand(self, v: Any) -> Array:
-        v = as_floats(v, "the vector")
-        if v.ndim not in (1, 2) or v.shape[0] != self.shape[0]:
-            raise InputError(f"expected {self.shape[0]} rows, but the shape is {tuple(v.shape)}")
-        return like(v, self.factor) if is_numpy(v) and not is_numpy(self.factor) else v
-
     def __matmul__(self, v: Any) -> Array:
-        return self.factor @ (adjoint(self.factor) @ self._operand(v))
+        return self.factor @ (adjoint(self.factor) @ operand(v, self.shape[0], self.factor))
 
     def to_dense(self) -> Array:
         """The n×n approximation."""
@@ -84,7 +74,7 @@ class Nystrom:
     def _apply_inverse(self, b: Any, shift: float, rest: float) -> Array:
         """Divide by eigenvalue + `shift` on the range of the factor, and by `rest` off it."""
         values, vectors = self._spectrum
-        b = self._operand(b)
+        b = operand(b, self.shape[0], self.factor)
         inside = adjoint(vectors) @ b
         outside = b - vectors @ inside
         # Projected twice, or a small `rest` would magnify what rounding left in the range.

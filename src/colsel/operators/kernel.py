@@ -11,6 +11,7 @@ from colsel._base.arrays import (
     Indices,
     empty,
     host_dtype,
+    is_numpy,
     like,
     map_tiles,
     namespace,
@@ -68,6 +69,11 @@ class Kernel:
         return self.n, self.n
 
     @property
+    def tiled(self) -> bool:
+        """Whether there is enough work on the CPU to share between threads."""
+        return self.n >= 2048 and is_numpy(self.reference)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy dtype of the entries."""
         return host_dtype(self.reference)
@@ -96,6 +102,12 @@ class Kernel:
         if not self.function.trusted:
             require_finite(block, "the kernel")
         return block
+
+    def fourier_features(self, count: int, rng: Any = None) -> Array:
+        """Random n×`count` features Z with E[ZZᵀ] = K, for "rbf", "laplacian" and "matern"."""
+        from colsel.operators.fourier import fourier_features
+
+        return fourier_features(self, count, rng)
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
         """K[rows][:, columns]."""

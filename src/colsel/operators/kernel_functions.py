@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,14 @@ class Custom(KernelFunction):
 
     trusted = False
 
-    def __init__(self, function: Callable[..., Array], parameters: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Array],
+        parameters: dict[str, Any],
+        diagonal: Callable[[Array], Array] | None = None,
+    ) -> None:
         self.function, self.parameters = function, parameters
+        self.known_diagonal = diagonal
 
     def __call__(self, A: Array, B: Array) -> Array:
         block = self.function(A, B, **self.parameters)
@@ -59,6 +66,8 @@ class Custom(KernelFunction):
         return block if host_dtype(block).kind in "fc" else block * 1.0
 
     def diagonal(self, A: Array) -> Array:
+        if self.known_diagonal:
+            return real(self.known_diagonal(A)) * 1.0
         xp = namespace(A)
         blocks = (self(A[part, :], A[part, :]) for part in tiles(A.shape[0], 64))
         return xp.concat([real(xp.asarray(xp.linalg.diagonal(b), copy=True)) for b in blocks])
@@ -86,7 +95,8 @@ class Polynomial(KernelFunction):
         X = X / xp.where(sizes > 0, sizes, 1.0)
         return X / xp.sqrt(xp.clip(squared_norms(X, 1), min=1.0))[:, None]
 
-    def _lift(self, products: Array) -> Array:
+    def lift(self, products: Array) -> Array:
+        """The kernel, from the inner products."""
         if (self.gamma, self.coef0, self.degree) == (1, 0, 1):
             return products
         base = self.gamma * products + self.coef0
@@ -96,10 +106,10 @@ class Polynomial(KernelFunction):
         return power
 
     def __call__(self, A: Array, B: Array) -> Array:
-        return self._lift(A @ adjoint(B))
+        return self.lift(A @ adjoint(B))
 
     def diagonal(self, A: Array) -> Array:
-        return self._lift(squared_norms(A, 1))
+        return self.lift(squared_norms(A, 1))
 
 
 class Laplacian(KernelFunction):
@@ -196,7 +206,8 @@ _PARAMETERS = {
 def kernel_function(X: Array, kernel: Any, parameters: dict[str, Any]) -> KernelFunction:
     """The function that a name or a callable stands for, set up for points like `X`."""
     if callable(kernel):
-        return Custom(kernel, parameters)
+        # scikit-learn's Gaussian-process kernels have a method for their diagonal.
+        return Custom(kernel, parameters, None if parameters else getattr(kernel, "diag", None))
     if kernel not in _PARAMETERS:
         flaw = "positive semidefinite" if kernel in ("sigmoid", "additive_chi2") else "known"
         raise InputError(
@@ -226,7 +237,7 @@ def kernel_function(X: Array, kernel: Any, parameters: dict[str, Any]) -> Kernel
         return Radial(X, math.sqrt(0.5 if nu == math.inf else 2 * nu) / lengths, nu)
     if kernel in ("linear", "cosine"):
         return Polynomial(1, 0, 1, normalize=kernel == "cosine")
-    return Polynomial(gamma, given.get("coef0", 1), given.get("degree", 3))
+    return _polynomial(X, given)
 
 
 def _from_sklearn(kernel: str, given: dict[str, Any]) -> KernelFunction:
@@ -234,4 +245,21 @@ def _from_sklearn(kernel: str, given: dict[str, Any]) -> KernelFunction:
 
     if kernel == "matern" or "length_scale" in given:
         raise InputError("the Matérn kernel and length_scale need dense points: use X.toarray()")
-    return Custom(PAIRWISE_KERNEL_FUNCTIONS[kernel], given)
+    function = PAIRWISE_KERNEL_FUNCTIONS[kernel]
+    return Custom(function, given, partial(_sklearn_diagonal, kernel, given))
+
+
+def _sklearn_diagonal(kernel: str, given: dict[str, Any], X: Any) -> Array:
+    from sklearn.utils.extmath import row_norms
+
+    norms = row_norms(X, squared=True)
+    if kernel in ("poly", "polynomial"):
+        return _polynomial(X, given).lift(norms)
+    if kernel == "linear":
+        return norms
+    return np.sign(norms) if kernel == "cosine" else np.ones_like(norms)
+
+
+def _polynomial(X: Array, given: dict[str, Any]) -> Polynomial:
+    gamma = given.get("gamma", 1 / X.shape[1])
+    return Polynomial(gamma, given.get("coef0", 1), given.get("degree", 3))

@@ -16,6 +16,10 @@ def psd_operator(K: Any, rng: Any = None) -> tuple[PSDOperator, float]:
     """
     if hasattr(K, "as_psd_operator"):
         return K.as_psd_operator(rng)
+    if hasattr(K, "rmatmat"):  # a SciPy LinearOperator
+        from colsel.operators.products import Operator
+
+        return Operator(K).as_psd_operator(rng)
     if not isinstance(K, Kernel):
         return stored_operator(K)
     diagonal = K.diagonal()

@@ -76,7 +76,7 @@ class SparseOperator:
         return self.matrix.diagonal().real.clip(min=0)
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
-        return adjoint(self.matrix[columns][:, rows].toarray())
+        return self.matrix[rows][:, columns].toarray()
 
     def columns(self, indices: Indices) -> Array:
         return adjoint(self.matrix[indices].toarray())

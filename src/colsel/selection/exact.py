@@ -21,23 +21,31 @@ from colsel._base.arrays import (
     squared_norms,
     squares,
     take,
+    tall_product,
     to_host,
     where_true,
 )
 from colsel._base.protocols import Scored, is_entrywise
 from colsel._base.threads import tiles
+from colsel.selection.forecast import forecast
 from colsel.selection.pool import ROUND, Pool, maximize_with_gram
 from colsel.selection.residual import Proposal, Residual
 from colsel.selection.rules import Rule
 
 _IN_CACHE = 1400
 """The largest n at which a product with K is too quick to be worth saving."""
-_POOL = 16
+_WORTH_A_FORECAST = 7000
+"""The least n at which a pass over K costs more than a forecast."""
+_POOL = 12
 """Candidates tried for each predicted pick."""
 
 
 def exact_rule(residual: Residual) -> Rule:
-    """The faster of the two exact rules for this size. Both make the same picks."""
+    """The fastest exact rule for this matrix. All make the same picks."""
+    from colsel.selection.sparse import SparseFactor, sparse_pays
+
+    if sparse_pays(residual):
+        return SparseFactor(LookAhead(residual))
     small = residual.n <= _IN_CACHE and is_entrywise(residual.operator)
     return WholePool(residual) if small else LookAhead(residual)
 
@@ -72,7 +80,8 @@ class LookAhead:
         self.original = cast(Scored, residual.operator).column_norms()
         self.norms = residual.xp.asarray(self.original, copy=True)
         self.noise = residual.guard.lost * self.original
-        self.width = 8
+        self.width = 16
+        self.smooth = residual.n >= _WORTH_A_FORECAST and not on_accelerator(self.norms)
         self.limit = int(np.clip(2**24 // residual.n, 8, ROUND))
         self._forget()
         if residual.picks:
@@ -96,7 +105,7 @@ class LookAhead:
         residual, xp = self.residual, self.residual.xp
         scores = self._scores()
         best = int(xp.argmax(scores))
-        if self.norms[best] < self.noise[best]:
+        if scores[best] >= 0 and self.norms[best] < self.noise[best]:
             self._recompute()
             scores = self._scores()
             best = int(xp.argmax(scores))
@@ -111,7 +120,7 @@ class LookAhead:
 
     def _recompute(self) -> None:
         residual, xp = self.residual, self.residual.xp
-        stale = where_true((self.norms < 30 * self.noise) & (residual.diagonal > residual.floor))
+        stale = where_true((self.norms < 1e3 * self.noise) & (residual.diagonal > residual.floor))
         parts = tiles(len(stale), max(2**22 // residual.n, 16))
         fresh = xp.concat([squared_norms(residual.columns(stale[part]), 0) for part in parts])
         # Rf comes from Kf by cancellation, so later updates still carry errors of the size of K.
@@ -127,7 +136,12 @@ class LookAhead:
             return np.union1d(largest(scores, width // 2 + 1), [best])
         size = min(_POOL * width, residual.n // 12, 8 * self.limit)
         size *= 4 if on_accelerator(scores) else 1
-        indices = np.unique(np.concatenate([largest(scores, size), self.held, [best]]))
+        top = largest(scores, size)
+        guesses = forecast(residual, self.norms, width) if self.smooth else None
+        self.smooth = guesses is not None
+        if guesses is not None:
+            top = np.append(top[: 2 * width], guesses)
+        indices = np.unique(np.concatenate([top, self.held, [best]]))
         columns = residual.columns(indices)
         pool = Pool(residual, indices, width, core=take(columns, indices))
         maximize_with_gram(pool, adjoint(columns) @ columns, first=int(indices.searchsorted(best)))
@@ -137,8 +151,8 @@ class LookAhead:
         xp, fresh = self.residual.xp, np.setdiff1d(indices, self.held)
         columns = self.residual.columns(fresh)
         self.held = np.append(self.held, fresh)
-        self.columns = xp.concat([self.columns, columns], axis=1)
-        self.products = xp.concat([self.products, self.residual.matmat(columns)], axis=1)
+        self.columns = xp.concat([self.columns.T, columns.T]).T
+        self.products = xp.concat([self.products.T, self.residual.matmat(columns).T]).T
 
     def _accept(self, pool: Pool, gains: np.ndarray) -> Proposal:
         """Keep the pool's picks that are the best of all columns, and bring the state past them."""
@@ -147,8 +161,9 @@ class LookAhead:
         # Column t of `halves` is u = Rf − ‖f‖²f/2 for pick t, with R as it is before that pick.
         overlaps = on_host(adjoint(factor) @ factor)
         overlaps = np.triu(overlaps) - np.diag(overlaps.diagonal() / 2)
-        halves = take(self.products, np.array(pool.pivots), axis=1) @ like(tried.transform, factor)
-        halves -= factor @ like(overlaps, factor)
+        products = take(self.products, np.array(pool.pivots), axis=1)
+        halves = tall_product(products, like(tried.transform, factor))
+        halves -= tall_product(factor, like(overlaps, factor))
         drops = 2 * real(halves * conj(factor))
         count = self._unbeaten(squares(factor), drops, gains, tried.indices)
         self.width = max(8, 2 * count, self.width * 3 // 4)
@@ -159,9 +174,9 @@ class LookAhead:
         kept = np.setdiff1d(np.arange(len(self.held)), pool.pivots[:count])[-self.limit :]
         self.held = self.held[kept]
         own = adjoint(take(factor, self.held))
-        self.columns = take(self.columns, kept, axis=1) - factor @ own
-        self.products = take(self.products, kept, axis=1) - halves @ own
-        self.products -= factor @ adjoint(take(halves, self.held))
+        self.columns = take(self.columns, kept, axis=1) - tall_product(factor, own)
+        self.products = take(self.products, kept, axis=1) - tall_product(halves, own)
+        self.products -= tall_product(factor, adjoint(take(halves, self.held)))
         return Proposal(tried.indices[:count], tried.transform[:count, :count], factor)
 
     def _unbeaten(self, falls: Array, drops: Array, gains: np.ndarray, picks: Indices) -> int:
@@ -169,14 +184,15 @@ class LookAhead:
         residual, xp = self.residual, self.residual.xp
         if len(picks) == 1:
             return 1
-        highest = xp.maximum(self.norms - xp.sum(xp.clip(drops, max=0.0), axis=1), self.noise)
+        highest = xp.maximum(self.norms - xp.sum(drops - xp.abs(drops), axis=1) / 2, self.noise)
         lowest = residual.diagonal - xp.sum(falls, axis=1)
         live = residual.diagonal > residual.floor
         rivals = where_true(live & (highest >= float(gains.min()) * lowest))
         rivals = np.union1d(rivals, [*picks, int(xp.argmax(xp.where(live, lowest, 0.0)))])
+        earlier = like(np.tri(len(picks) - 1, len(picks)), falls)
 
         def history(now: Array, changes: Array) -> Array:
-            return take(now, rivals) - xp.cumulative_sum(take(changes, rivals).T[:-1, :], axis=0)
+            return take(now, rivals) - earlier @ take(changes.T, rivals, axis=1)
 
         scores = residual.guard.admitted(
             xp.maximum(history(self.norms, drops), take(self.noise, rivals)),

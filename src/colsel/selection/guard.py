@@ -48,5 +48,5 @@ class Guard:
         return xp.where(safe | outstanding, scores, -1.0)
 
 
-_DOUBLE = Guard(2.0**-52, 1e-13, 1e-3, 1e-2, 1e-10, lost=1e-9, indefinite=1e-5)
+_DOUBLE = Guard(2.0**-52, 1e-13, 1e-3, 1e-2, 1e-10, lost=1e-10, indefinite=1e-5)
 _SINGLE = Guard(2.0**-23, 1e-5, 1e-2, 1e-1, 1e-4, lost=1e-4, indefinite=1e-2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Array, Indices, host_dtype
 from colsel._base.checks import check_constraints, check_size
 from colsel._base.errors import InputError
+from colsel._base.estimate import Estimate
 from colsel._base.progress import progress_bar
-from colsel._base.protocols import PSDOperator
+from colsel._base.protocols import PSDOperator, is_tiled
+from colsel._base.threads import serial_blas
 from colsel.selection import methods
 from colsel.selection.guard import Guard
 from colsel.selection.pool import ROUND
@@ -20,6 +23,7 @@ from colsel.selection.residual import Residual
 from colsel.selection.rules import Listed, Request, Rule
 
 StopReason: TypeAlias = Literal["k", "tol", "rank"]
+REASONS = {"k": "reached k", "tol": "reached tol", "rank": "the rank ran out"}
 
 
 class Options(TypedDict, total=False):
@@ -58,7 +62,9 @@ class Selection:
     @property
     def error(self) -> float:
         """The final trace error, relative to tr K."""
-        return float(self.traces[-1] / (self.traces[0] or 1.0))
+        total = float(self.traces[0]) or 1.0
+        error, doubt = float(self.traces[-1]) / total, self.residual.standard_error() / total
+        return Estimate(error, doubt) if doubt else error
 
 
 def select(
@@ -97,7 +103,10 @@ def select(
     thresholds = guard or Guard.of(host_dtype(operator.reference))
     make_rule = methods.find(method, operator, request).rule
 
-    with progress_bar(progress, k) as report:
+    with (
+        progress_bar(progress, k) as report,
+        serial_blas() if is_tiled(operator) else nullcontext(),
+    ):
 
         def run(rule_for: Callable[[Residual], Rule]) -> Selection:
             limit = k or operator.n
@@ -123,9 +132,9 @@ def _start(
     diagonal = operator.diagonal()
     if diagonal is not None:
         return Residual(operator, diagonal, capacity, guard)
-    from colsel.selection.sketched import ProbedResidual
+    from colsel.selection.traced import probed_residual
 
-    return ProbedResidual(operator, capacity, guard, rng)
+    return probed_residual(operator, capacity, guard, rng)
 
 
 def _run(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, like, on_host, take
+from colsel._base.arrays import Array, Indices, like, on_host, take, tall_product
 from colsel._base.protocols import is_entrywise
 from colsel.selection.residual import Proposal, Residual
 
@@ -121,7 +121,7 @@ class Pool:
         transform = self._inverse[: len(pivots), : len(pivots)].conj().T
         if self.columns is None or not len(pivots):
             return Proposal(self.indices[pivots], transform)
-        factor = take(self.columns, pivots, axis=1) @ like(transform, self.columns)
+        factor = tall_product(take(self.columns, pivots, axis=1), like(transform, self.columns))
         return Proposal(self.indices[pivots], transform, factor)
 
 

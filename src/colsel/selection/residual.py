@@ -20,10 +20,11 @@ from colsel._base.arrays import (
     put,
     squares,
     take,
+    tall_product,
 )
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel._base.protocols import PSDOperator, is_entrywise
+from colsel._base.protocols import PSDOperator, is_entrywise, is_tiled
 from colsel.selection.guard import Guard
 
 
@@ -67,6 +68,10 @@ class Residual:
         """tr R."""
         return max(float(self.xp.sum(self.diagonal, dtype=self.xp.float64)), 0.0)
 
+    def standard_error(self) -> float:
+        """The standard error of `trace()`, which is exact here."""
+        return 0.0
+
     def live_diagonal(self) -> Array:
         """diag R, with zero for the columns that may not be picked."""
         return self.xp.where(self.diagonal > self.floor, self.diagonal, 0.0)
@@ -78,7 +83,7 @@ class Residual:
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
         """R[rows][:, columns], for an entrywise operator."""
         assert is_entrywise(self.operator)
-        return self._deflate(self.operator.block(rows, columns), rows, columns)
+        return self._deflate(adjoint(self.operator.block(columns, rows)), rows, columns)
 
     def columns(self, indices: Indices) -> Array:
         """R[:, indices]."""
@@ -89,26 +94,24 @@ class Residual:
         product = self.operator.matmat(block)
         if not self.picks:
             return product
-        return product - self.factor @ adjoint(adjoint(block) @ self.factor)
+        return product - tall_product(self.factor, adjoint(adjoint(block) @ self.factor))
 
     def _deflate(self, block: Array, rows: Indices | slice, columns: Indices | slice) -> Array:
         if not self.picks:
             return block
-        product = take(self.factor, rows) @ adjoint(take(self.factor, columns))
-        product -= block
-        product *= -1
+        product = tall_product(take(self.factor, rows), -adjoint(take(self.factor, columns)))
+        product += block
         return product
 
     def eliminate(self, proposal: Proposal) -> None:
         """Add the proposed picks: extend F and lower the diagonal, in one pass over row tiles."""
         xp, picks, operator = self.xp, proposal.indices, self.operator
         old, new = len(self.picks), len(self.picks) + len(picks)
-        self._reserve(new)
-        storage, ready = self._storage, proposal.factor
+        storage, ready = self.reserve(new), proposal.factor
         transform = like(proposal.transform, storage)
         if ready is None and not is_entrywise(operator):
-            ready = self.columns(picks) @ transform
-        pivot_rows = adjoint(take(self.factor, picks))
+            ready = tall_product(self.columns(picks), transform)
+        pivot_rows = -adjoint(take(self.factor, picks))
         # Rounding errors of size eps·K_jj in a pivot d_j reach d_i multiplied by |f_i|²/d_j.
         inverse_pivots = like(abs(proposal.transform.diagonal()) ** 2, self.start)
         noise = 8 * self.guard.eps * take(self.start, picks) * inverse_pivots
@@ -119,8 +122,9 @@ class Residual:
                 tile = ready[rows, :]
             else:
                 assert is_entrywise(operator)
-                tile = operator.block(rows, picks)
-                tile = (tile - storage[rows, :old] @ pivot_rows if old else tile) @ transform
+                tile = tall_product(storage[rows, :old], pivot_rows)
+                tile += adjoint(operator.block(picks, rows))
+                tile = tile @ transform
             storage[rows, old:new] = tile
             tile = squares(tile)
             change = tile @ effects
@@ -128,7 +132,11 @@ class Residual:
             self.floor[rows] += change[:, 1]
             return xp.sum(tile, axis=0)
 
-        gains = on_host(xp.stack(map_tiles(extend, self.n, len(picks), storage))).sum(axis=0)
+        parts = map_tiles(extend, self.n, max(len(picks), 16), storage, is_tiled(operator))
+        self.record(picks, on_host(xp.stack(parts)).sum(axis=0))
+
+    def record(self, picks: Indices, gains: NDArray[np.float64]) -> None:
+        """Note picks that F and the diagonal already hold, and what each took from the trace."""
         self.picks += picks.tolist()
         self._check_definite()
         self.retire(picks)
@@ -158,8 +166,10 @@ class Residual:
         )
         return empty((self.n, capacity), reference)
 
-    def _reserve(self, count: int) -> None:
+    def reserve(self, count: int) -> Array:
+        """The array that holds F, with room for `count` picks in all."""
         if count > self._storage.shape[1]:
             storage = self._allocate(min(max(count, 2 * len(self.picks)), self.n))
             storage[:, : len(self.picks)] = self.factor
             self._storage = storage
+        return self._storage

@@ -16,6 +16,8 @@ from colsel._base.arrays import (
     take,
     where_true,
 )
+from colsel._base.protocols import is_tiled
+from colsel._base.threads import core_count, thread_map, tiles
 from colsel.selection.pool import Pool, maximize_with_gram
 from colsel.selection.residual import Proposal, Residual
 
@@ -23,7 +25,7 @@ from colsel.selection.residual import Proposal, Residual
 def sample(
     weights: Array, size: int, rng: np.random.Generator
 ) -> tuple[Indices, NDArray[np.float64]]:
-    """About `size` distinct positions drawn in proportion to `weights`, and how many each stands for.
+    """About `size` distinct positions drawn by `weights`, and how many each stands for.
 
     Sums over the sample, weighted by the second result, are unbiased. The draw is stratified.
     """
@@ -64,10 +66,17 @@ class Sampled:
         if not len(indices):
             return None
         rows, weights = sample_rows(residual, indices, self.rows, self.rng)
-        block = residual.block(rows, indices)
-        pool = Pool(residual, indices, min(count, self.size // 4), core=block[: len(indices), :])
-        block = block * like(np.sqrt(weights)[:, None], block)
-        maximize_with_gram(pool, adjoint(block) @ block, drop=_STALE)
+
+        def read(part: slice) -> tuple[Array, Array]:
+            block = residual.block(rows[part], indices)
+            weighted = block * like(np.sqrt(weights[part])[:, None], block)
+            return block, adjoint(weighted) @ weighted
+
+        shares = core_count() if is_tiled(residual.operator) else 1
+        parts = thread_map(read, tiles(len(rows), max(len(rows) // shares + 1, len(indices))))
+        core = parts[0][0][: len(indices), :]
+        pool = Pool(residual, indices, min(count, self.size // 64 * 16), core=core)
+        maximize_with_gram(pool, sum(gram for _, gram in parts), drop=_STALE)
         return pool.proposal()
 
 

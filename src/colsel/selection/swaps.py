@@ -21,7 +21,7 @@ _CANDIDATES = 2048
 _ENTRIES = 2**24
 _ROUNDS = 3
 """How many samples of candidates to try, when not all columns fit in one."""
-_WORTH_ANOTHER_SWEEP = 1e-4
+_WORTH_ANOTHER_SWEEP = 1e-3
 
 
 def refined(
@@ -101,21 +101,22 @@ class _Swaps:
     """
 
     def __init__(self, block: NDArray[Any], factor: NDArray[Any], guard: Guard) -> None:
-        self.block, self.factor, self.guard = block, factor, guard
+        self.block, self.factor, self.guard = block, np.asfortranarray(factor), guard
         self.size = block.shape[1]
         self.picks = np.arange(factor.shape[1])
         self.start = block.diagonal().real.copy()
+        residual = block - factor @ adjoint(factor[: self.size])
+        self.norms, self.diagonal = squared_norms(residual, 0), residual.diagonal().real.copy()
+        self.pushed = adjoint(adjoint(factor) @ block)
 
     def sweep(self, fixed: int) -> float:
         """Try each free pick once, and return how far the trace error fell."""
         A, F, picks, p = self.block, self.factor, self.picks, self.size
-        residual = A - F @ adjoint(F[:p])
-        norms, diagonal = squared_norms(residual, 0), residual.diagonal().real.copy()
-        pushed = adjoint(A) @ F
+        norms, diagonal, pushed = self.norms, self.diagonal, self.pushed
         floor = self.guard.live * self.start
         floor[picks] = math.inf
         scales = np.sqrt(self.start[picks])
-        duals = np.linalg.pinv(F[picks] / scales[:, None], rcond=0) / scales
+        duals = np.linalg.inv(F[picks] / scales[:, None]) / scales
         fall = 0.0
         for a in range(fixed, len(picks)):
             u = duals[:, a] / np.linalg.norm(duals[:, a])
@@ -133,10 +134,10 @@ class _Swaps:
                 continue
             Kf = (f.conj() @ A).conj()
             Rf = Kf - F[:p] @ (f.conj() @ F).conj() + g[:p] * np.vdot(g, f)
-            norms = grown + (f[:p].conj() * (gain * f[:p] - 2 * Rf)).real
-            diagonal = raised - squares(f[:p])
-            F += np.outer(f - g, u.conj())
-            pushed += np.outer(Kf - Kg, u.conj())
+            norms[:] = grown + (f[:p].conj() * (gain * f[:p] - 2 * Rf)).real
+            diagonal[:] = raised - squares(f[:p])
+            F += np.outer(u.conj(), f - g).T
+            pushed += np.outer(u.conj(), Kf - Kg).T
             # Row a of F[picks] is the only one that changes.
             weights = F[j] @ duals
             column = duals[:, a] / weights[a]

@@ -1,0 +1,60 @@
+"""Guess where greedy will pick next, from a low-rank model of the residual.
+
+The best-scored columns of a smooth kernel are near-copies of each other, and the picks that follow
+lie elsewhere. The guess only decides which products are computed early, never which pick is made.
+"""
+
+import math
+
+import numpy as np
+
+from colsel._base.arrays import Array, Indices, adjoint, largest, on_host, squares, tall_product
+from colsel.selection.residual import Residual
+from colsel.selection.sampled import sample
+
+_RANK = 256
+_EACH = 8
+_FITS = 0.8
+"""The share of the residual's trace that a useful model holds."""
+
+
+def forecast(residual: Residual, norms: Array, steps: int) -> Indices | None:
+    """The best few columns at each of the next `steps` picks, or None if no model fits.
+
+    It runs greedy on GSGᴴ, where G is a Nyström factor of the residual and S = I at
+    first. It starts from the exact squared column `norms`; only their changes are modelled.
+    """
+    rng = np.random.default_rng(len(residual.picks))
+    landmarks, _ = sample(residual.live_diagonal(), _RANK, rng)
+    columns = on_host(residual.columns(landmarks))
+    diagonal, start, floor = map(on_host, (residual.diagonal, residual.start, residual.floor))
+    sizes = np.sqrt(diagonal[landmarks])
+    values, vectors = np.linalg.eigh(columns[landmarks] / np.outer(sizes, sizes))
+    kept = values > max(1e-8, -10 * values[0])
+    scale = diagonal.max()
+    basis = vectors[:, kept] / np.sqrt(values[kept] * scale) / sizes[:, None]
+    single = np.complex64 if np.iscomplexobj(columns) else np.float32
+    G = tall_product(columns, basis).astype(single)
+    gram, S = adjoint(G) @ G, np.eye(G.shape[1], dtype=columns.dtype)
+    if gram.trace().real < _FITS * diagonal.sum() / scale:
+        return None
+
+    norms = on_host(norms) / scale**2
+    diagonal, start, floor = diagonal / scale, start / scale, floor / scale
+    found = []
+    for _ in range(steps):
+        top = largest(residual.guard.admitted(norms, diagonal, start, floor), _EACH)
+        if not len(top):
+            break
+        found.append(top)
+        j = top[0]
+        u = S @ G[j].conj()
+        u /= math.sqrt(max(diagonal[j], (G[j] @ u).real))
+        f = G @ u.astype(single)
+        gain = np.vdot(f, f).real
+        pushed = G @ (S @ (gram @ u)).astype(single)
+        norms += (f.conj() * (gain * f - 2 * pushed)).real
+        diagonal -= squares(f)
+        floor[j] = math.inf
+        S -= np.outer(u, u.conj())
+    return np.concatenate([*found, landmarks[:0]])
