@@ -1,2 +1,11 @@
+from .core import core_id as core_id
+from .cp import CPTensor as CPTensor
+from .cp import moment as moment
 from .cross import tt_cross as tt_cross
+from .results import CoreID as CoreID
+from .results import SatelliteID as SatelliteID
+from .results import Tucker as Tucker
+from .satellite import satellite_id as satellite_id
+from .sparse import SparseTensor as SparseTensor
 from .train import TensorTrain as TensorTrain
+from .truncation import hosvd as hosvd

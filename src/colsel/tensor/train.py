@@ -131,7 +131,7 @@ class TensorTrain:
 
     def to_tensorly(self) -> Any:
         """The train as TensorLy's `TTTensor`."""
-        tensorly = import_extra("tensorly", "tensorly")
+        tensorly = import_extra("tensorly", "tensor")
         return tensorly.tt_tensor.TTTensor([tensorly.tensor(core) for core in self.cores])
 
     def __repr__(self) -> str:

@@ -1,0 +1,36 @@
+"""Pictures of tensor decompositions."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from colsel._base.arrays import to_host
+from colsel.plots.figures import COLORS, new_figure
+from colsel.tensor.results import CoreID, Tucker
+
+
+def plot_factors(result: Tucker, *, axes: Any = None) -> Figure:
+    """One panel for each mode, with the first columns of its factor. Dots mark a core ID's picks."""
+    order = len(result.factors)
+    if axes is None:
+        width = min(order, 3 if order != 4 else 2)
+        axes = new_figure(-(-order // width), width, size=(4.4, 3.2))[1]
+        for unused in axes[order:]:
+            unused.remove()
+    for mode, (factor, ax) in enumerate(zip(result.factors, axes, strict=False)):
+        n, rank = factor.shape
+        shown = min(rank, len(COLORS))
+        columns = to_host(factor[:, :shown])
+        complex_ = np.iscomplexobj(columns)
+        for column, color in zip((abs(columns) if complex_ else columns).T, COLORS, strict=False):
+            ax.plot(column, color=color, linewidth=1.1)
+        if isinstance(result, CoreID):
+            picks = result.indices[mode][:shown]
+            ax.scatter(picks, np.ones(shown), c=COLORS[:shown], edgecolors="black", zorder=3)
+        first = f", first {shown} shown" * (shown < rank)
+        ax.set_title(f"mode {mode}: rank {rank:,} of {n:,}{first}", fontsize="medium")
+        ax.set(xlabel="index", ylabel="|factor|" if complex_ else "factor")
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return axes[0].figure

@@ -1,0 +1,89 @@
+"""The product of a sparse tensor with a dense matrix in every mode."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from colsel._base.arrays import Array, Indices
+from colsel._base.threads import core_count, thread_map, tiles
+from colsel.tensor.checks import require_dense
+
+_CALL = 4e5
+"""The multiplications that take as long as one more round of NumPy calls."""
+
+
+def _plan(coords: Indices, sizes: Sequence[int]) -> tuple[float, int | None]:
+    """The multiplications needed, and the mode to go through slice by slice, if any."""
+    count, volume = coords.shape[1], math.prod(sizes)
+    options: list[tuple[float, int | None]] = [(float(count * volume), None)]
+    if len(sizes) > 2 and count * volume > 8 * _CALL:
+        for mode, size in enumerate(sizes):
+            slices = np.count_nonzero(np.bincount(coords[mode]))
+            options.append((slices * (volume + _CALL) + count * volume / size, mode))
+    return min(options, key=lambda option: option[0])
+
+
+def product_cost(coords: Indices, sizes: Sequence[int]) -> float:
+    """About how many multiplications `mode_products` takes, for matrices with `sizes` rows."""
+    return _plan(coords, sizes)[0]
+
+
+def mode_products(coords: Indices, data: Array, matrices: Sequence[Array]) -> Array:
+    """The dense tensor Σ_e data[e] · matrices[0][:, coords[0, e]] ⊗ matrices[1][:, coords[1, e]] ⊗ …"""
+    dtype = np.result_type(data, *matrices)
+    shape = tuple(len(matrix) for matrix in matrices)
+    require_dense(shape, (2 + core_count()) * dtype.itemsize, "lower the ranks")
+    tables = [np.ascontiguousarray(matrix.T, dtype) for matrix in matrices]
+    used = [table.any(axis=1)[index] for table, index in zip(tables, coords, strict=True)]
+    kept = np.flatnonzero(np.logical_and.reduce(used))
+    if not len(kept):
+        return np.zeros(shape, dtype)
+    return _accumulate(coords.take(kept, axis=1), data[kept], tables)
+
+
+def row_products(rows: Array, tables: Sequence[Array], coords: Indices) -> Array:
+    """The Kronecker product of each of `rows` with its own row of every table."""
+    for table, index in zip(tables, coords, strict=True):
+        rows = (rows[:, :, None] * table.take(index, axis=0)[:, None]).reshape(len(rows), -1)
+    return rows
+
+
+def _outer_sum(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
+    """Sum the entries' outer products by a matrix product of two halves of the modes."""
+    sizes, half = [table.shape[1] for table in tables], len(tables) // 2
+
+    def part_of(part: slice) -> Array:
+        left = row_products(data[part, None], tables[:half], coords[:half, part])
+        right = tables[half].take(coords[half, part], axis=0)
+        return left.T @ row_products(right, tables[half + 1 :], coords[half + 1 :, part])
+
+    first, *rest = tiles(len(data), max(2**17 // math.prod(sizes[half:]), 128))
+    return sum(map(part_of, rest), part_of(first)).reshape(sizes)
+
+
+def _accumulate(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
+    sizes = [table.shape[1] for table in tables]
+    mode = _plan(coords, sizes)[1] if len(sizes) > 2 else None
+    if mode is None:
+        return _outer_sum(coords, data, tables)
+    order = coords[mode].argsort()
+    coords, data = coords.take(order, axis=1), data[order]
+    index, starts = np.unique(coords[mode], return_index=True)
+    bounds = [*starts.tolist(), len(data)]
+    coords, others = np.delete(coords, mode, axis=0), [*tables[:mode], *tables[mode + 1 :]]
+    table, width = tables[mode], math.prod(sizes) // sizes[mode]
+    batch = min(max(2**20 // width, min(sizes[mode], 128)), -(-len(index) // core_count()))
+
+    def part_of(part: slice) -> Array:
+        slices = np.empty((part.stop - part.start, width), table.dtype)
+        for row, at in enumerate(range(part.start, part.stop)):
+            entries = slice(bounds[at], bounds[at + 1])
+            slices[row] = _accumulate(coords[:, entries], data[entries], others).ravel()
+        return table[index[part]].T @ slices
+
+    parts, result = tiles(len(index), batch), np.zeros((sizes[mode], width), table.dtype)
+    for wave in tiles(len(parts), core_count()):
+        for addend in thread_map(part_of, parts[wave]):
+            result += addend
+    return np.moveaxis(result.reshape(sizes[mode], *sizes[:mode], *sizes[mode + 1 :]), 0, mode)

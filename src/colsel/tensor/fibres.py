@@ -1,0 +1,244 @@
+"""Pick fibres from tensors that have too many to score them all.
+
+Each round draws a pool of fibres by their residuals and runs greedy inside it. Scores are measured
+on `targets`, a narrow matrix that has the unfolding's left singular vectors and values, or nearly.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    conj,
+    is_sparse,
+    largest,
+    squared_norms,
+    to_host,
+)
+from colsel._base.memory import require_memory
+from colsel._base.progress import progress_bar
+from colsel._base.threads import tiles
+from colsel.decompositions.cx import cx
+from colsel.operators.stored import DenseOperator
+from colsel.selection.guard import Guard
+from colsel.selection.loop import select
+from colsel.selection.pool import Pool, maximize_with_gram
+from colsel.selection.residual import Residual
+from colsel.selection.sampled import sample
+from colsel.tensor.cp import CPTensor, product, random_probes
+from colsel.tensor.sparse import is_among
+from colsel.tensor.train import draw_rows
+
+_GUARD = Guard.of(float)
+_ROUNDING = 1e-27
+"""A fibre is spanned once its squared residual has fallen by this factor."""
+
+
+def project_out(basis: Array, block: Array) -> Array:
+    """`block` less its part in the span of the orthonormal `basis`."""
+    return block - basis @ (adjoint(basis) @ block) if basis.shape[1] else block
+
+
+def extend(basis: Array, columns: Array) -> tuple[Array, Indices]:
+    """Orthonormal columns that `columns` add to `basis`, and which of them add one."""
+    sizes = np.sqrt(squared_norms(columns, 0))
+    kept = np.flatnonzero(sizes)
+    rest = project_out(basis, columns[:, kept] / sizes[kept])
+    while True:
+        new, triangle = np.linalg.qr(rest)
+        spanned = np.flatnonzero(abs(triangle.diagonal()) ** 2 <= _ROUNDING / 16)
+        if not len(spanned):
+            break
+        kept, rest = np.delete(kept, spanned[0]), np.delete(rest, spanned[0], axis=1)
+    if basis.shape[1] and len(kept) and abs(triangle.diagonal()).min() < 1e-2:
+        new = np.linalg.qr(project_out(basis, new))[0]
+    return new, kept[: new.shape[1]]
+
+
+class CPFibres:
+    """The fibres of one mode of a CP tensor, each named by its indices in the other modes."""
+
+    pool, picks = 192, 12
+
+    def __init__(self, tensor: CPTensor, mode: int, targets: Array) -> None:
+        self.tensor, self.mode, self.targets = tensor, mode, targets
+
+    def columns(self, names: Indices) -> Array:
+        return self.tensor.fibres(self.mode, names)
+
+    def draw(self, basis: Array, rng: np.random.Generator, uniform: bool = False) -> Indices:
+        """Draw one index at a time, in proportion to the squared residual of its slice.
+
+        That norm is estimated by contracting the modes not yet drawn with two random probes.
+        """
+        others = list(self.tensor.factors)
+        own = others.pop(self.mode)
+        sizes = [len(factor) for factor in others]
+        if math.prod(sizes) <= 2 * self.pool:
+            return np.indices(sizes).reshape(len(sizes), -1).T
+        names = rng.integers(sizes, size=(self.pool, len(sizes)))
+        width = max(own.shape[1], *self.tensor.shape)
+        for part in [] if uniform else tiles(self.pool, max(2**21 // width, 8)):
+            count = part.stop - part.start
+            probes = conj(project_out(basis, random_probes(rng, (len(own), 2 * count))))
+            rows = ((probes.T @ own) * self.tensor.weights).reshape(count, 2, -1)
+            later = [random_probes(rng, (count, len(x))) @ x for x in others[1:]]
+            for step, factor in enumerate(others):
+                mixed = rows * product(later[step:])[:, None] if later[step:] else rows
+                weights = abs(mixed.reshape(2 * count, -1) @ factor.T) ** 2
+                names[part, step] = draw_rows(weights[::2] + weights[1::2], rng)
+                rows *= factor[names[part, step]][:, None]
+        return np.unique(names, axis=0)
+
+
+class SparseFibres:
+    """The rows of a CSR matrix of fibres, named by number. The targets are their CountSketch."""
+
+    pool, picks = 512, 64
+
+    def __init__(self, matrix: Any, rng: np.random.Generator) -> None:
+        from scipy.sparse import csr_array
+
+        self.matrix = matrix
+        count, n = matrix.shape
+        owners = np.repeat(np.arange(count), np.diff(matrix.indptr))
+        buckets = rng.integers(8192, size=count, dtype=np.int32)[owners]
+        signed = matrix.data * (1 - 2 * (buckets & 1))
+        self.targets = csr_array((signed, (matrix.indices, buckets >> 1)), shape=(n, 4096))
+        squares = abs(matrix.data) ** 2
+        shares, best = squares / np.bincount(owners, squares)[owners].clip(min=1e-300), np.zeros(n)
+        np.maximum.at(best, matrix.indices, shares)
+        winners = np.flatnonzero(shares == best[matrix.indices])
+        self.purest = np.zeros(n, np.intp)
+        """For each index, the fibre that has the largest share of its own norm there."""
+        self.purest[matrix.indices[winners]] = owners[winners]
+        self.promise = best * np.bincount(matrix.indices, squares, n)
+
+    def columns(self, names: Indices) -> Any:
+        return self.matrix[names[:, 0]].T
+
+    def draw(self, basis: Array, rng: np.random.Generator, uniform: bool = False) -> Indices:
+        """Fibres drawn by their residuals, the largest ones, and those that single out an index."""
+        probes = conj(project_out(basis, random_probes(rng, (len(basis), 4))))
+        residuals = squared_norms(self.matrix @ probes, 1)
+        promising = largest(self.promise * (1 - squared_norms(basis, 1)), self.pool // 4)
+        drawn = sample(residuals, self.pool // 2, rng)[0]
+        names = [drawn, largest(residuals, self.pool // 4), self.purest[promising]]
+        return np.unique(np.concatenate(names))[:, None]
+
+
+class _Span:
+    """The picks so far, an orthonormal basis of them, and what is left of the targets."""
+
+    def __init__(self, fibres: CPFibres | SparseFibres, names: Indices) -> None:
+        self.fibres, self.targets, self.names = fibres, fibres.targets, names[:0]
+        self.basis = np.empty((self.targets.shape[0], 0), self.targets.dtype)
+        self.overlaps = np.empty((0, self.targets.shape[1]), self.targets.dtype)
+        self.total = float((abs(self.targets) ** 2).sum())
+        self.errors = np.empty(0)
+        """The squared relative error after each pick."""
+        if len(names):
+            self.add(names)
+
+    def add(self, names: Indices) -> None:
+        size = 3 * self.basis.itemsize * len(self.basis) * (len(self.names) + len(names))
+        require_memory(size, "a basis of the fibres", "lower the ranks or raise tol")
+        new, kept = extend(self.basis, to_host(self.fibres.columns(names)))
+        overlaps = (self.targets.T @ conj(new)).T
+        self.names, self.basis = np.concatenate([self.names, names]), np.hstack([self.basis, new])
+        self.overlaps = np.concatenate([self.overlaps, overlaps])
+        if is_sparse(self.targets):
+            left = max(self.total - squared_norms(self.overlaps, 1).sum(), 1e-14 * self.total)
+        else:
+            self.targets = self.targets - new @ overlaps
+            left = squared_norms(self.targets, 1).sum()
+        gains = np.zeros(len(names) + 1)
+        gains[kept] = squared_norms(overlaps, 1)
+        self.errors = np.append(self.errors, (left + np.cumsum(gains[:0:-1])[::-1]) / self.total)
+
+    def residuals(self, names: Indices) -> tuple[Indices, Array, Array]:
+        """The fibres that are safe to pick, their residuals' Gram matrix, and products with targets."""
+        columns = self.fibres.columns(names)
+        if is_sparse(columns) and not (len(self.errors) and self.errors[-1] < 1e-6):
+            spanned = columns.T @ conj(self.basis)
+            gram = (adjoint(columns) @ columns).toarray()
+            start, floor = gram.diagonal().real.copy(), 1e-8
+            gram -= conj(spanned) @ spanned.T
+            products = (adjoint(columns) @ self.targets).toarray() - conj(spanned) @ self.overlaps
+        else:
+            columns = to_host(columns)
+            start, floor = squared_norms(columns, 0), _ROUNDING
+            columns = project_out(self.basis, project_out(self.basis, columns))
+            gram, products = adjoint(columns) @ columns, (self.targets.T @ conj(columns)).T
+        left = np.where(gram.diagonal().real > floor * start, gram.diagonal().real, 0)
+        safe = left >= np.minimum(_GUARD.safe * start, _GUARD.share * left.max(initial=0))
+        kept = np.flatnonzero(safe & (left > 0))
+        return names[kept], gram[np.ix_(kept, kept)], products[kept]
+
+
+def _choose(gram: Array, products: Array, count: int, method: str, rng: Any) -> Indices:
+    """Up to `count` positions in a pool."""
+    scale = 1 / gram.diagonal().real.max()
+    if method == "rpcholesky":  # the pool was drawn by the residuals already
+        scale = np.outer(*[gram.diagonal().real ** -0.5] * 2)
+    operator, count = DenseOperator(gram * scale), min(count, len(gram))
+    if method != "nuclear":
+        return select(operator, count, method=method, rng=rng, progress=False).indices
+    pool = Pool(Residual(operator, operator.diagonal(), 0, _GUARD), np.arange(len(gram)), count)
+    products = products / (abs(products).max() or 1)
+    maximize_with_gram(pool, products @ adjoint(products), drop=1e-2)
+    return np.array(pool.pivots, np.intp)
+
+
+def pick_fibres(
+    fibres: CPFibres | SparseFibres,
+    k: int | None,
+    *,
+    tol: float | None,
+    include: Indices,
+    exclude: Indices,
+    rng: np.random.Generator,
+    method: str = "nuclear",
+    refine: bool = False,
+    progress: bool | None = None,
+) -> tuple[Indices, float, str]:
+    """The names of the picks, their relative error on the targets, and why picking stopped."""
+    span, target = _Span(fibres, include), -1.0 if tol is None else tol**2
+    limit, uniform, blanks = k or len(span.basis), method == "uniform", 0
+
+    def draw() -> Indices:
+        names = fibres.draw(span.basis, rng, uniform and not blanks)
+        return names[~is_among(names, np.concatenate([exclude, span.names]))]
+
+    with progress_bar(progress, k) as report:
+        while len(span.names) < limit and blanks < 3 and not (span.errors <= target).any():
+            names, gram, products = span.residuals(draw())
+            blanks = 0 if len(names) else blanks + 1
+            if len(names):
+                count = min(limit - len(span.names), fibres.picks)
+                span.add(names[_choose(gram, products, count, method, rng)])
+                report(len(span.names))
+    count, reason = len(span.names), "k" if len(span.names) == k else "rank"
+    if (met := np.flatnonzero(span.errors <= target)).size:
+        count, reason = max(met[0] + 1, len(include)), "tol"
+    names, error = span.names[:count], span.errors[count - 1] if count else 1.0
+    if refine and reason != "rank" and count > len(include):
+        pool = np.unique(np.concatenate([draw() for _ in range(4)]), axis=0)
+        trial = _Span(fibres, _swapped(fibres, np.concatenate([names, pool]), count, len(include)))
+        if len(trial.names) == count and trial.errors[-1] < error:
+            names, error = trial.names, trial.errors[-1]
+    return names, math.sqrt(error), reason
+
+
+def _swapped(fibres: CPFibres | SparseFibres, names: Indices, count: int, fixed: int) -> Indices:
+    """The best `count` of `names` by swaps. The fibres are shrunk, so that only the targets count."""
+    columns, targets = fibres.columns(names), fibres.targets
+    columns = columns * (1e-3 * np.linalg.norm(targets) / np.linalg.norm(columns))
+    both = np.hstack([columns, targets])
+    exclude = range(len(names), both.shape[1])
+    fit = cx(both, count, include=range(fixed), exclude=exclude, refine=True, rng=0, progress=False)
+    return names[fit.indices]

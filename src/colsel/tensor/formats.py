@@ -1,0 +1,127 @@
+"""Recognize a user's tensor, and measure how far a Tucker form is from it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from colsel._base.arrays import Array, adjoint, is_sparse
+from colsel._base.checks import as_floats
+from colsel._base.errors import InputError
+from colsel._base.estimate import Estimate
+from colsel.tensor.contraction import product_cost
+from colsel.tensor.cp import CPTensor, random_probes
+from colsel.tensor.dense import DenseTensor
+from colsel.tensor.sparse import SparseTensor
+
+Tensor: TypeAlias = DenseTensor | SparseTensor | CPTensor
+
+_RESOLVED = 1e-12
+"""A difference of inner products has lost its digits under this share of their size."""
+
+
+def _is_matrix_list(x: Any) -> bool:
+    return isinstance(x, list | tuple) and bool(x) and all(getattr(m, "ndim", 0) == 2 for m in x)
+
+
+def as_tensor(T: Any) -> Tensor:
+    """`T` in the format that keeps its structure."""
+    if isinstance(T, SparseTensor | CPTensor):
+        return T
+    library = type(T).__module__.partition(".")[0]
+    if is_sparse(T):
+        stored = T.tocoo()
+        return SparseTensor(stored.coords, stored.data, stored.shape)
+    if library == "sparse":
+        if T.fill_value != 0:
+            raise InputError(f"T has the fill value {T.fill_value}; a sparse tensor's must be 0")
+        stored = T.asformat("coo")
+        return SparseTensor(stored.coords, stored.data, stored.shape)
+    if library == "torch" and T.is_sparse:
+        stored = T.coalesce()
+        return SparseTensor(stored.indices(), stored.values(), stored.shape)
+    if hasattr(T, "factors") and hasattr(T, "weights"):
+        return CPTensor(T.factors, T.weights)
+    if isinstance(T, tuple) and len(T) == 2 and _is_matrix_list(T[1]):
+        return CPTensor(T[1], T[0])
+    if isinstance(T, tuple) and len(T) == 3 and np.ndim(T[0]) == np.ndim(T[1]) + 1 == 2:
+        return SparseTensor(*T)
+    if _is_matrix_list(T):
+        raise InputError(
+            "T is a list of matrices: pass CPTensor(T) if they are factors, or numpy.stack(T) if "
+            "they are slices"
+        )
+    return DenseTensor(as_floats(T, "T"))
+
+
+def as_checked_tensor(T: Any) -> Tensor:
+    """`as_tensor`, for a tensor to decompose."""
+    tensor = as_tensor(T)
+    if len(tensor.shape) < 2 or 0 in tensor.shape:
+        raise InputError(f"T needs two or more modes, none empty, but its shape is {tensor.shape}")
+    return tensor
+
+
+def public(tensor: Tensor, dtype: Any) -> Any:
+    """`tensor` as a user gets it: a plain array if it is dense, and in the input's precision."""
+    if isinstance(tensor, CPTensor):
+        return CPTensor([cast(x, dtype) for x in tensor.factors], cast(tensor.weights, dtype))
+    return cast(tensor.array, dtype) if isinstance(tensor, DenseTensor) else tensor
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """Structured input is worked on in double precision; this gives a result the input's."""
+    return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else x
+
+
+def relative_error(
+    T: Tensor, core: Tensor, factors: Sequence[Array], seed: int, projection: bool = False
+) -> float:
+    """‖T − core ×ᵢ factors[i]‖ / ‖T‖, for a normalized T.
+
+    `projection` says that the factors are orthonormal and the core is T's projection on them.
+    Structured tensors go by inner products. Where those are too dear, or cancel, random rank-one
+    probes of the residual give an estimate.
+    """
+    if isinstance(T, DenseTensor):
+        assert isinstance(core, DenseTensor)
+        return T.distance(core, factors)
+    if isinstance(T, CPTensor):
+        affordable, terms = T.rank <= 8192, float(np.linalg.norm(T.weights)) ** 2
+    else:
+        volume, terms = math.prod(core.shape), 0.0
+        affordable = projection or (volume <= 2**26 and product_cost(T.coords, core.shape) < 1e12)
+    if affordable:
+        if projection:
+            missed = T.squared_norm - core.squared_norm
+        else:
+            bases, triangles = zip(*map(np.linalg.qr, factors), strict=True)
+            fitted: Any = core.multiply(triangles)
+            overlap = fitted.inner(T.multiply([adjoint(basis) for basis in bases]))
+            missed = T.squared_norm - 2 * overlap + fitted.squared_norm
+        if missed > _RESOLVED * max(T.squared_norm, terms) and T.squared_norm > 0:
+            return math.sqrt(missed / T.squared_norm)
+    return _probed_error(T, core, factors, np.random.default_rng(seed))
+
+
+def _probed_error(
+    T: Tensor, core: Tensor, factors: Sequence[Array], rng: np.random.Generator
+) -> Estimate:
+    """Probe until the error is known to 2.5%, or more probes would take long or tell nothing."""
+    work = T.rank * sum(T.shape) / 30 if isinstance(T, CPTensor) else len(getattr(T, "data", ()))
+    most = np.clip(2**28 / (work + sum(T.shape)), 2048 if isinstance(T, CPTensor) else 512, 2**14)
+    width = int(np.clip(2**22 // sum(T.shape), 4, 256))
+    wholes = misses = np.empty(0)
+    while True:
+        probes = [random_probes(rng, (n, width)) for n in T.shape]
+        exact = T.contract(probes)
+        fitted = core.contract([x.T @ z for x, z in zip(factors, probes, strict=True)])
+        wholes = np.append(wholes, abs(exact) ** 2)
+        misses = np.append(misses, abs(exact - fitted) ** 2)
+        if not (misses.any() and wholes.any()):
+            return Estimate(0.0)
+        error = math.sqrt(misses.mean() / wholes.mean())
+        share = np.std(misses / misses.mean() - wholes / wholes.mean()) / (2 * len(misses) ** 0.5)
+        if len(misses) >= most or error < 1e-14 or (len(misses) >= 512 and share < 0.025):
+            return Estimate(error, error * share)

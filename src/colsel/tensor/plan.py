@@ -1,0 +1,113 @@
+"""A request for ranks or a tolerance, split among the modes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from colsel._base.checks import check_size
+from colsel._base.errors import InputError
+from colsel.selection.loop import Options
+from colsel.tensor.checks import as_count
+from colsel.tensor.results import Tucker
+
+Result = TypeVar("Result", bound=Tucker)
+
+
+def per_mode(values: Any, order: int, name: str) -> list[Any]:
+    """A list with one collection for each mode, from such a list or from a dict by mode."""
+    if isinstance(values, Mapping):
+        if unknown := [mode for mode in values if mode not in range(order)]:
+            raise InputError(f"{name} names the mode {unknown[0]!r}; modes are 0 to {order - 1}")
+        values = [values.get(mode) for mode in range(order)]
+    if values is None or (np.iterable(values) and not len(values)):
+        return [()] * order
+    flat = not np.iterable(values) or any(x is not None and not np.iterable(x) for x in values)
+    if flat or len(values) != order:
+        raise InputError(f"{name} must be a dict by mode, or a list for each of the {order} modes")
+    return [() if x is None else x for x in values]
+
+
+def _as_ranks(ranks: Any, tol: Any, shape: tuple[int, ...]) -> list[int | None]:
+    if ranks is None and tol is None:
+        raise InputError("give ranks (how many to pick in each mode), tol or both")
+    check_size(1, tol, 1)
+    if ranks is not None and not np.iterable(ranks):
+        if (rank := as_count(ranks, "ranks")) > max(shape):
+            raise InputError(f"ranks = {rank} is more than any size in the shape {shape}")
+        return [min(rank, n) for n in shape]
+    ranks = [None] * len(shape) if ranks is None else list(ranks)
+    if len(ranks) != len(shape):
+        raise InputError(f"ranks has {len(ranks)} entries, but T has {len(shape)} modes")
+    for mode, (rank, n) in enumerate(zip(ranks, shape, strict=True)):
+        if rank is None:
+            ranks[mode] = n if tol is None else None
+        elif as_count(rank, f"ranks[{mode}]") > n:
+            raise InputError(f"ranks[{mode}] = {rank} is more than that mode's size, {n}")
+    return ranks
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What each mode is asked for. `options` holds the keywords that all modes share."""
+
+    ranks: list[int | None]
+    tol: float | None
+    include: list[Any]
+    exclude: list[Any]
+    rng: np.random.Generator
+    options: dict[str, Any]
+    errors: list[float] = field(default_factory=list)
+    """The relative error that each finished mode added."""
+
+    @staticmethod
+    def of(shape: tuple[int, ...], ranks: Any, options: Options) -> "Plan":
+        """Check the arguments of a public function."""
+        shared: dict[str, Any] = dict(options)
+        if unknown := shared.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if shared.get("scores", "auto") not in ("auto", "exact", "sampled", "sketched"):
+            raise InputError(f"scores={shared['scores']!r} is not auto, exact, sampled or sketched")
+        tol = shared.pop("tol", None)
+        return Plan(
+            _as_ranks(ranks, tol, shape),
+            tol,
+            per_mode(shared.pop("include", None), len(shape), "include"),
+            per_mode(shared.pop("exclude", None), len(shape), "exclude"),
+            np.random.default_rng(shared.pop("rng", None)),
+            shared,
+        )
+
+    @property
+    def scores(self) -> str:
+        """The kind of scores asked for."""
+        return self.options.get("scores", "auto")
+
+    def share(self) -> float | None:
+        """The next mode's tolerance: an equal part of the squared error that is left to spend."""
+        if self.tol is None:
+            return None
+        order, left = len(self.ranks), self.tol**2 - sum(error**2 for error in self.errors)
+        return math.sqrt(max(left / (order - len(self.errors)), self.tol**2 / order))
+
+    def request(self, mode: int) -> dict[str, Any]:
+        """The keywords for the selection in `mode`, which is the next one."""
+        own = {"k": self.ranks[mode], "include": self.include[mode], "exclude": self.exclude[mode]}
+        return self.options | own | {"tol": self.share(), "rng": self.rng}
+
+    def seed(self) -> int:
+        """A seed for work that may be done later."""
+        return int(self.rng.integers(2**63))
+
+    def meet(self, decompose: Callable[["Plan"], Result]) -> Result:
+        """Decompose, and again with smaller shares while the whole error is over `tol`."""
+        plan, result = self, decompose(self)
+        while self.tol and plan.tol and "tol" in result.stop_reasons:
+            error = result.error + 2 * getattr(result.error, "standard_error", 0)
+            if error <= self.tol or plan.tol < 1e-3 * self.tol:
+                break
+            plan = replace(plan, tol=plan.tol * min(0.95 * self.tol / error, 0.9), errors=[])
+            result = decompose(plan)
+        return result

@@ -1,0 +1,105 @@
+"""The sequentially truncated higher-order SVD, which is within √order of the best Tucker form."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import Array, adjoint, conj, like
+from colsel.decompositions.svd import SVD, svd
+from colsel.tensor.contraction import row_products
+from colsel.tensor.cp import CPTensor
+from colsel.tensor.dense import DenseTensor
+from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relative_error
+from colsel.tensor.plan import Plan
+from colsel.tensor.results import Tucker
+from colsel.tensor.sparse import SparseTensor
+from colsel.tensor.unfoldings import GRAM_FLOOR, cancellation, cp_root, cp_sketch
+
+_MOST_ENTRIES = 2**24
+
+
+def _truncate(slices: Any, plan: Plan, mode: int) -> SVD:
+    rank = plan.ranks[mode]
+    rank = rank and min(rank, *slices.shape)
+    return svd(slices, rank, tol=plan.share(), rng=plan.rng)
+
+
+def _sparse_slices(tensor: SparseTensor, bases: list[Array]) -> Any:
+    """The next unfolding, after projecting on as many of the earlier `bases` as leave it small."""
+    from scipy.sparse import csr_array
+
+    mode, done, width = len(bases), [], 1
+    for earlier, basis in enumerate(bases):
+        if basis.shape[1] < len(basis) and tensor.nnz * width * basis.shape[1] <= _MOST_ENTRIES:
+            done, width = [*done, earlier], width * basis.shape[1]
+    groups, members = tensor.groups([m for m in range(len(tensor.shape)) if m not in (mode, *done)])
+    values = row_products(tensor.data[:, None], [conj(bases[m]) for m in done], tensor.coords[done])
+    rows = groups[:, None] * width + np.arange(width)
+    coords = rows.ravel(), np.repeat(tensor.coords[mode], width)
+    return csr_array((values.ravel(), coords), shape=(len(members) * width, tensor.shape[mode]))
+
+
+def _truncate_cp(tensor: CPTensor, plan: Plan, mode: int) -> SVD:
+    size = 64 * max(plan.ranks[mode] or min(tensor.shape[mode], tensor.rank), 32)
+    if tensor.rank <= 4 * size:
+        root = cp_root(tensor, mode)
+        found = _truncate(root, plan, mode)
+        if found.error > GRAM_FLOOR * cancellation(tensor, float(np.linalg.norm(root)) ** 2):
+            return found
+    return _truncate(cp_sketch(tensor, mode, size, plan.rng), plan, mode)
+
+
+def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tucker:
+    working, bases, reasons = tensor, list[Array](), []
+    for mode in range(len(tensor.shape)):
+        if isinstance(working, DenseTensor):
+            found = _truncate(working.unfolding(0).T, plan, mode)
+            working = working.cycled(found.U * found.s)
+        elif isinstance(working, SparseTensor):
+            found = _truncate(_sparse_slices(working, bases), plan, mode)
+        else:
+            found = _truncate_cp(working, plan, mode)
+            factors = list(working.factors)
+            factors[mode] = conj(found.Vh) @ factors[mode]
+            working = CPTensor(factors, working.weights)
+        bases.append(found.Vh.T)
+        short = found.stop_reason == "k" and found.Vh.shape[0] < (plan.ranks[mode] or math.inf)
+        reasons.append("rank" if short else found.stop_reason)
+        plan.errors.append(found.error)
+    if isinstance(working, SparseTensor):
+        working = working.multiply([adjoint(basis) for basis in bases])
+    error = functools.partial(relative_error, tensor, working, bases, plan.seed(), projection=True)
+    return Tucker(
+        public(working.scaled(scale), original.dtype),
+        [cast(basis, original.dtype) for basis in bases],
+        error() if isinstance(tensor, DenseTensor) else error,
+        tuple(reasons),
+    )
+
+
+def hosvd(T: Any, ranks: Any = None, *, tol: float | None = None, rng: Any = 0) -> Tucker:
+    """The sequentially truncated higher-order SVD: the yardstick for an interpolative form's error.
+
+    Mode by mode, T is projected on the leading singular vectors of its unfolding. A large sparse
+    tensor skips the projections that would fill it in, which keeps the same bound on the error.
+
+    Args:
+        T: A tensor in any format that `core_id` takes.
+        ranks: The rank of each mode, or one for all.
+        tol: The relative error to stop at.
+        rng: The seed of the starting vectors and sketches.
+
+    Returns:
+        A Tucker form with orthonormal factors. Its core is a `CPTensor` if T is one.
+    """
+    original = as_checked_tensor(T)
+    plan = Plan.of(original.shape, ranks, {"tol": tol, "rng": rng})
+    tensor, scale = original.normalized()
+    if scale:
+        return plan.meet(functools.partial(_decompose, original, tensor, scale))
+    reference = original.array if isinstance(original, DenseTensor) else np.empty(0, original.dtype)
+    bases = [like(np.zeros((n, 0), original.dtype), reference) for n in original.shape]
+    core = like(np.zeros((0,) * len(bases), original.dtype), reference)
+    return Tucker(core, bases, 0.0, ("rank",) * len(bases))

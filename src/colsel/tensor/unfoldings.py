@@ -1,0 +1,132 @@
+"""Matrices whose columns have the same inner products as a structured tensor's slices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import Array, Indices, adjoint
+from colsel._base.memory import require_memory
+from colsel.tensor.cp import CPTensor
+from colsel.tensor.sparse import SparseTensor
+
+GRAM_FLOOR = 1e-6
+"""Relative errors under this cannot be told from a Gram matrix."""
+
+
+def cancellation(tensor: CPTensor, squared_norm: float) -> float:
+    """How many times larger the terms are than their sum, if they are."""
+    terms = abs(tensor.weights) ** 2
+    for factor in tensor.factors:
+        terms = terms * np.einsum("ij,ij->j", factor, factor.conj()).real
+    return math.sqrt(max(terms.sum() / squared_norm, 1)) if squared_norm > 0 else math.inf
+
+
+def _by_terms(tensor: CPTensor, mode: int) -> CPTensor:
+    """The tensor whose slices of `mode` are the terms themselves."""
+    factors = list(tensor.factors)
+    factors[mode] = np.eye(tensor.rank)
+    return CPTensor(factors, tensor.weights)
+
+
+def cp_root(tensor: CPTensor, mode: int) -> Array:
+    """A matrix with the Gram matrix `tensor.gram(mode)`, and no more rows than there are terms."""
+    narrow = tensor.rank < tensor.shape[mode]
+    values, vectors = np.linalg.eigh((_by_terms(tensor, mode) if narrow else tensor).gram(mode))
+    root = adjoint(vectors * np.sqrt(values.clip(min=0)))
+    return root @ tensor.factors[mode].T if narrow else root
+
+
+def cp_sketch(tensor: CPTensor, mode: int, size: int, rng: np.random.Generator) -> Array:
+    """A sketch of `size` rows, which unlike a Gram matrix keeps all digits."""
+    if tensor.rank < min(tensor.shape[mode], size):
+        root = np.linalg.qr(_by_terms(tensor, mode).sketch(mode, size, rng), mode="r")
+        return root @ tensor.factors[mode].T
+    require_memory(2 * size * tensor.shape[mode] * tensor.dtype.itemsize, "a sketch", "lower ranks")
+    return tensor.sketch(mode, size, rng)
+
+
+def cp_targets(tensor: CPTensor, mode: int, size: int | None, rng: np.random.Generator) -> Array:
+    """A narrow matrix with the unfolding's left singular vectors: exact, or from a sketch."""
+    if size is None:
+        root = cp_root(tensor, mode)
+        if cancellation(tensor, float(np.linalg.norm(root)) ** 2) < 100:
+            return root.T
+    sketch = cp_sketch(tensor, mode, size or 1024, rng)
+    return (np.linalg.qr(sketch, mode="r") if len(sketch) > sketch.shape[1] else sketch).T
+
+
+def sparse_slices(tensor: SparseTensor, triangles: Sequence[Array], explicit: bool) -> Any:
+    """The unfolding of the next mode, after each earlier mode is multiplied by its triangle.
+
+    Only non-empty fibres get rows. Those that share their later indices form a group, and the
+    triangles mix rows within a group only. Where groups are thin, each is mixed by a small
+    Cholesky factor; where they are full, by mode products. The result is a matrix if `explicit`
+    or if that is small, and else a `LinearOperator`.
+    """
+    mode, order = len(triangles), len(tensor.shape)
+    if not mode:
+        return tensor.fibres(0)[0]
+    ranks = tensor.shape[:mode]
+    groups, members = tensor.groups(range(mode + 1, order))
+    rows, leaders = tensor.groups([*range(mode + 1, order), *range(mode)])
+    sizes = np.bincount(groups[leaders]).astype(float)
+    height = len(members) * math.prod(ranks)
+    if height * (sum(ranks) + 32) < 16 * (sizes @ sizes):
+        rows = np.ravel_multi_index((*tensor.coords[:mode], groups), (*ranks, len(members)))
+        matrix, entries = tensor.matrix(rows, height, mode), height * tensor.shape[mode]
+        mix = _kronecker(triangles, len(members))
+    else:
+        matrix = tensor.matrix(rows, len(leaders), mode)
+        entries = int(sizes @ np.bincount(groups)) // 2
+        mix = _blocks(triangles, tensor.coords[:mode, leaders], sizes.astype(np.intp))
+    if explicit or entries <= 2**22:
+        require_memory(32 * entries, "an exact unfolding", 'use scores="sketched"')
+        return mix @ (matrix if hasattr(mix, "nnz") else matrix.toarray())
+    from scipy.sparse.linalg import aslinearoperator
+
+    return aslinearoperator(mix) @ aslinearoperator(matrix)
+
+
+def _blocks(triangles: Sequence[Array], coords: Indices, sizes: Indices) -> Any:
+    """A block-diagonal S, with SᴴS = ⊗RᴴR among the rows `coords` of each group."""
+    from scipy.sparse import csr_array
+
+    require_memory(48 * float(sizes @ sizes), "the weights of an unfolding", "lower the ranks")
+    grams, starts = [adjoint(R) @ R for R in triangles], np.cumsum(sizes) - sizes
+    lengths = np.repeat(starts + sizes, sizes) - np.arange(coords.shape[1])
+    pointers = np.append(0, np.cumsum(lengths))
+    data, columns = np.empty(pointers[-1], grams[0].dtype), np.empty(pointers[-1], np.intp)
+    for size in np.unique(sizes):
+        rows = starts[sizes == size][:, None] + np.arange(size)
+        blocks = math.prod(
+            gram[index[:, :, None], index[:, None]]
+            for gram, index in zip(grams, coords[:, rows], strict=True)
+        )
+        upper = np.triu_indices(size)
+        places = pointers[rows[:, :1]] + np.arange(len(upper[0]))
+        data[places] = np.linalg.cholesky(blocks, upper=True)[:, *upper]
+        columns[places] = rows[:, upper[1]]
+    return csr_array((data, columns, pointers), shape=(len(lengths), len(lengths)))
+
+
+def _kronecker(triangles: Sequence[Array], groups: int) -> Any:
+    """The operator R₁ ⊗ R₂ ⊗ … ⊗ I."""
+    from scipy.sparse.linalg import LinearOperator
+
+    def apply(matrices: Sequence[Array], block: Array) -> Array:
+        shape, before = block.shape, 1
+        for matrix in matrices:
+            block = matrix @ block.reshape(before, len(matrix), -1)
+            before *= len(matrix)
+        return block.reshape(shape)
+
+    def forward(block: Array) -> Array:
+        return apply(triangles, block)
+
+    def backward(block: Array) -> Array:
+        return apply([adjoint(R) for R in triangles], block)
+
+    n = groups * math.prod(len(R) for R in triangles)
+    return LinearOperator((n, n), forward, backward, forward, triangles[0].dtype, backward)
