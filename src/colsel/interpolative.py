@@ -117,6 +117,7 @@ def svd(A: Any, eps_or_k: float, rand: bool = True, rng: Any = None) -> tuple[Ma
     """
     matrix, (k, tol) = _checked(A), _request(eps_or_k)
     U, S, Vh = map(to_host, decompose(matrix, k, tol, *((1e-2, rng) if rand else (1e-8, 0))))
+    S = S / matrix.scale
     if k is None or len(S) == k:
         return U, S, Vh.conj().T
     return _extended(U, k), np.pad(S, (0, k - len(S))), _extended(Vh.conj().T, k)

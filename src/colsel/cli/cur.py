@@ -34,7 +34,7 @@ def command(
     import numpy as np
 
     from colsel import cur
-    from colsel.decompositions.cx import REASONS
+    from colsel.selection.loop import REASONS
 
     data = source.matrix()
     result = cur(

@@ -26,7 +26,8 @@ def command(source: Source, selection: Selection, rows: bool, output: Output) ->
     import numpy as np
 
     from colsel import cx, plots
-    from colsel.decompositions.cx import AXES, REASONS
+    from colsel.decompositions.cx import AXES
+    from colsel.selection.loop import REASONS
 
     data, axis = source.matrix(), int(not rows)
     labels = data.row_labels if rows else data.column_labels

@@ -6,7 +6,7 @@ the next stage selects on the Gram matrix of the residual A − CX, which has di
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from colsel._base.arrays import (
     adjoint,
     conj,
     host_dtype,
+    is_complex,
     is_sparse,
     like,
     on_host,
@@ -36,11 +37,12 @@ from colsel.linalg.interpolation import (
     has_digits,
     residual_of,
     rounding_floor,
+    shortened,
     steadied,
     with_identity,
 )
 from colsel.linalg.krylov import epsilon
-from colsel.linalg.products import Products, as_products
+from colsel.linalg.products import Products, as_products, dense_products
 from colsel.linalg.qr import invert_upper
 from colsel.operators.gram import gram_operator
 from colsel.selection.guard import Guard
@@ -78,8 +80,22 @@ def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) 
         A = _written_out(A)
     if A.is_dense and scores == "auto" and (rows := low_rank_rows(A, k, tol)) is not None:
         return _complete(A, pick_columns(as_products(rows), k, **options).indices, k, options)
+    if scores == "auto" and _single_pays(A, k, options):
+        single = np.empty_like(A.stored, np.complex64 if is_complex(A.stored) else np.float32)
+        np.multiply(A.stored, 1 / cast(float, A.norm), out=single, casting="same_kind")
+        indices = _Stage(dense_products(single, 1.0, 1.0), k, options).trusted(len(include))
+        del single
+        return _complete(A, indices, k, options)
     stage = _Stage(A, k, options)
     return stage.result(tol) or _complete(A, stage.trusted(len(include)), k, options)
+
+
+def _single_pays(A: Products, k: int | None, options: Options) -> bool:
+    """Whether to choose in single precision, at twice the speed, and then fit in double."""
+    (m, n), short = A.shape, min(A.shape)
+    double = isinstance(A.stored, np.ndarray) and epsilon(A.stored) < 1e-10 and bool(A.norm)
+    large = k is not None and m * n * short > 1e10 and 12 * k < short
+    return double and large and options.get("method", "nuclear") == "nuclear"
 
 
 def _written_out(A: Products) -> Products:
@@ -132,7 +148,11 @@ class _Stage:
     def result(self, tol: float | None) -> Picked | None:
         """The finished decomposition, if the Gram matrix alone gives it accurately."""
         indices, factor, traces = self.indices, self.selection.factor, self.traces
-        met = tol is not None and traces[-1] <= min(tol, 1.0) ** 2 * traces[0]
+        errors = np.sqrt(traces / (traces[0] or 1.0))
+        error, squared = float(errors[-1]), self.selection.error
+        if isinstance(squared, Estimate):
+            error = Estimate(error, squared.standard_error / (2 * error or 1.0))
+        met = tol is not None and _at_most(error) <= tol
         steady = np.all(self.pivots > epsilon(factor) ** 0.5 * self.norms[indices])
         if not (len(indices) and steady and (met or len(indices) == self.k)):
             return None
@@ -150,12 +170,8 @@ class _Stage:
         weights = (on_host(squared_norms(take(X, support, axis=1), 1)) - 1).clip(min=0)
         if not has_digits(traces[-1], self.unpicked[-1] + self.norms[indices] @ weights, factor):
             return None
-        errors = np.sqrt(traces[1:] / traces[0])
-        error, squared = float(errors[-1]), self.selection.error
-        if isinstance(squared, Estimate):
-            error = Estimate(error, squared.standard_error / (2 * error or 1.0))
         norm = math.sqrt(traces[0] / self.scale)
-        return Picked(indices, X, error, errors, "tol" if met else "k", norm)
+        return Picked(indices, X, error, errors[1:], "tol" if met else "k", norm)
 
 
 def _traces_without_picks(picked: Selection) -> NDArray[np.float64]:
@@ -183,11 +199,10 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
             bound = 4 if 0 <= target < fit.traces[-1] else 100
             fit = steadied(A, fit, fixed, options["exclude"], bound)
             barred[indices := fit.indices] = True
-        spread = getattr(fit.remainder, "standard_error", 0.0)
-        bounds = fit.traces + spread * (4 * fit.remainder + 4 * spread)
+        bounds = fit.traces + (_at_most(fit.remainder) ** 2 - fit.remainder**2)
         if len(indices) and bounds[-1] <= target:
             count = max(fixed, 1 + int(np.argmax(bounds[1:] <= target)))
-            return _picked(fit_columns(A, indices[:count]) if count < len(indices) else fit, "tol")
+            return _picked(shortened(A, fit, count), "tol")
         if len(indices) == k:
             return _picked(fit, "k")
         share = None if tol is None else math.sqrt(target / (bounds[-1] or 1.0))
@@ -196,6 +211,11 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
         if not len(more):
             return _picked(fit, "rank")
         indices = np.append(indices, more)
+
+
+def _at_most(figure: float) -> float:
+    """A bound that an estimated figure's true value passes about once in a thousand times."""
+    return figure + 5 * getattr(figure, "standard_error", 0.0)
 
 
 def _next_picks(
@@ -220,7 +240,9 @@ def _next_picks(
     wanted = like(live * 1.0, A.reference)
     if not A.is_dense:
         most = min(most, room or most, max(len(fit.indices), 64))
-        room, options = most, options | Options(scores="auto")
+        # A sketch flatters the picks made on it, and those past `tol` are dropped later.
+        tol = options["tol"]
+        room, options = most, options | Options(scores="auto", tol=tol and tol / 2)
         E = condense(residual, 2 * most + 16, most + 32, rng, wanted)
     E *= wanted
     working = as_products(E)

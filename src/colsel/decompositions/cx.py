@@ -6,8 +6,8 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, is_numpy, is_sparse, like
-from colsel._base.checks import as_floats, check_size
+from colsel._base.arrays import Array, Indices, is_sparse, like
+from colsel._base.checks import check_size, operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel.decompositions.columns import Picked, pick_columns
@@ -15,7 +15,7 @@ from colsel.decompositions.svd import SVD
 from colsel.linalg.interpolation import columns_of
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import thin_qr
-from colsel.selection.loop import Options, StopReason
+from colsel.selection.loop import REASONS, Options, StopReason
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,15 +119,6 @@ class CX:
 
 
 AXES = ("rows", "columns")
-REASONS = {"k": "reached k", "tol": "reached tol", "rank": "the rank ran out"}
-
-
-def operand(v: Any, rows: int, reference: Array) -> Array:
-    """A user's vector or block, checked to have `rows` rows, on the device of `reference`."""
-    v = as_floats(v, "the vector")
-    if v.ndim not in (1, 2) or v.shape[0] != rows:
-        raise InputError(f"expected {rows} rows, but the shape is {tuple(v.shape)}")
-    return like(v, reference) if is_numpy(v) and not is_numpy(reference) else v
 
 
 def dense(x: Array) -> Array:

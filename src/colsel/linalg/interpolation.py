@@ -131,6 +131,19 @@ def fit_columns(A: Products, indices: Indices) -> Fit:
     return Fit(indices, skeleton, X, kept, traces, remainder, noise * math.sqrt(terms), residual)
 
 
+def shortened(A: Products, fit: Fit, count: int) -> Fit:
+    """The fit of the first `count` picks alone."""
+    if count == len(fit.indices):
+        return fit
+    shorter = fit_columns(A, fit.indices[:count])
+    if not isinstance(fit.remainder, Estimate):
+        return shorter
+    # The dropped picks' gains are exact, so the longer fit's estimate is the sharper one.
+    remainder = math.sqrt(fit.traces[count])
+    spread = fit.remainder.standard_error * fit.remainder / remainder
+    return replace(shorter, traces=fit.traces[: count + 1], remainder=Estimate(remainder, spread))
+
+
 def steadied(A: Products, fit: Fit, fixed: int, barred: Indices, bound: float) -> Fit:
     """`fit`, or a better one if its error is that of rounding, magnified by huge coefficients.
 

@@ -1,6 +1,7 @@
 """The Gram matrix AᴴA of a dense, sparse or product-only A, formed only where that is cheap."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from colsel._base.arrays import (
     adjoint,
     conj,
     host_dtype,
+    is_numpy,
     namespace,
     real,
     squared_norms,
     take,
 )
 from colsel._base.checks import safe_scale
+from colsel._base.memory import require_memory
 from colsel._base.protocols import PSDOperator
 from colsel._base.threads import thread_map, tiles
 from colsel.linalg.interpolation import columns_of
@@ -77,6 +80,38 @@ class DenseGram(ProductGram):
         outer = self.A.gram * self.scale
         sums = [xp.sum(real(conj(A[:, part]) * (outer @ A[:, part])), axis=0) for part in parts]
         return xp.clip(xp.concat(sums) * self.scale, min=0.0)
+
+
+class WideGram(DenseGram):
+    """A `DenseGram` of a wide NumPy array, on whose short side exact scores are cheap to keep."""
+
+    def wide_factor(self) -> Array:
+        """S with K = SᴴS."""
+        return self.A.stored if self.scale == 1 else self.A.stored * self.scale**0.5
+
+
+def formed_gram(A: Array, scale: float) -> Array:
+    """scale·AᴴA, in pieces short enough to be interrupted, with no second n×n array."""
+    m, n = A.shape
+    require_memory(
+        n * n * host_dtype(A).itemsize, f"a {n:,}×{n:,} Gram matrix", "use scores='sketched'"
+    )
+    if n < 1500 or not is_numpy(A):
+        slabs = (A[part, :] for part in tiles(m, max(2**36 // n**2, 256)))
+        gram = reduce(iadd, (adjoint(slab) @ slab for slab in slabs))
+    else:
+        gram = np.empty((n, n), A.dtype)
+
+        def strip(rows: slice) -> None:
+            left, beyond = adjoint(A[:, rows]), slice(rows.stop, n)
+            gram[rows, rows] = left @ A[:, rows]
+            np.matmul(left, A[:, beyond], out=gram[rows, beyond])
+            gram[beyond, rows] = adjoint(gram[rows, beyond])
+
+        thread_map(strip, tiles(n, int(np.clip(2**35 // (m * n), 64, 384))))
+    if scale != 1:
+        gram *= scale
+    return gram
 
 
 class SparseGram:
@@ -158,9 +193,9 @@ def gram_operator(
         exact = m * n * min(m, n) <= budget
         reads_all = method == "nuclear" and (scores == "exact" or (scores == "auto" and exact))
         if n <= max(3 * m, 400) and (reads_all or n <= 400 + 16 * (k or 64)):
-            gram = conj(A.transposed.gram)
-            return DenseOperator(gram if scale == 1 else gram * scale), scale
-        return DenseGram(A, scale, _kinds(exact)), scale
+            return DenseOperator(formed_gram(A.stored, scale)), scale
+        dense = WideGram if m < n and is_numpy(A.stored) else DenseGram
+        return dense(A, scale, _kinds(exact)), scale
     matrix = (A.stored if scale == 1 else A.stored * scale**0.5).tocsr()
     terms = _row_counts(matrix) ** 2
     if min(terms.sum(), n * n) <= 4 * matrix.nnz + min(n * picks, 2**24) and (
