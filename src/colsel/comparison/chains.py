@@ -1,0 +1,172 @@
+"""The errors of a chain's picks: the norms of R, its inverse Laplacian with the picks grounded.
+
+With c components, k picks can at best leave the eigenvalues of L⁺ after the first k − c.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from colsel._base.arrays import Indices, squared_norms
+from colsel._base.errors import InputError
+from colsel.comparison import lanczos
+from colsel.comparison.drawing import own_picks
+from colsel.comparison.figures import (
+    NOTHING,
+    Errors,
+    Floats,
+    Spectrum,
+    as_figures,
+    exact,
+    mean_of,
+    root,
+    tails,
+)
+from colsel.comparison.methods import Method
+from colsel.linalg.grounded import graded_factor
+from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.laplacian import Laplacian
+from colsel.markov.balance import leaders
+from colsel.markov.chain import Chain
+from colsel.markov.compression import Compression, compress
+from colsel.markov.spectrum import graded_modes, pseudoinverse
+from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian, estimate_norms
+
+_WHOLE = 2000
+_RESOLVED = 1e-10
+_PROBES = 32
+
+
+@dataclass(frozen=True)
+class _Prefixes:
+    model: Compression
+    counts: Indices
+
+    @property
+    def entries(self) -> int:
+        return 2 * self.model.committors.size
+
+
+def _freed_columns(model: Compression, least: int) -> Floats:
+    """Rows f_a, such that freeing pick a after all later ones adds f_a f_aᵀ to R. None subtracts."""
+    flux, Q = model.chain.flux.toarray(), model.committors.T.copy()
+    escapes = np.full(len(Q), np.inf)
+    for a in range(len(Q) - 1, least - 1, -1):
+        escapes[a] = flux[a, :a].sum()
+        shares = flux[a, :a] / escapes[a]
+        flux[:a, :a] += np.outer(shares, flux[a, :a])
+        flux[a, :a] = shares
+    for a in range(len(Q) - 2, least - 1, -1):
+        Q[a] += flux[a + 1 :, a] @ Q[a + 1 :]
+    return Q * np.sqrt(model.full.stationary) / np.sqrt(escapes)[:, None]
+
+
+class ChainProblem:
+    """A reversible chain, compressed to some of its states. See `Problem`."""
+
+    kind, eps = "chain", 0.0
+
+    def __init__(self, chain: Chain, estimate: bool | None, rng: np.random.Generator) -> None:
+        self.chain, self.rng = chain, rng
+        self.n = self.most = len(chain)
+        self.least = int(chain.components.max()) + 1
+        self.whole = self.n <= _WHOLE if estimate is None else not estimate
+        self.ground = leaders(chain.stationary, chain.components)
+        self.scale = 2.0 ** math.frexp(np.median(chain.exit_rates) or 1.0)[1]
+
+    def check(self, method: Method) -> None:
+        drawn = method.source == "sampler" and (method.name != "leverage" or method.replace)
+        if not method.plain or drawn or method.source == "mixture":
+            raise InputError(f"{method.label!r} does not suit a chain: use the methods of compress")
+
+    def prepare(self, method: Method, k: int, rng: np.random.Generator) -> float:
+        return 0.0
+
+    def run(self, method: Method, k: int, rng: np.random.Generator) -> Compression:
+        chain = self.chain
+        if method.function is None:
+            return compress(chain, k, rng=rng, **method.options)
+        picks = own_picks(method, chain.positions(method.function(chain, k, rng)), self.n, k)
+        return compress(chain, len(picks), include=chain.labels[picks], rng=rng, progress=False)
+
+    def finish(self, run: Compression, method: Method, ks: Sequence[int]) -> _Prefixes:
+        return _Prefixes(run, np.minimum(ks, len(run.indices)))
+
+    def _measure(self, item: _Prefixes, norms: Sequence[str], laplacian: Laplacian) -> Errors:
+        model, counts = item.model, item.counts
+        F = math.sqrt(self.scale) * _freed_columns(model, int(counts[0]))
+        gains = squared_norms(F, 1)
+        found = {"trace": tails(gains, self.scale * as_figures(model.error))[:, counts]}
+        if list(norms) == ["trace"]:
+            return found
+        last = InverseLaplacian(laplacian, self.chain.stationary, model.indices)
+        operator, unit = last.fastest(), self.scale / last.scale
+        if "frobenius" in norms:
+            if laplacian.exact and (self.whole or last.scores[0] == "exact"):
+                rest = exact(last.column_norms().sum())
+            else:
+                rest = as_figures(estimate_norms(lambda X: last.matmat(last.matmat(X)), self.n)[0])
+            pairs = (F @ F.T) ** 2
+            inside = unit * np.einsum("ij,ji->i", F, operator.matmat(F.T)) + np.triu(pairs, 1).sum(
+                1
+            )
+            found["frobenius"] = root(
+                tails(2 * inside + pairs.diagonal(), unit**2 * rest)[:, counts]
+            )
+        if "spectral" in norms:
+
+            def apply(rows: Floats, active: Indices) -> Floats:
+                freed = np.arange(len(F)) >= counts[active, None]
+                return unit * operator.matmat(rows.T).T + ((rows @ F.T) * freed) @ F
+
+            found["spectral"] = lanczos.spectral_norms(
+                apply, self.rng.standard_normal((len(counts), self.n))
+            )
+            found["spectral"][1] += 0 if laplacian.exact else ROUGH * found["spectral"][0]
+        return found
+
+    def measure(self, batch: Sequence[Any], norms: Sequence[str]) -> list[Errors]:
+        return self.chain.laplacian.attempt(
+            lambda laplacian: [self._measure(item, norms, laplacian) for item in batch]
+        )
+
+    def _spectrum(self, count: int, laplacian: Laplacian) -> Spectrum:
+        chain, n, size = self.chain, self.n, self.n - self.least
+        solver, wanted = laplacian.grounded(self.ground), min(count + 1, size)
+        inverse = pseudoinverse(chain, solver)
+
+        def apply(block: Floats) -> Floats:
+            return self.scale * inverse(block)
+
+        if self.whole or 6 * wanted > n:
+            values, vectors = np.linalg.eigh(apply(np.eye(n)))
+            values, vectors = values[::-1][:size].clip(min=0), vectors[:, ::-1]
+            if size and values[wanted - 1] < n * _RESOLVED * values[0]:
+                rates, vectors = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))
+                values = self.scale / rates
+            return Spectrum.of(values, vectors, size, count, NOTHING)
+        values, vectors = leading_eigenpairs(apply, wanted, n=n, accuracy=1e-8)
+        probes = np.sign(self.rng.standard_normal((n, _PROBES)))
+        probes -= vectors @ (vectors.T @ probes)
+        images = apply(probes)
+        images -= vectors @ (vectors.T @ images)
+        rest = {"frobenius": mean_of(squared_norms(images, 0))}
+        rest["trace"] = mean_of(np.einsum("ij,ij->j", probes, images))
+        if solver.diagonal is not None:
+            weights = (
+                chain.stationary / np.bincount(chain.components, chain.stationary)[chain.components]
+            )
+            mean = weights @ solver.solve(chain.stationary[:, None])[:, 0]
+            total = self.scale * (chain.stationary @ solver.diagonal - mean)
+            if total - values.sum() > 1e-6 * total:
+                rest["trace"] = exact(total - values.sum())
+        spectrum = Spectrum.of(values, vectors, size, count, rest)
+        for figures in spectrum.best.values():
+            figures[:, np.flatnonzero(values[: count + 1] < _RESOLVED * values[0])] = np.nan
+        return spectrum
+
+    def spectrum(self, count: int, norms: Sequence[str]) -> Spectrum:
+        return self.chain.laplacian.attempt(lambda laplacian: self._spectrum(count, laplacian))

@@ -1,0 +1,231 @@
+"""Approximations QB of any matrix A, with orthonormal Q, and the norms of A − QB.
+
+Q spans the picked columns or the sketch, and B is QᴴA or a projection of its rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Array, Indices, adjoint, conj, is_sparse, on_host, squared_norms
+from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
+from colsel.comparison import lanczos
+from colsel.comparison.drawing import Drawing
+from colsel.comparison.figures import (
+    NOTHING,
+    Errors,
+    Figures,
+    Floats,
+    Spectrum,
+    as_figures,
+    exact,
+    root,
+    squared,
+    tails,
+)
+from colsel.comparison.methods import Method
+from colsel.decompositions.columns import Picked, pick_columns
+from colsel.decompositions.leverage import find_scores
+from colsel.decompositions.sketching import mixing_rows
+from colsel.linalg.interpolation import NOISE, columns_of
+from colsel.linalg.krylov import epsilon
+from colsel.linalg.products import Products, as_products
+from colsel.linalg.qr import independent_qr
+from colsel.linalg.svd import Triplets, leading_triplets, residual_norm
+
+_SHORT_SIDE = 800
+_DENSE_ENTRIES = 2**25
+_PROBES = 8
+
+
+@dataclass(frozen=True)
+class Projected:
+    """The approximations by the first `counts` columns of Q and rows of B."""
+
+    Q: NDArray[Any]
+    B: NDArray[Any]
+    counts: Indices
+
+    @property
+    def entries(self) -> int:
+        return (len(self.Q) + self.B.shape[1]) * (len(self.B) + 4 * len(self.counts))
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """The first `ks` picks of a selection, whose Frobenius errors are known already."""
+
+    picked: Picked
+    ks: Sequence[int]
+    entries: int
+
+
+class GeneralProblem:
+    """A stored matrix or a `LinearOperator`, approximated from its columns. See `Problem`."""
+
+    kind, least = "general", 0
+
+    def __init__(self, A: Any, estimate: bool | None, rng: np.random.Generator) -> None:
+        self.given, self.rng = as_products(A), rng
+        (m, self.n), self.scale = self.given.shape, self.given.scale
+        self.most, self.eps = self.n, epsilon(self.given.reference)
+        small = min(m, self.n) <= _SHORT_SIDE and m * self.n <= _DENSE_ENTRIES
+        self.whole = small if estimate is None else not estimate
+        self.A = self._on_host(self.given)
+        self.drawing = Drawing(A, self.n, self._scores)
+        self.prepare = self.drawing.prepare
+        self.largest = np.inf
+
+    def _on_host(self, A: Products) -> Products:
+        """A in double precision, written out if it is small."""
+        (m, n), stored = A.shape, A.stored
+        if self.whole:
+            require_memory(48 * m * n, "the whole SVD", "pass estimate=True")
+        if stored is None and not self.whole:
+            return A
+        if stored is None:
+            stored = columns_of(A if n <= m else A.transposed, np.arange(min(m, n)))
+            stored = stored if n <= m else stored.T
+        wide = np.result_type(stored.dtype, float) if is_sparse(stored) else None
+        stored = on_host(stored) if wide is None else stored.astype(wide, copy=False)
+        return A if stored is A.stored else as_products(stored)
+
+    def _scores(self, rank: int, way: str, rng: np.random.Generator) -> Floats:
+        A = self.A
+        gram = SimpleNamespace(
+            n=self.n, reference=A.reference, matmat=lambda X: A.left(A.right(X.T)).T
+        )
+        return find_scores(gram, rank, way, rng, None if A.stored is None else adjoint(A.stored))
+
+    def check(self, method: Method) -> None:
+        if method.form in ("pinched", "prolonged") or method.cut == "core":
+            raise InputError(f"{method.label!r} is for positive semidefinite matrices")
+        if method.form == "cur" and method.source != "selector":
+            raise InputError(f"{method.label!r}: +cur needs one of the methods of colsel.cur")
+
+    def _basis(self, block: Array, ks: Sequence[int]) -> tuple[NDArray[Any], Indices]:
+        """An orthonormal basis, and how much of it spans the first `ks` columns of `block`."""
+        block = on_host(block)
+        if not block.any():
+            return block[:, :0], np.zeros(len(ks), np.intp)
+        Q, _, kept = independent_qr(block, NOISE * epsilon(block) / 4)
+        return Q, np.cumsum(kept)[np.minimum(ks, len(kept)) - 1]
+
+    def _project(self, block: Array, ks: Sequence[int]) -> Projected:
+        Q, counts = self._basis(block, ks)
+        B = conj(self.A.left(Q.T)) if Q.size else np.empty((0, self.n), Q.dtype)
+        return Projected(Q, np.ascontiguousarray(on_host(B)), counts)
+
+    def run(self, method: Method, k: int, rng: np.random.Generator) -> Any:
+        if method.source == "selector":
+            sides = [self.given, self.given.transposed][: 1 + (method.form == "cur")]
+            return [pick_columns(A, min(k, A.shape[1]), rng=rng, **method.options) for A in sides]
+        if method.source == "mixture":
+            block = self.A.right(mixing_rows(method.name, k, self.n, self.A.reference, rng)).T
+        else:
+            block = columns_of(self.A, self.drawing.draw(method, k, rng)[0])
+        return self._project(block, range(1, k + 1))
+
+    def finish(self, run: Any, method: Method, ks: Sequence[int]) -> Projected | _Chosen:
+        if isinstance(run, Projected):
+            made = replace(run, counts=run.counts[np.subtract(ks, 1)])
+        elif method.plain:
+            return _Chosen(run[0], ks, sum(self.A.shape) * (ks[-1] + 4 * len(ks)))
+        else:
+            made = self._project(columns_of(self.A, run[0].indices[: ks[0]]), ks)
+        if method.plain or not made.counts[0]:
+            return made
+        Q, B = made.Q[:, : made.counts[0]], made.B[: made.counts[0]]
+        if method.form == "cur":
+            rows, _ = self._basis(columns_of(self.A.transposed, run[1].indices[: ks[0]]), ks)
+            B = (B @ conj(rows)) @ rows.T
+        if method.cut:
+            vectors = np.linalg.svd(B, full_matrices=False)[0][:, : method.rank]
+            Q, B = Q @ vectors, adjoint(vectors) @ B
+        return Projected(Q, B, np.array([len(B)]))
+
+    @cached_property
+    def _svd(self) -> tuple[NDArray[Any], Floats, NDArray[Any]]:
+        return np.linalg.svd(on_host(self.A.stored), full_matrices=False)
+
+    def _all_norms(self, item: Projected) -> Errors:
+        """From every singular value of the residual, which lies within A's row and column space."""
+        U, values, Vh = self._svd
+        Q, B = adjoint(U) @ item.Q, item.B @ adjoint(Vh)
+        residuals = (np.diag(values) - Q[:, :count] @ B[:count] for count in item.counts)
+        found = np.array([np.linalg.svd(E, compute_uv=False) for E in residuals])
+        sums = found[:, 0], np.linalg.norm(found, axis=1), found.sum(axis=1)
+        return dict(zip(("spectral", "frobenius", "trace"), map(exact, sums), strict=True))
+
+    def _normal(self, item: Projected, counts: Indices, rows: NDArray[Any]) -> NDArray[Any]:
+        """The rows EᴴEx, where row x belongs to the residual E of its entry of `counts`."""
+        Q, B = item.Q[:, : counts.max()], item.B[: counts.max()]
+        mask = np.arange(len(B)) < counts[:, None]
+        images = self.A.right(rows) - ((rows @ B.T) * mask) @ Q.T
+        return self.A.left(images) - conj(((conj(images) @ Q) * mask) @ B)
+
+    def _random_rows(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        dtype = np.result_type(self.A.reference.dtype, float)
+        return rng.standard_normal((count, self.n)).astype(dtype, copy=False)
+
+    def _spectral(self, item: Projected) -> Figures:
+        def apply(rows: NDArray[Any], active: Indices) -> NDArray[Any]:
+            return self._normal(item, item.counts[active], rows)
+
+        start = self._random_rows(len(item.counts), self.rng)
+        noise = 8 * epsilon(self.A.reference) * self.largest
+        return root(lanczos.spectral_norms(apply, start, noise**2, self.largest**2, 2 * noise))
+
+    def _trace(self, item: Projected, count: int) -> Figures:
+        """All residuals share the same probes, so that their ratios are sharper than they are."""
+        probes = np.sign(self._random_rows(_PROBES, np.random.default_rng(0)))
+        counts = np.full(_PROBES, count)
+        return lanczos.root_trace(lambda rows: self._normal(item, counts, rows), probes)
+
+    def _remaining_squares(self, item: Projected) -> Figures:
+        lengths = np.sqrt(squared_norms(item.B, 1))
+        found = Triplets(item.Q.T, lengths, item.B / np.where(lengths > 0, lengths, 1)[:, None])
+        return squared(as_figures(residual_norm(self.A, found, self.rng)))
+
+    def _measure(self, item: Projected | _Chosen, norms: Sequence[str]) -> Errors:
+        if isinstance(item, _Chosen):
+            picked = item.picked
+            if list(norms) == ["frobenius"] and self.eps < 1e-10 and self.given.stored is not None:
+                if type(picked.error) is float:
+                    errors = np.append(1, picked.errors)[np.minimum(item.ks, len(picked.errors))]
+                    return {"frobenius": exact(picked.norm * errors)}
+            item = self._project(columns_of(self.A, picked.indices), item.ks)
+        if self.whole and "trace" in norms:
+            return self._all_norms(item)
+        found: Errors = {}
+        if "frobenius" in norms:
+            squares = tails(squared_norms(item.B, 1), self._remaining_squares(item))
+            found["frobenius"] = root(squares[:, item.counts])
+        if "spectral" in norms:
+            found["spectral"] = self._spectral(item)
+        if "trace" in norms:
+            found["trace"] = np.hstack([self._trace(item, count) for count in item.counts])
+        return found
+
+    def measure(self, batch: Sequence[Any], norms: Sequence[str]) -> list[Errors]:
+        return [self._measure(item, norms) for item in batch]
+
+    def spectrum(self, count: int, norms: Sequence[str]) -> Spectrum:
+        size = min(self.A.shape)
+        if (self.whole and "trace" in norms) or (self.A.stored is not None and size <= count + 1):
+            _, values, Vh = self._svd
+            self.largest = values[0]
+            return Spectrum.of(values, adjoint(Vh), size, count, NOTHING)
+        left, values, right = leading_triplets(self.A, min(count + 1, size), 1e-9)
+        self.largest = values[0]
+        best = Projected(left.T, values[:, None] * right, np.array([len(values)]))
+        rest = {"frobenius": self._remaining_squares(best), "trace": exact(np.nan)}
+        if "trace" in norms:
+            rest["trace"] = self._trace(best, len(values))
+        return Spectrum.of(values, adjoint(right), size, count, rest)

@@ -1,0 +1,101 @@
+"""Estimates for a kernel that is too large to store, from weighted samples of its points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Indices, adjoint, draw, on_host, squared_norms
+from colsel._base.memory import require_memory
+from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root, tails
+from colsel.comparison.lanczos import spectral_norms
+from colsel.decompositions.nystrom import left_singular_pairs
+from colsel.operators.kernel import Kernel
+from colsel.selection.loop import select
+
+_SAMPLE = 2048
+
+
+def _extrapolated(statistic: Callable[[slice], Floats], size: int) -> Figures:
+    """A statistic of the whole sample, less a bias that falls as 1/size, found from its quarters."""
+    whole = statistic(slice(None))
+    quarters = np.array([statistic(slice(i * size // 4, (i + 1) * size // 4)) for i in range(4)])
+    bias = (quarters.mean(axis=0) - whole) / 3
+    return np.stack([whole - bias, np.sqrt(quarters.var(axis=0, ddof=1) / 4 + bias**2)])
+
+
+def _sample(
+    kernel: Kernel, factor: NDArray[Any], weights: Floats, size: int, rng: np.random.Generator
+) -> tuple[Indices, NDArray[Any], NDArray[Any]]:
+    """Points drawn by `weights`; and K − FFᴴ and F on them, with rows scaled by 1/√probability."""
+    require_memory(48 * size**2, f"a sample of {size:,} points", "lower the largest k")
+    points, total = draw(weights, rng.random(size))
+    scaling = np.sqrt(total / weights[points])[:, None]
+    rows = factor[points] * scaling
+    block = on_host(kernel.block(points, points)) * scaling
+    block *= scaling.T
+    block -= rows @ adjoint(rows)
+    return points, block, rows
+
+
+def residual_norms(
+    kernel: Kernel, factor: NDArray[Any], diagonal: Floats, rng: np.random.Generator
+) -> Errors:
+    """The spectral and Frobenius norms of K − FFᴴ, whose `diagonal` is known and counts exactly."""
+    if not diagonal.any():
+        return {"spectral": exact(0), "frobenius": exact(0)}
+    points, block, _ = _sample(kernel, factor, diagonal, _SAMPLE, rng)
+    block[points[:, None] == points] = 0
+
+    def statistic(part: slice) -> Floats:
+        pairs, own = np.ascontiguousarray(block[part, part]), diagonal[points[part]]
+        size = len(own)
+        start = rng.standard_normal((1, size)).astype(block.dtype)
+        top = spectral_norms(lambda rows, _: rows @ pairs.T / (size - 1) + own * rows, start)
+        return np.array([top[0, 0], squared_norms(pairs, 1).sum() / (size * (size - 1))])
+
+    spectral, squares = np.split(_extrapolated(statistic, _SAMPLE), 2, axis=1)
+    spectral[0] = spectral[0].clip(diagonal.max(), diagonal.sum())
+    squares[0] = squares[0].clip(min=0) + diagonal @ diagonal
+    return {"spectral": spectral, "frobenius": root(squares)}
+
+
+def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Spectrum:
+    """The spectrum of a longer Nyström approximation GGᴴ, plus what a sample says it lacks.
+
+    Each norm of each tail lies between that of GGᴴ and that plus tr(K − GGᴴ).
+    """
+    size = max(_SAMPLE, 8 * count)
+    picked = select(kernel, min(2 * count + 32, kernel.n), rng=rng, progress=False)
+    factor, missing = on_host(picked.factor), picked.traces[-1]
+    vectors, values = left_singular_pairs(factor)
+
+    def norms(values: Floats) -> Floats:
+        values = np.pad(values.clip(min=0), (0, count + 1))
+        sums = [tails(terms, exact(0))[0] for terms in (values**2, values)]
+        return np.array([row[: count + 1] for row in (values, *sums)])
+
+    lower = norms(values**2)
+    upper = lower + missing
+    upper[1] = (np.sqrt(lower[1]) + missing) ** 2
+    found = np.stack([lower, upper - lower])
+    if missing > 0:
+        left = on_host(picked.residual.diagonal).clip(min=0)
+        weights = squared_norms(vectors, 1) / len(values) + left / left.sum()
+        _, block, rows = _sample(kernel, factor, weights, size, rng)
+
+        def lack(part: slice) -> Floats:
+            some = rows[part]
+            full = np.linalg.eigvalsh(block[part, part] + some @ adjoint(some))[::-1]
+            known = np.linalg.svd(some, compute_uv=False) ** 2
+            lacking = norms(full / len(some)) - norms(known / len(some))
+            lacking[2] += missing - block[part, part].trace().real / len(some)
+            return lacking
+
+        extra, doubt = _extrapolated(lack, size)
+        found = np.stack([np.clip(lower + extra, lower, upper), np.minimum(doubt, upper - lower)])
+    found[0, 0] = np.minimum.accumulate(found[0, 0])
+    found[:, 2, 0] = picked.traces[0], 0
+    best = {"spectral": found[:, 0], "frobenius": root(found[:, 1]), "trace": found[:, 2]}
+    return Spectrum(best, found[0, 0, : kernel.n], vectors[:, :count], kernel.n)

@@ -1,0 +1,274 @@
+"""Nyström approximation from any sketch S: sampled columns, or mixtures of all of them.
+
+With C = KS and Q an orthonormal basis of C, the *plain* form is C (SᴴKS)⁺ Cᴴ, the *pinched* one
+Q (QᴴKQ) Qᴴ and the *prolonged* one KQ (QᴴKQ)⁺ QᴴK. Each is returned as a factor F of FFᴴ.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    host_dtype,
+    is_numpy,
+    like,
+    namespace,
+    on_host,
+    real,
+    squared_norms,
+    take,
+)
+from colsel._base.checks import check_size
+from colsel._base.errors import InputError
+from colsel._base.estimate import Estimate
+from colsel._base.memory import require_memory
+from colsel._base.protocols import PSDOperator
+from colsel.decompositions import leverage
+from colsel.decompositions.nystrom import Nystrom
+from colsel.linalg import sketches
+from colsel.linalg.krylov import beside, epsilon, random_rows
+from colsel.linalg.qr import invert_upper
+from colsel.operators.psd import psd_operator
+from colsel.operators.stored import DenseOperator
+from colsel.selection.guard import Guard
+from colsel.selection.subspace import weighted_order
+
+MIXTURES = ("gaussian", "srft", "sparse_sign")
+FORMS = ("plain", "pinched", "prolonged")
+CUTS = ("best", "core")
+SAMPLERS = {"leverage": "exact"} | {f"{way}_leverage": way for way in leverage.METHODS[1:]}
+"""The samplers by leverage, and how each gets its scores."""
+_PROBES = 64
+_SIGNS_PER_COLUMN = 8
+
+
+def draw_columns(
+    n: int, k: int, scores: NDArray[np.float64] | None, replace: bool, rng: np.random.Generator
+) -> tuple[Indices, NDArray[np.float64]]:
+    """k draws in proportion to `scores`, or uniform ones; and their weights 1/√probability."""
+    chances = scores / scores.sum() if scores is not None and scores.any() else np.full(n, 1 / n)
+    drawn = rng.choice(n, k, p=chances) if replace else weighted_order(chances, rng)[:k]
+    return np.asarray(drawn, np.intp), chances[drawn] ** -0.5
+
+
+def _sparse_signs(k: int, n: int, rng: np.random.Generator) -> Any:
+    return sketches.count_sketch(k, n, rng, min(_SIGNS_PER_COLUMN, k))
+
+
+def mixing_rows(kind: str, k: int, n: int, reference: Array, rng: np.random.Generator) -> Array:
+    """The k×n transpose of one of `MIXTURES`, dense and beside `reference`."""
+    require_memory(32 * n * k, f"a sketch of {n:,}×{k:,}", "lower k")
+    if kind == "gaussian":
+        return sketches.gaussian((k, n), reference, rng)
+    rows = sketches.srft_matrix(k, n, rng) if kind == "srft" else _sparse_signs(k, n, rng).toarray()
+    return beside(rows, reference)
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The `product` KS beside K, and the `core` SᴴKS on the host."""
+
+    product: Array
+    core: NDArray[Any]
+    sampled: bool = False
+    """Whether S picks columns, so that each row of the core is accurate on its own scale."""
+
+    @staticmethod
+    def of_columns(operator: PSDOperator, indices: Indices, weights: Any = None) -> "Sketch":
+        """S picks the columns at `indices`, which may repeat, and scales them by `weights`."""
+        weights = np.ones(len(indices)) if weights is None else weights
+        product = operator.columns(indices)
+        product = product * like(weights, product)
+        return Sketch(product, weights[:, None] * on_host(take(product, indices)), sampled=True)
+
+    @staticmethod
+    def of_block(operator: PSDOperator, block: Array) -> "Sketch":
+        """S is `block`."""
+        product = operator.matmat(block)
+        return Sketch(product, on_host(adjoint(block) @ product))
+
+    @staticmethod
+    def of_mixture(operator: PSDOperator, kind: str, k: int, rng: np.random.Generator) -> "Sketch":
+        """S is one of `MIXTURES`."""
+        if (
+            kind == "sparse_sign"
+            and isinstance(operator, DenseOperator)
+            and is_numpy(operator.matrix)
+        ):
+            mixer = _sparse_signs(k, operator.n, rng).astype(operator.matrix.real.dtype)
+            product = adjoint(mixer @ operator.matrix)
+            return Sketch(product, on_host(mixer @ product))
+        return Sketch.of_block(
+            operator, mixing_rows(kind, k, operator.n, operator.reference, rng).T
+        )
+
+    def first(self, count: int) -> "Sketch":
+        """The sketch by the first columns of S."""
+        count = min(count, len(self.core))
+        return Sketch(self.product[:, :count], self.core[:count, :count], self.sampled)
+
+    def _balanced(self) -> tuple[NDArray[Any], NDArray[np.float64], float]:
+        """D·core·D with a diagonal of at most one; diag D; and a shift above its rounding errors."""
+        core = (self.core + self.core.conj().T) / 2
+        sizes = abs(core.diagonal())
+        largest = sizes.max() or 1.0
+        scaling = (
+            np.where(sizes > 0, sizes, largest) if self.sampled else 0 * sizes + largest
+        ) ** -0.5
+        core = scaling[:, None] * core * scaling
+        lowest, guard = np.linalg.eigvalsh(core)[0], Guard.of(host_dtype(self.product))
+        if lowest < -guard.indefinite and self.sampled:  # a tiny column may be all rounding error
+            return Sketch(self.product, self.core)._balanced()
+        if lowest < -guard.indefinite:
+            raise InputError(
+                f"the matrix is not positive semidefinite: its sketch has an eigenvalue of "
+                f"{lowest:.3g} times the largest diagonal entry; colsel.cx takes any matrix"
+            )
+        return core, scaling, max(4 * guard.eps * math.sqrt(len(core)), -4 * lowest)
+
+    def plain(self) -> Array:
+        """The plain form. The first columns of F are those of a smaller sketch.
+
+        The core is raised by its own rounding error, so a singular one does no harm.
+        """
+        core, scaling, shift = self._balanced()
+        lower = np.linalg.cholesky(core + shift * np.eye(len(core)))
+        transform = scaling[:, None] * invert_upper(lower.conj().T)
+        return self.product @ beside(transform, self.product)
+
+    def core_cut(self, rank: int) -> Array:
+        """The plain form with the core replaced by its best approximation of this rank."""
+        shift = self._balanced()[2] * (abs(self.core.diagonal()).max() or 1.0)
+        values, vectors = _leading(self.core, rank)
+        return self.product @ beside(vectors / np.sqrt(values + shift), self.product)
+
+    def factor(self, operator: PSDOperator, form: str, rank: int | None, cut: str | None) -> Array:
+        """F for one of `FORMS`, after one of `CUTS` to `rank`."""
+        rank = rank if cut and rank else len(self.core)
+        if form == "plain":
+            sketch = self
+        else:
+            lengths = np.sqrt(on_host(squared_norms(self.product, 0)))
+            units = self.product / like(np.where(lengths > 0, lengths, 1), self.product)
+            basis = leverage.orthonormal_range(units)
+            if not basis.shape[1]:
+                return basis
+            sketch = Sketch.of_block(operator, basis)
+        if form == "pinched":
+            sketch._balanced()
+            values, vectors = _leading(sketch.core, rank)
+            return basis @ beside(vectors * np.sqrt(values), basis)
+        if cut == "core":
+            return sketch.core_cut(rank)
+        factor = sketch.plain()
+        if not cut:
+            return factor
+        vectors, values, _ = namespace(factor).linalg.svd(factor, full_matrices=False)
+        rank = min(rank, factor.shape[1])
+        return vectors[:, :rank] * values[:rank]
+
+
+def _leading(core: NDArray[Any], rank: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    values, vectors = np.linalg.eigh((core + core.conj().T) / 2)
+    return values[::-1][:rank].clip(min=0), vectors[:, ::-1][:, :rank]
+
+
+def _remaining_trace(operator: PSDOperator, factor: Array, rng: np.random.Generator) -> float:
+    """tr(K − FFᴴ), from probes if K has no known diagonal."""
+    if (diagonal := operator.diagonal()) is not None:
+        return max(float((on_host(diagonal) - on_host(squared_norms(factor, 1))).sum()), 0.0)
+    probes = random_rows(_PROBES, operator.n, operator.reference, rng).T
+    images = operator.matmat(probes) - factor @ (adjoint(factor) @ probes)
+    samples = operator.n * on_host(real(probes * images)).sum(axis=0)
+    return Estimate(max(samples.mean(), 0.0), samples.std(ddof=1) / math.sqrt(_PROBES))
+
+
+def _require(value: Any, choices: Any, name: str) -> None:
+    if value not in choices:
+        raise InputError(f"{name}={value!r} is not known; choose from {', '.join(choices)}")
+
+
+def sketch_nystrom(
+    K: Any,
+    k: int,
+    *,
+    method: str = "gaussian",
+    form: str = "plain",
+    rank: int | None = None,
+    cut: str = "best",
+    replace: bool | None = None,
+    leverage_rank: int | None = None,
+    rng: Any = None,
+) -> Nystrom:
+    """Approximate a positive semidefinite matrix from `k` random columns or mixtures of columns.
+
+    The result's `indices` are the distinct columns drawn, and empty for a mixture. Its `error` is
+    tr(K − FFᴴ)/tr K. That is the trace norm of the residual except in the pinched form, whose
+    residual is indefinite; `compare` gives the true norms of every form.
+
+    Args:
+        K: An array, a sparse matrix, a `Kernel` or an `Operator`.
+        k: The number of columns of the sketch S.
+        method: A mixture: "gaussian", "srft" or "sparse_sign". Or a sampler: "uniform",
+            "leverage", or one by approximate `leverage_scores`: "power_leverage",
+            "spectral_leverage", "frobenius_leverage", "qr_leverage" or "sketched_qr_leverage".
+        form: With C = KS and Q = orth(C): "plain" is C (SᴴKS)⁺ Cᴴ. "pinched" is Q (QᴴKQ) Qᴴ and
+            "prolonged" is KQ (QᴴKQ)⁺ QᴴK; each of these takes one more product with K.
+        rank: Cut the result to this rank.
+        cut: "best" keeps the approximation's leading eigenpairs. "core" keeps those of the small
+            middle matrix, as Gittens and Mahoney do, which is never better in the trace.
+        replace: Whether a sampler may draw a column again: by default, all but "uniform" may.
+        leverage_rank: The rank of the leverage scores; by default `rank`, or else `k`.
+        rng: A seed or a NumPy generator.
+    """
+    method, rng = method.replace("-", "_"), np.random.default_rng(rng)
+    _require(method, (*MIXTURES, "uniform", *SAMPLERS), "method")
+    _require(form, FORMS, "form")
+    _require(cut, CUTS, "cut")
+    operator, scale = psd_operator(K, rng)
+    check_size(k, None, operator.n)
+    check_rank(rank, k, "rank")
+    check_rank(leverage_rank, operator.n, "leverage_rank")
+    indices = np.empty(0, np.intp)
+    if method in MIXTURES:
+        if replace is not None:
+            raise InputError(f"replace= is for samplers, but {method} mixes all the columns")
+        sketch = Sketch.of_mixture(operator, method, k, rng)
+    else:
+        scores = None
+        if method in SAMPLERS:
+            level, features = leverage_rank or rank or k, leverage.features_of(K)
+            scores = leverage.find_scores(operator, level, SAMPLERS[method], rng, features)
+        again = method != "uniform" if replace is None else replace
+        drawn, weights = draw_columns(operator.n, k, scores, again, rng)
+        _, firsts, counts = np.unique(drawn, return_index=True, return_counts=True)
+        order = np.argsort(firsts)
+        indices = drawn[firsts[order]]
+        sketch = Sketch.of_columns(operator, indices, (weights[firsts] * np.sqrt(counts))[order])
+    factor = sketch.factor(operator, form, rank, cut if rank else None)
+    gains = on_host(squared_norms(factor, 0))
+    useful = np.flatnonzero(gains > 16 * math.sqrt(k) * epsilon(factor) * gains.sum())
+    if dropped := len(useful) < len(gains):
+        factor, gains = take(factor, useful, axis=1), gains[useful]
+    left = _remaining_trace(operator, factor, rng)
+    total = left + gains.sum() or 1.0
+    errors = (left + np.cumsum(gains[::-1])[::-1] - gains) / total
+    error = float(left / total)
+    if isinstance(left, Estimate):
+        error = Estimate(error, left.standard_error / total)
+    exhausted = (dropped or len(gains) < (rank or k)) and error <= 1e3 * epsilon(factor)
+    factor = factor if scale == 1 else factor / math.sqrt(scale)
+    return Nystrom(indices, factor, error, errors, "rank" if exhausted else "k")
+
+
+def check_rank(rank: Any, limit: int, name: str) -> None:
+    """Refuse a `rank` that is neither None nor a whole number from 1 to `limit`."""
+    whole = isinstance(rank, int | np.integer) and not isinstance(rank, bool)
+    if rank is not None and not (whole and 1 <= rank <= limit):
+        raise InputError(f"{name} must be a whole number from 1 to {limit}, not {rank!r}")
