@@ -171,7 +171,7 @@ def bench_cross():
             first, second = teneva.cross(lambda at: f(*at.T), start, nswp=1, dr_min=0, dr_max=0)
             return first[0], second[..., 0]
 
-        peers = {"teneva, one sweep": theirs} if n < 10_000 else None
+        peers = {"teneva, one sweep": theirs} if n < 1000 else None  # larger ones exhaust memory
         race(f"cross, Hilbert matrix of {n:,}, k = 15; error", ours, peers, error)
 
 

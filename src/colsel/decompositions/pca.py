@@ -256,11 +256,13 @@ def pca(
         known = values**2, 0.0 if found.stop_reason == "rank" else (found.error * norm) ** 2
         squares, count, noise, complete = _test_spectrum(A, law, variance, known, whole, rng)
     size, reference = values.size, found.U
+    scores = found.U[:, :size]
+    scores *= like(values / unit, reference)
     with np.errstate(over="ignore", under="ignore"):
         to_variance = np.float64(unit) ** -2
         return PCA(
             components=found.Vh[:size, :],
-            scores=found.U[:, :size] * like(values / unit, reference),
+            scores=scores,
             explained_variance=like((values / unit) ** 2 / law[0], reference),
             explained_variance_ratio=like((values / (norm or 1)) ** 2, reference),
             mean=beside(mean, reference),

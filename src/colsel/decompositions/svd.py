@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from colsel._base.arrays import Array, conj, like, namespace
+from colsel._base.arrays import Array, conj, is_complex, like, namespace
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
@@ -43,6 +43,16 @@ class SVD:
         return f"SVD({m}×{n}, k={k}, error={describe(self.error)}, {self.stop_reason})"
 
 
+def _phases(rows: Array) -> Array:
+    """The phase of the largest entry of each row, as a column."""
+    xp = namespace(rows)
+    if not is_complex(rows):
+        balance = xp.max(rows, axis=1, keepdims=True) + xp.min(rows, axis=1, keepdims=True)
+        return 1 - 2 * xp.astype(balance < 0, rows.dtype)
+    largest = xp.take_along_axis(rows, xp.argmax(xp.abs(rows), axis=1, keepdims=True), axis=1)
+    return largest / xp.abs(largest)
+
+
 def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rng: Any) -> SVD:
     """`svd` of a matrix that has been checked, with the values of the scaled matrix."""
     check_size(k, tol, min(A.shape), "singular values")
@@ -50,11 +60,8 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
         raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
     (left, values, right), error, reason = truncate(A, k, tol, max(accuracy, 1e-16), rng)
     if values.size:
-        xp = namespace(right)
-        where = xp.argmax(xp.abs(right), axis=1, keepdims=True)
-        largest = xp.take_along_axis(right, where, axis=1)
-        phases = largest / xp.abs(largest)
-        left = left * phases
+        phases = _phases(right)
+        left *= phases
         right *= conj(phases)
     return SVD(left.T, like(values, left), right, error, reason)
 

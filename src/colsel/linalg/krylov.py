@@ -233,5 +233,7 @@ def leading_eigenpairs(
     stored = arrays.is_sparse(K)
     work = n * n if dense else 30 * K.nnz if stored else 3000 * n
     space = Lanczos(apply, n, k, reference, np.random.default_rng(rng), work)
-    values, coordinates = space.solve(accuracy, block_width(k, not stored, reference))
+    values, coordinates = space.solve(
+        accuracy, block_width(k, not stored and not (dense and n <= 1200), reference)
+    )
     return values / scale, (beside(coordinates, reference) @ space.basis.rows).T

@@ -4,7 +4,9 @@ The matrix stays on its device. Each round is one product with it, which ranks t
 the promising ones comes to the host, where the swaps are made.
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +42,7 @@ class Volume(NamedTuple):
 
 def pool_size(n: int, r: int) -> int:
     """How many of the `n` rows of length `r` come to the host at once."""
-    return n if n * r <= _SMALL else min(n, max(4 * r, 512))
+    return n if n * r <= _SMALL else min(n, max(8 * r, 512))
 
 
 def _spread(candidates: Indices, size: int) -> Indices:
@@ -168,20 +170,39 @@ def _largest_entries(part: Array) -> Array:
     return xp.max(xp.abs(part), axis=0)
 
 
-def _coefficients(A: Array, inverse: Array, out: Array, fixed: int) -> NDArray[Any]:
-    """Fill `out` with (A·inverse)ᵀ; return each row's largest coefficient past the `fixed`."""
+def _rewrite(out: Array, write: Callable[[slice], None], fixed: int) -> NDArray[Any]:
+    """Apply `write` to tiles of the r×n `out`; return each column's largest past row `fixed`."""
 
     def fill(tile: slice) -> Array:
-        if isinstance(out, np.ndarray):
-            np.matmul(inverse.T, A[tile].T, out=out[:, tile])
-        else:
-            out[:, tile] = inverse.T @ A[tile, :].T
+        with np.errstate(over="ignore", invalid="ignore"):
+            write(tile)
         return _largest_entries(out[fixed:, tile])
 
-    n, r = A.shape
+    r, n = out.shape
     if n * r <= 32 * _SMALL:
         return np.array(to_host(fill(slice(0, n))))
-    return np.array(to_host(namespace(A).concat(arrays.map_tiles(fill, n, r, A))))
+    return np.array(to_host(namespace(out).concat(arrays.map_tiles(fill, n, r, out))))
+
+
+def _recompute(out: Array, A: Array, inverse: Array, tile: slice) -> None:
+    """Set the transposed coefficients `out` to (A·inverse)ᵀ."""
+    if isinstance(out, np.ndarray):
+        np.matmul(inverse.T, A[tile].T, out=out[:, tile])
+    else:
+        out[:, tile] = inverse.T @ A[tile, :].T
+
+
+def _updater(out: Array, rows: Indices, changed: Indices) -> Callable[[slice], None]:
+    """The update of low rank that brings `out` up to date with the `changed` entries of `rows`."""
+    entering = np.array(to_host(take(out, rows[changed], 1)))
+    inverse = np.linalg.inv(entering[changed])
+    entering[changed, np.arange(changed.size)] -= 1
+    correction = like(entering @ inverse, out)
+
+    def update(tile: slice) -> None:
+        out[:, tile] -= correction @ take(out[:, tile], changed)
+
+    return update
 
 
 def _swap(B: NDArray[Any], pool: Indices, rows: Indices, tol: float, budget: int) -> int:
@@ -231,15 +252,17 @@ def dominant_rows(
         fixed, limit = include.size, _LARGEST_AMPLIFICATION
         transposed = arrays.empty((r, n), A)
         tol += 16 * float(np.finfo(arrays.host_dtype(A)).eps) * r
+        write: Callable[[slice], None] | None = None
         while True:
-            inverse = _inverse(to_host(take(A, rows)), limit)
-            if inverse is None:
-                del transposed
-                A, rows = _careful_start(A, include, exclude)
-                transposed, limit = arrays.empty((r, n), A), np.inf
-                continue
-            with np.errstate(over="ignore", invalid="ignore"):
-                merits = _coefficients(A, like(inverse, A), transposed, min(fixed, r - 1))
+            if write is None:
+                inverse = _inverse(to_host(take(A, rows)), limit)
+                if inverse is None:
+                    del transposed
+                    A, rows = _careful_start(A, include, exclude)
+                    transposed, limit = arrays.empty((r, n), A), np.inf
+                    continue
+                write = partial(_recompute, transposed, A, like(inverse, A))
+            merits, write = _rewrite(transposed, write, min(fixed, r - 1)), None
             merits[rows] = merits[exclude] = 0
             largest = merits.max()
             if limit < np.inf and not largest < 1e6:
@@ -250,7 +273,11 @@ def dominant_rows(
                 return Volume(rows, _with_identity(transposed, rows).T, converged)
             pool = promising(merits, pool_size(n, r), tol)
             block = np.array(to_host(take(transposed[fixed:, :], pool, 1)), order="C")
+            before = rows.copy()
             budget -= max(_swap(block, pool, rows[fixed:], tol, budget), 1)
+            changed = np.flatnonzero(rows != before)
+            if pool.size == pool_size(n, r) and 0 < 3 * changed.size < r and largest < 4:
+                write = _updater(transposed, rows, changed)
 
 
 def _with_identity(transposed: Array, rows: Indices) -> Array:

@@ -12,6 +12,7 @@ from colsel._base import arrays
 from colsel._base.arrays import Array, adjoint, conj, namespace, on_host, to_host
 from colsel._base.checks import as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
+from colsel._base.threads import thread_map
 from colsel.linalg.krylov import epsilon, random_rows, unit_scale
 
 
@@ -54,8 +55,11 @@ class Products:
         """AAᴴ as a dense matrix, summed in slabs so that it can be interrupted."""
         A, (m, n) = self.stored, self.shape
         if self.is_dense:
-            slabs = (A[:, tile] for tile in arrays.tiles(n, max(2**35 // m**2, 256)))
-            gram = functools.reduce(lambda a, b: a + b, (slab @ adjoint(slab) for slab in slabs))
+            # BLAS shares out a small product badly, so there each core takes slabs of its own.
+            shared = isinstance(A, np.ndarray) and m <= 256
+            parts = arrays.tiles(n, max((2**20 // m if shared else 2**35 // m**2), 256))
+            squares = (thread_map if shared else map)(lambda t: A[:, t] @ adjoint(A[:, t]), parts)
+            gram = functools.reduce(lambda a, b: a + b, squares)
         else:
             gram = (A @ adjoint(A)).toarray()
         if self.shift:
@@ -69,15 +73,21 @@ class Products:
 
         def right(x: Array) -> Array:
             product = self.right(x)
-            product -= (x @ row.T) * column.T
-            return product
+            return _less_outer(product, x @ row.T, column.T)
 
         def left(y: Array) -> Array:
             product = self.left(y)
-            product -= (y @ conj(column)) * conj(row)
-            return product
+            return _less_outer(product, y @ conj(column), conj(row))
 
         return replace(self, right=right, left=left, norm=norm, shift=(column, row))
+
+
+def _less_outer(rows: Array, column: Array, row: Array) -> Array:
+    """`rows` − column·row, in place and without a second array of that size."""
+    count, n = rows.shape
+    for tile in arrays.tiles(n, n if arrays.on_accelerator(rows) else 2**16 // max(count, 1)):
+        rows[:, tile] -= column * row[:, tile]
+    return rows
 
 
 def frobenius_norm(A: Any) -> float:

@@ -73,7 +73,7 @@ def grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: 
     batch = _BATCH
     while rows.size < most and (rows.size < least or left.max() > tol**2):
         free = np.flatnonzero(left > -np.inf)
-        pool = free[promising(np.maximum(left[free], 1e-300), 2 * pool_size(n, r), left.max() / 2)]
+        pool = free[promising(np.maximum(left[free], 1e-300), pool_size(n, r), left.max() / 2)]
         count = min(most - rows.size, pool.size, batch)
         floors = np.where(rows.size + np.arange(count) < least, -np.inf, tol**2)
         picks, gains, updates = _predict(to_host(take(B, pool)), left[pool], inverse, count, floors)

@@ -47,7 +47,7 @@ def resolves(values: NDArray[Any], position: int, eps: float) -> bool:
 def _complete(left: Array, squares: NDArray[Any], images: Array, settled: bool = True) -> Triplets:
     """Triplets from eigenpairs of AAᴴ and the rows Aᴴu, made orthonormal where they are not."""
     values = np.sqrt(squares)
-    if settled and squares[-1] > 1e-3 * squares[0]:
+    if settled and squares[-1] > min(1e12 * epsilon(left), 1e-3) * squares[0]:
         images *= like(1 / values[:, None], images)
         return Triplets(left, values, conj(images))
     factor = np.linalg.cholesky(on_host(images @ adjoint(images)) / np.outer(values, values))
@@ -57,21 +57,26 @@ def _complete(left: Array, squares: NDArray[Any], images: Array, settled: bool =
 
 
 class _Bidiagonalization(Lanczos):
-    """Lanczos on AAᴴ that keeps each Aᴴq, so that small values need not be squared."""
+    """Lanczos on AAᴴ that turns to the images Aᴴq where squaring would lose the small values.
+
+    The images are kept, unless A is sparse: then they are long, and cheap to make again.
+    """
 
     def __init__(self, A: Products, k: int, rng: np.random.Generator) -> None:
-        super().__init__(self._apply, A.shape[0], k, A.reference, rng, 2 * A.work, A.shape[1])
-        self.A = A
+        self.A, self.keeps = A, not arrays.is_sparse(A.stored)
+        length = A.shape[1] if self.keeps else 0
+        super().__init__(self._apply, A.shape[0], k, A.reference, rng, 2 * A.work, length)
 
     def reset(self, capacity: int) -> None:
         super().reset(capacity)
-        self.images = arrays.empty((capacity, self.A.shape[1]), self.reference)
-        self.triangle = np.zeros_like(self.projected)
+        self.images = arrays.empty((capacity * self.keeps, self.A.shape[1]), self.reference)
+        self.triangle = np.zeros(self.projected.shape, self.projected.dtype)
         self.far: Basis | None = None
 
     def _apply(self, block: Array) -> Array:
         images = self.A.left(block)
-        self.images[self.basis.size - block.shape[0] : self.basis.size, :] = images
+        if self.keeps:
+            self.images[self.basis.size - block.shape[0] : self.basis.size, :] = images
         return self.A.right(images) * (self.A.norm or 1.0) ** -2
 
     def ritz(self) -> tuple[NDArray[Any], NDArray[Any], float]:
@@ -80,9 +85,11 @@ class _Bidiagonalization(Lanczos):
             values, coordinates, noise = super().ritz()
             if resolves(values, self.k, self.eps):
                 return values, coordinates, self.eps * noise
-            self.far = Basis(*self.images.shape, self.reference, self.rng)
+            self.far = Basis(len(self.triangle), self.A.shape[1], self.reference, self.rng)
         while (start := self.far.size) < size:
-            block = self.images[start : min(start + 32, size), :] / (self.A.norm or 1.0)
+            part = slice(start, min(start + 32, size))
+            block = self.images[part, :] if self.keeps else self.A.left(self.basis.rows[part, :])
+            block = block / (self.A.norm or 1.0)
             self.far.append(*self.far.project(block)[1:])
             end = self.far.size
             self.triangle[start:end, :end] = on_host(block @ adjoint(self.far.rows))
@@ -90,7 +97,8 @@ class _Bidiagonalization(Lanczos):
         return values**2, U.conj().T, (4 * self.eps * values[0]) ** 2
 
     def shrink(self, values: NDArray[Any], coordinates: NDArray[Any]) -> None:
-        self.images[: values.size, :] = self._images(coordinates)
+        if self.keeps:
+            self.images[: values.size, :] = self._images(coordinates)
         super().shrink(values, coordinates)
         if self.far is not None:
             self.far.size, self.triangle[...] = 0, 0
@@ -110,12 +118,12 @@ class _Bidiagonalization(Lanczos):
         )
 
     def triplets(self, accuracy: float) -> Triplets:
-        blocked = self.A.is_dense or self.A.norm is None
-        squares, coordinates = self.solve(accuracy, block_width(self.k, blocked, self.reference))
+        squares, coordinates = self.solve(accuracy, block_width(self.k, self.keeps, self.reference))
         squares = squares * (self.A.norm or 1.0) ** 2
         left = beside(coordinates, self.reference) @ self.basis.rows
         if self.far is None:
-            return _complete(left, squares, self._images(coordinates))
+            images = self._images(coordinates) if self.keeps else self.A.left(left)
+            return _complete(left, squares, images)
         right = beside(self.far_coordinates[: self.k], self.reference) @ self.far.rows
         return Triplets(left, np.sqrt(squares), conj(right))
 
@@ -182,7 +190,7 @@ def leading_triplets(A: Products, k: int, accuracy: float, rng: Any = 0) -> Trip
         return Triplets(right, values, left)
     size = (2 * k * n + 3 * k * m) * arrays.host_dtype(A.reference).itemsize
     require_memory(size, f"{k} singular vectors of length {n}", "ask for fewer, or a looser tol")
-    if m * m * n <= 2**17:
+    if m * m * n <= 2**17 or (5 * k > 4 * m and 2 * n < 3 * m):
         return _lapack(A, k)
     if gram_is_cheaper(A, k) and (found := _through_gram(A, k, accuracy, rng)):
         return found
