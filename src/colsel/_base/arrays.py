@@ -147,6 +147,15 @@ def on_host(x: Array) -> NDArray[Any]:
     return x.astype(np.result_type(x.dtype, np.float64), copy=False)
 
 
+def single(x: Array, scale: float) -> Array:
+    """`scale`·x in single precision."""
+    xp = namespace(x)
+    dtype = xp.complex64 if is_complex(x) else xp.float32
+    if is_numpy(x):
+        return np.multiply(x, scale, out=np.empty_like(x, dtype))
+    return xp.astype(x * scale, dtype)
+
+
 def put(x: Array, indices: Indices, values: Any) -> Array:
     """The vector `x` with host `values` at `indices`. A NumPy array is changed in place."""
     if is_numpy(x):

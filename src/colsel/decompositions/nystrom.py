@@ -19,6 +19,7 @@ from colsel._base.arrays import (
 from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
+from colsel.linalg.qr import thin_qr
 from colsel.operators.psd import psd_operator
 from colsel.selection.loop import REASONS, Options, StopReason, select
 
@@ -62,8 +63,9 @@ class Nystrom:
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:
-        vectors, values = left_singular_pairs(self.factor)
-        return values**2, vectors
+        Q, R = thin_qr(self.factor)
+        U, values, _ = np.linalg.svd(R)
+        return like(values**2, Q), Q @ like(U, Q)
 
     def eigh(self) -> tuple[Array, Array]:
         """The approximation's k leading eigenvalues, largest first, and n×k eigenvectors."""
@@ -98,12 +100,6 @@ class Nystrom:
             return to_host(self._apply_inverse(b, shift, rest))
 
         return LinearOperator(self.shape, apply, apply, apply, dtype=host_dtype(self.factor))
-
-
-def left_singular_pairs(F: Array) -> tuple[Array, Array]:
-    """The left singular vectors and the singular values of a tall matrix."""
-    vectors, values, _ = namespace(F).linalg.svd(F, full_matrices=False)
-    return vectors, values
 
 
 def _positive(shift: float) -> float:

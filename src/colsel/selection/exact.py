@@ -18,6 +18,7 @@ from colsel._base.arrays import (
     on_host,
     put,
     real,
+    single,
     squared_norms,
     squares,
     take,
@@ -113,7 +114,7 @@ class LookAhead:
             return None
         if best not in self.held:
             self._hold(self._predict(scores, best, count))
-        pool = Pool(residual, self.held, count, columns=self.columns)
+        pool = Pool(residual, self.held, min(count, self.width), columns=self.columns)
         first = int(np.flatnonzero(self.held == best)[0])
         gains = np.array(maximize_with_gram(pool, take(self.products, self.held), first=first))
         return self._accept(pool, gains) if len(gains) else pool.proposal()
@@ -144,7 +145,12 @@ class LookAhead:
         indices = np.unique(np.concatenate([top, self.held, [best]]))
         columns = residual.columns(indices)
         pool = Pool(residual, indices, width, core=take(columns, indices))
-        maximize_with_gram(pool, adjoint(columns) @ columns, first=int(indices.searchsorted(best)))
+        # Single precision is enough for a guess, and exact norms still rank the candidates.
+        scale = float(pool.diagonal.max(initial=0)) or 1.0
+        rough = single(columns, 1 / scale)
+        gram = on_host(adjoint(rough) @ rough) * scale**2
+        norms = on_host(take(self.norms, indices))
+        pool.maximize(norms, lambda j: gram[j].conj(), first=int(indices.searchsorted(best)))
         return np.union1d(indices[pool.pivots], [best])
 
     def _hold(self, indices: Indices) -> None:
@@ -166,7 +172,7 @@ class LookAhead:
         halves -= tall_product(factor, like(overlaps, factor))
         drops = 2 * real(halves * conj(factor))
         count = self._unbeaten(squares(factor), drops, gains, tried.indices)
-        self.width = max(8, 2 * count, self.width * 3 // 4)
+        self.width = max(8, 3 * count // 2, self.width * 7 // 8)
         self.norms -= xp.sum(drops[:, :count], axis=1)
         factor, halves = factor[:, :count], halves[:, :count]
 

@@ -8,7 +8,16 @@ import math
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, adjoint, largest, on_host, squares, tall_product
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    largest,
+    on_host,
+    single,
+    squares,
+    tall_product,
+)
 from colsel.selection.residual import Residual
 from colsel.selection.sampled import sample
 
@@ -33,8 +42,7 @@ def forecast(residual: Residual, norms: Array, steps: int) -> Indices | None:
     kept = values > max(1e-8, -10 * values[0])
     scale = diagonal.max()
     basis = vectors[:, kept] / np.sqrt(values[kept] * scale) / sizes[:, None]
-    single = np.complex64 if np.iscomplexobj(columns) else np.float32
-    G = tall_product(columns, basis).astype(single)
+    G = single(tall_product(columns, basis), 1.0)
     gram, S = adjoint(G) @ G, np.eye(G.shape[1], dtype=columns.dtype)
     if gram.trace().real < _FITS * diagonal.sum() / scale:
         return None
@@ -50,9 +58,9 @@ def forecast(residual: Residual, norms: Array, steps: int) -> Indices | None:
         j = top[0]
         u = S @ G[j].conj()
         u /= math.sqrt(max(diagonal[j], (G[j] @ u).real))
-        f = G @ u.astype(single)
+        f = G @ u.astype(G.dtype)
         gain = np.vdot(f, f).real
-        pushed = G @ (S @ (gram @ u)).astype(single)
+        pushed = G @ (S @ (gram @ u)).astype(G.dtype)
         norms += (f.conj() * (gain * f - 2 * pushed)).real
         diagonal -= squares(f)
         floor[j] = math.inf
