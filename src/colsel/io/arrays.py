@@ -1,4 +1,4 @@
-"""Read NumPy, SciPy, Matrix Market and MATLAB files."""
+"""Read NumPy, SciPy, Matrix Market, MATLAB and METIS files."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ ARRAY_FORMATS = {
     ".mtx": "Matrix Market",
     ".mm": "Matrix Market",
     ".mat": "a MATLAB file",
+    ".graph": "a METIS graph",
 }
 
 
@@ -24,8 +25,10 @@ def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
     with reading(path, ARRAY_FORMATS[ending]):
         if ending in (".npy", ".npz"):
             arrays = _read_numpy(path)
+        elif ending == ".mat":
+            arrays = _read_matlab(path)
         else:
-            arrays = _read_matlab(path) if ending == ".mat" else {"": _read_matrix_market(path)}
+            arrays = {"": (_read_metis if ending == ".graph" else _read_matrix_market)(path)}
     if variable is None:
         return arrays
     if variable not in arrays:
@@ -72,6 +75,24 @@ def _read_matrix_market(path: Path) -> Any:
         "check the header, or use a larger machine",
     )
     return mmread(path, spmatrix=False)
+
+
+def _read_metis(path: Path) -> Any:
+    """A header `nodes edges [format]`, then a line of neighbours (from 1) for each node."""
+    from scipy.sparse import csr_array
+
+    with open_file(path, "rt") as file:
+        header, *lines = [line for line in file if not line.startswith("%")]
+    n, edges, *code = map(int, header.split())
+    if code not in ([], [0], [1]):
+        raise ValueError(f"its format {code[0]:03} has weights on the nodes")
+    stride = 1 + sum(code)
+    starts = np.cumsum([0] + [len(line.split()) // stride for line in lines[:n]])
+    cells = np.fromstring(" ".join(lines), np.int64, sep=" ")
+    if len(lines) < n or not len(cells) == stride * starts[-1] == 2 * stride * edges:
+        raise ValueError(f"it does not have the {n:,} nodes and {edges:,} edges of its header")
+    weights = cells[1::2].astype(float) if stride == 2 else np.ones(len(cells))
+    return _checked(csr_array((weights, cells[::stride] - 1, starts), (n, n)))
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from colsel.io.files import PathLike, replacing
 from colsel.io.layout import NUMBER
 
 _SINGULAR = {"indices": "index", "labels": "label", "errors": "error", "s": "singular_value"}
+_MOST_DENSE_STATES = 2000
 _LISTED = ("indices", "labels", "errors", "rows", "columns", "s")
 
 
@@ -41,6 +42,10 @@ def as_columns(result: Any, field: str | None = None) -> dict[Any, Any]:
     """The columns that `export_csv` writes. A result may offer its own, by `csv_columns(field)`."""
     if hasattr(result, "csv_columns") and (own := result.csv_columns(field)) is not None:
         return own
+    if hasattr(result, "model") and not hasattr(result, (field or "").partition(".")[0]):
+        result = result.model
+    if (states := _state_columns(result, field)) is not None:
+        return states
     if field is not None:
         return _array_columns(find_field(result, field), field)
     if hasattr(table := getattr(result, "table", result), "items"):
@@ -54,6 +59,46 @@ def as_columns(result: Any, field: str | None = None) -> dict[Any, Any]:
         picks = [(mode, pick) for mode, part in enumerate(first) for pick in plain(part)]
         return {"mode": [mode for mode, _ in picks], "index": [str(pick) for _, pick in picks]}
     return {name: part for name, part in listed.items() if len(part) == len(first)}
+
+
+def macrostate_table(model: Any) -> dict[str, Any]:
+    """Each macrostate's pick, population, number of states and mean lifetime."""
+    k, exits = len(model.indices), model.chain.exit_rates
+    return {
+        "macrostate": np.arange(k),
+        "index": model.indices,
+        "label": model.labels,
+        "population": model.chain.stationary,
+        "states": np.bincount(model.assignments, minlength=k),
+        "lifetime": np.divide(1, exits, out=np.full(k, np.inf), where=exits > 0),
+    }
+
+
+def _state_columns(result: Any, field: str | None) -> dict[Any, Any] | None:
+    """The arrays of a chain or of its compression, with rows and columns named by state."""
+    if hasattr(result, "full") and hasattr(result, "committors") and field is None:
+        return macrostate_table(result)
+    if hasattr(result, "full") and field in ("committors", "assignments"):
+        columns = {"state": result.full.labels, "macrostate": result.labels[result.assignments]}
+        shares = result.committors.T if field == "committors" else []
+        names = (f"to {label}" for label in result.labels.tolist())
+        return columns | dict(zip(names, shares, strict=False))
+    owner, _, name = (field or "stationary").rpartition(".")
+    chain = find_field(result, owner) if owner else result
+    if not hasattr(chain, "flux") or name not in ("stationary", "rates", "transition_matrix"):
+        return None
+    values = getattr(chain, name)
+    if values.ndim == 1:
+        return {"state": chain.labels, name: values}
+    if len(chain) <= _MOST_DENSE_STATES:
+        return {"": chain.labels} | dict(zip(chain.labels.tolist(), to_host(values).T, strict=True))
+    source, target = values.nonzero()
+    heading = "rate" if name == "rates" else "probability"
+    return {
+        "from": chain.labels[source],
+        "to": chain.labels[target],
+        heading: values[source, target],
+    }
 
 
 def _field_names(result: Any) -> list[str]:

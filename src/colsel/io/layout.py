@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colsel._base.errors import InputError
-from colsel.io.files import open_file
+from colsel.io.files import open_file, suffix
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.I | re.A)
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(?:e[+-]?\d+)?", re.I | re.A)
@@ -161,6 +161,9 @@ def find_layout(
     start, comment, lines = _read_head(path, skip)
     if delimiter is None:
         delimiter = _find_delimiter(lines)
+        names_with_blanks = lines and not any(map(is_number, lines[-1].split()))
+        if delimiter is None and names_with_blanks and suffix(path) in (".csv", ".tsv"):
+            delimiter = "," if suffix(path) == ".csv" else "\t"
     else:
         delimiter = {"tab": "\t", "\\t": "\t", "space": None, " ": None}.get(delimiter, delimiter)
         if delimiter is not None and len(delimiter) != 1:

@@ -42,7 +42,11 @@ def save(result: Any, path: PathLike) -> None:
 def load(path: PathLike) -> Any:
     """The result that `save` wrote to `path`. No code from the file is run."""
     path = Path(path)
-    arrays = read_arrays(path) if suffix(path) == ".npz" else {}
+    return from_arrays(path, read_arrays(path) if suffix(path) == ".npz" else {})
+
+
+def from_arrays(path: Path, arrays: dict[str, Any]) -> Any:
+    """The result that the members of the archive `path` make up."""
     if "colsel" not in arrays:
         raise InputError(f"{path} is not a saved result; read_matrix reads other arrays")
     with reading(path, "a saved result"):

@@ -60,6 +60,14 @@ class Table:
             )
 
 
+def counts_evenly(column: NDArray[Any]) -> bool:
+    """Whether `column` rises by equal steps, as row numbers and times do."""
+    if column.dtype.kind not in "iuf" or len(column) < 3:
+        return False
+    steps = np.diff(column)
+    return bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
+
+
 def read_table(
     path: Path,
     *,
@@ -132,19 +140,19 @@ def _read_regular(path: Path, layout: Layout, as_text: Collection[int]) -> Table
 def _read_irregular(path: Path, layout: Layout, as_text: Collection[int]) -> Table:
     """The table row by row: for empty rows, comments, decimal commas, and to locate a fault."""
     start = layout.sample[0][0] - 1
-    with open_file(path, "rt") as file:
-        rows = list(split_rows(itertools.islice(file, start, None), layout.delimiter, start))
-    names, width = layout.names, 0
-    for cells in (names or [], *(cells for _, cells in rows[:1])):
+    names, width, rows = layout.names, 0, []
+    for cells in (names or [], layout.sample[0][1]):
         width = max(width, len(cells) - len(list(itertools.takewhile("".__eq__, reversed(cells)))))
     if names and len(names) < width:
         raise InputError(f"{path} has {len(names)} names for the {width} cells of line {start + 1}")
-    for line, cells in rows:
-        if len(cells) < width or any(cells[width:]):
-            raise InputError(
-                f"{path}: line {line} has {len(cells)} cells, but the table has {width} columns "
-                "(--delimiter sets what separates them, --skip passes over lines at the top)"
-            )
+    with open_file(path, "rt") as file:
+        for line, cells in split_rows(itertools.islice(file, start, None), layout.delimiter, start):
+            if len(cells) < width or any(cells[width:]):
+                raise InputError(
+                    f"{path}: line {line} has {len(cells)} cells, but the table has {width} columns "
+                    "(--delimiter sets what separates them, --skip passes over lines at the top)"
+                )
+            rows.append((line, cells))
     decimal = layout.decimal or find_decimal(path, rows)
     spelling = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
     columns = list(zip(*(cells[:width] for _, cells in rows), strict=True))

@@ -2,5 +2,15 @@ from .bounds import TimescaleBounds as TimescaleBounds
 from .chain import Chain as Chain
 from .compression import Compression as Compression
 from .compression import compress as compress
+from .continuous import Kinetics as Kinetics
+from .continuous import learn_kinetics as learn_kinetics
 from .projection import Projection as Projection
 from .projection import project as project
+from .trajectories import chain_from_counts as chain_from_counts
+from .validation import Advice as Advice
+from .validation import ImpliedTimescales as ImpliedTimescales
+from .validation import Relaxation as Relaxation
+from .validation import advise_k as advise_k
+from .validation import implied_timescales as implied_timescales
+from .validation import local_equilibrium as local_equilibrium
+from .validation import relaxation as relaxation

@@ -3,7 +3,11 @@
 import io
 from typing import Any
 
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from colsel.io.files import PathLike, replacing
 
@@ -28,6 +32,12 @@ def new_figure(rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.6
     return figure, axes
 
 
+def state_colors(k: int) -> NDArray[np.float64]:
+    """k×3 colours, the same in every picture. They repeat only after 48."""
+    palette = [*COLORS, *colormaps["tab20b"](range(20)), *colormaps["tab20"](range(20))]
+    return np.resize(to_rgba_array(palette)[:, :3], (k, 3))
+
+
 def axes_or_new(ax: Any) -> Any:
     """`ax`, or the axes of a new figure."""
     return new_figure()[1][0] if ax is None else ax
@@ -48,6 +58,6 @@ def as_png(figure: Figure) -> bytes:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    """Write `figure` in the format of the ending of `path`, replacing an earlier file only whole."""
+    """Write `figure` in the format that `path` ends in. An earlier file is replaced whole."""
     with replacing(path) as draft:
         figure.savefig(draft, dpi=_DPI, format=draft.suffix[1:] or "png")

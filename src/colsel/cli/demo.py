@@ -1,0 +1,75 @@
+"""`colsel demo`."""
+
+import time
+from typing import Any
+
+import click
+
+from colsel._base.estimate import describe
+from colsel.cli._options import progress_option, seed_option
+from colsel.cli._output import Output, output_options
+from colsel.cli.markov import describe_model
+
+_POINTS, _LANDMARKS, _GAMMA = 10_000, 60, 0.125
+_SIDE, _WELLS = 36, 4
+_RIVALS = ("rpcholesky", "diagonal", "uniform")
+
+
+@click.command()
+@seed_option
+@progress_option
+@output_options(report=True)
+def command(seed: int, progress: bool | None, output: Output) -> None:
+    """Run both main jobs on built-in problems.
+
+    It picks landmarks among the points of a smiley, and compresses diffusion among four wells.
+    """
+    import colsel
+
+    points = colsel.gallery.smiley(_POINTS, rng=seed)
+    kernel = colsel.Kernel(points, "rbf", gamma=_GAMMA)
+    start = time.perf_counter()
+    result = colsel.nystrom(kernel, _LANDMARKS, rng=seed, progress=progress)
+    seconds = time.perf_counter() - start
+    rivals = {name: colsel.nystrom(kernel, _LANDMARKS, method=name, rng=seed) for name in _RIVALS}
+    summary = [
+        f"Landmarks: {_LANDMARKS} of the {_POINTS:,} points of a smiley, in {seconds:.2g} s",
+        "",
+        "method      relative trace error",
+        *(
+            f"{name:<12}{describe(run.error)}"
+            for name, run in {"nuclear": result, **rivals}.items()
+        ),
+    ]
+
+    chain, grid = colsel.gallery.landscape(_SIDE, _WELLS), colsel.gallery.grid_points(_SIDE)
+    start = time.perf_counter()
+    model = colsel.markov.compress(chain, _WELLS, rng=seed, progress=progress)
+    seconds = time.perf_counter() - start
+    lines, figures = describe_model(model)
+    summary += ["", f"Markov chain: diffusion among {_WELLS} wells, in {seconds:.2g} s", "", *lines]
+
+    def plot() -> Any:
+        from colsel import plots
+        from colsel.plots.figures import new_figure
+
+        figure, axes = new_figure(2, 2)
+        plots.plot_picks(points, result.indices, ax=axes[0])
+        for name, run in {"nuclear": result, **rivals}.items():
+            plots.plot_errors(run.errors, label="relative trace error", ax=axes[1])
+            axes[1].lines[-1].set_label(name)
+        axes[1].legend(frameon=False)
+        plots.plot_memberships(model, grid, ax=axes[2])
+        plots.plot_network(model, grid, ax=axes[3])
+        axes[0].set_aspect(1)
+        axes[2].set_aspect(1)
+        return figure
+
+    def report() -> str:
+        from colsel.plots.report import report_html
+
+        return report_html(model, coordinates=grid, title=f"Diffusion among {_WELLS} wells")
+
+    data = {"indices": result.indices, "error": result.error, "markov": figures}
+    data["rivals"] = {name: run.error for name, run in rivals.items()}
+    output.emit(result, summary, data, plot=plot, report=report)

@@ -1,0 +1,228 @@
+"""From frames of features to a coarse kinetic model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Indices, to_host
+from colsel._base.checks import as_floats, require_finite
+from colsel._base.errors import InputError, import_extra
+from colsel._base.threads import tiles
+from colsel.linalg.grounded import Floats
+from colsel.markov.chain import check_count
+from colsel.markov.compression import Compression, compress
+from colsel.markov.counts import check_lag
+from colsel.markov.merging import merge_cells
+from colsel.markov.trajectories import estimate_chain
+
+_FRAMES_PER_CLUSTER = 200
+_KINETIC_VARIANCE = 0.95
+_MOST_MODES = 10
+_TILE = 2**16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kinetics:
+    """A coarse model of continuous trajectories, which can label new frames.
+
+    Attributes:
+        model: The compressed chain of microstates. A microstate is one cell or several, and its
+            label is the number of its most central cell.
+        mean: The features' mean.
+        modes: features × d; a frame's slow coordinates are (frame − mean) @ modes.
+        centers: The slow coordinates of the centre of each cell of the clustering.
+        cell_states: The microstate that each cell belongs to.
+        trajectories: The microstate of every frame that was learned from.
+        representatives: For each macrostate, the (trajectory, frame) nearest its pick's centre.
+        lag: In frames.
+        dt: The time between frames.
+    """
+
+    model: Compression
+    mean: Floats
+    modes: Floats
+    centers: Floats
+    cell_states: Indices
+    trajectories: tuple[Indices, ...]
+    representatives: Indices
+    lag: int
+    dt: float
+
+    def __repr__(self) -> str:
+        features, modes = self.modes.shape
+        return (
+            f"Kinetics({features} features, {modes} slow modes, {len(self.centers)} cells, "
+            f"{len(self.model.full)} microstates, {len(self.model.indices)} macrostates)"
+        )
+
+    def embed(self, frames: Any) -> Floats:
+        """The slow coordinates of `frames`, slowest first."""
+        features = len(self.mean)
+        frames = _as_frames(frames, "frames", features)
+        if frames.shape[1] != features:
+            raise InputError(f"frames has {frames.shape[1]} features, but the model has {features}")
+        return _project(frames, self.mean, self.modes)
+
+    def microstates(self, frames: Any) -> Indices:
+        """The label of the microstate of each frame: that of the nearest cell."""
+        return self.cell_states[_nearest(self.embed(frames), self.centers)]
+
+    def _per_frame(self, values: NDArray[Any], frames: Any) -> np.ma.MaskedArray[Any, Any]:
+        by_center = np.ma.masked_all((len(self.centers), *values.shape[1:]), values.dtype)
+        by_center.data[...] = 0
+        by_center[self.model.full.labels] = values
+        return by_center[self.microstates(frames)]
+
+    def memberships(self, frames: Any) -> np.ma.MaskedArray[Any, Any]:
+        """Each frame's chance of reaching each pick first; masked in a dropped microstate."""
+        return self._per_frame(self.model.committors, frames)
+
+    def assign(self, frames: Any) -> np.ma.MaskedArray[Any, Any]:
+        """Each frame's most likely macrostate. The frames need not be in any order."""
+        return self._per_frame(self.model.assignments, frames)
+
+    def transform(self, trajectory: Any) -> np.ma.MaskedArray[Any, Any]:
+        """For each frame of a trajectory, the macrostate whose pick it visited last."""
+        return self.model.transform(self.microstates(trajectory))
+
+
+def _as_frames(frames: Any, name: str, features: int = 1) -> NDArray[Any]:
+    frames = to_host(as_floats(frames, name))
+    if frames.ndim == 1:
+        frames = frames[:, None] if features == 1 else frames[None]
+    if frames.ndim != 2 or 0 in frames.shape or frames.dtype.kind == "c":
+        raise InputError(f"{name} must be real, frames × features, not of shape {frames.shape}")
+    require_finite(frames, name)
+    return frames
+
+
+def _project(frames: NDArray[Any], mean: Floats, modes: Floats) -> Floats:
+    parts = tiles(len(frames), 16 * _TILE // len(mean))
+    return np.concatenate([(frames[part] - mean) @ modes for part in parts])
+
+
+def _nearest(points: Floats, centers: Floats) -> Indices:
+    halved, found = (centers**2).sum(axis=1) / 2, np.empty(len(points), np.intp)
+    for part in tiles(len(points), _TILE // len(centers)):
+        closeness = points[part] @ centers.T
+        closeness -= halved
+        found[part] = closeness.argmax(axis=1)
+    return found
+
+
+def _slow_modes(runs: list[NDArray[Any]], lag: int, dim: int | None) -> tuple[Floats, Floats]:
+    """The mean and the kinetic map of TICA. Features are standardized, so their units drop out."""
+    decomposition = import_extra("deeptime.decomposition", "deeptime")
+    stride = -(-sum(map(len, runs)) // _TILE)
+    sample = np.concatenate([run[::stride] for run in runs], dtype=float)
+    centre, spread = sample.mean(axis=0), np.ptp(sample, axis=0)
+    if not spread.any():
+        raise InputError("the frames are all the same")
+    spread = np.where(spread > 0, sample.std(axis=0), 1)
+    tica = decomposition.TICA(lag, scaling="kinetic_map")
+    for run in runs:
+        for part in tiles(len(run) - lag, max(16 * _TILE // len(centre), 4 * lag)):
+            block = (run[part.start : part.stop + lag] - centre) / spread
+            tica.partial_fit((block[:-lag], block[lag:]))
+    fitted = tica.fetch_model()
+    if dim is None:
+        variance = np.cumsum(fitted.singular_values**2)
+        dim = int(np.searchsorted(variance, _KINETIC_VARIANCE * variance[-1])) + 1
+        dim = min(max(dim, 2), _MOST_MODES)
+    modes = fitted.instantaneous_coefficients[:, :dim] / spread[:, None]
+    return centre + spread * fitted.mean_0, modes
+
+
+def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Floats:
+    from sklearn.cluster import KMeans
+
+    points = np.concatenate(embedded)
+    size = min(len(points), _FRAMES_PER_CLUSTER * count)
+    points = points[rng.choice(len(points), size, replace=False, shuffle=False)]
+    count = min(count, len(np.unique(points[: 20 * count], axis=0)))
+    kmeans = KMeans(count, n_init=1, max_iter=30, random_state=int(rng.integers(2**31)))
+    return kmeans.fit(points).cluster_centers_
+
+
+def learn_kinetics(
+    trajectories: Any,
+    k: int | None = None,
+    *,
+    lag: int,
+    dt: float = 1.0,
+    dim: int | None = None,
+    cells: int | None = None,
+    merge: bool = True,
+    rng: Any = None,
+    **options: Any,
+) -> Kinetics:
+    """Learn slow modes, cluster them into microstates, estimate a chain and compress it.
+
+    The modes come from deeptime's TICA (the `deeptime` extra) and the cells from k-means. Cells
+    that the slow dynamics cannot tell apart, such as those on a well's floor, form one microstate.
+
+    Args:
+        trajectories: An array of frames × features, or a list of them. Give an angle as its sine
+            and cosine.
+        k: How many macrostates.
+        lag: In frames, for the slow modes and for the chain.
+        dt: The time between frames. Every time that the model gives is in its unit.
+        dim: How many slow modes to keep: by default, from 2 to 10, holding 95% of the kinetic
+            variance.
+        cells: How many clusters: by default √frames / 2, and at most 300.
+        merge: Whether to join cells into microstates. Without it, the coarse chain is too slow
+            wherever a pick is a small part of its well.
+        rng: A seed or a NumPy generator.
+        **options: Those of `compress`.
+    """
+    check_lag(lag, dt)
+    lag, rng = int(lag), np.random.default_rng(rng)
+    many = getattr(trajectories, "ndim", 0) == 3 or (
+        isinstance(trajectories, list | tuple)
+        and len(trajectories) > 0
+        and (np.ndim(trajectories[0]) == 2 or hasattr(trajectories[0], "__array__"))
+        and np.ndim(trajectories[0]) > 0
+    )
+    runs = [
+        _as_frames(run, f"trajectories[{i}]" if many else "trajectories")
+        for i, run in enumerate(trajectories if many else [trajectories])
+    ]
+    if len(widths := {run.shape[1] for run in runs}) > 1:
+        raise InputError(f"the trajectories differ in their number of features: {sorted(widths)}")
+    if (longest := max(map(len, runs))) <= lag + 1:
+        raise InputError(f"lag = {lag} is too long: the longest trajectory has {longest} frames")
+    frames = sum(map(len, runs))
+    dim = dim if dim is None else check_count(dim, "dim", runs[0].shape[1])
+    if cells is None:
+        cells = max(min(int(np.sqrt(frames) / 2), 300), min(2 * (k or 1), frames))
+    check_count(cells, "cells", frames)
+    k = k if k is None else check_count(k, "k", cells)
+    mean, modes = _slow_modes(runs, lag, dim)
+    embedded = [_project(run, mean, modes) for run in runs]
+    centers = _cluster(embedded, cells, rng)
+    visited = [_nearest(points, centers) for points in embedded]
+    chain, states, discrete = estimate_chain(visited, lag, dt=dt), np.arange(len(centers)), visited
+    if merge:
+        groups = merge_cells(chain, k, options.get("timescale"))
+        for group in range(groups.max() + 1):
+            members = chain.labels[groups == group]
+            middle = np.average(centers[members], 0, chain.stationary[groups == group])
+            states[members] = members[_nearest(middle[None], centers[members])]
+        discrete = [states[run] for run in visited]
+        chain = estimate_chain(discrete, lag, dt=dt)
+    model = compress(chain, k, rng=rng, **options)
+    nearest = np.array([_representative(embedded, visited, centers, cell) for cell in model.labels])
+    return Kinetics(model, mean, modes, centers, states, tuple(discrete), nearest, lag, float(dt))
+
+
+def _representative(
+    embedded: list[Floats], discrete: list[Indices], centers: Floats, state: int
+) -> tuple[int, int]:
+    candidates = []
+    for run, (points, states) in enumerate(zip(embedded, discrete, strict=True)):
+        if (inside := np.flatnonzero(states == state)).size:
+            distances = ((points[inside] - centers[state]) ** 2).sum(axis=1)
+            candidates.append((distances.min(), run, int(inside[distances.argmin()])))
+    return min(candidates)[1:]

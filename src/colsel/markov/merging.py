@@ -1,0 +1,65 @@
+"""Merge the cells of a clustering that the slow dynamics cannot tell apart.
+
+A pick stands for its well only if a walker in the well soon lands on it. A small cell is missed
+for many lags, which would add to every coarse timescale; so each well's floor becomes one state.
+"""
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
+
+from colsel._base.arrays import Indices
+from colsel.linalg.grounded import Floats
+from colsel.markov.chain import Chain
+from colsel.markov.compression import compress
+from colsel.markov.dynamics import step_matrix
+
+_RADII = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45)
+_MOST_MODES = 20
+
+
+def _groups(distances: Floats, mass: Floats, radius: float) -> Indices:
+    """Cover the states by balls, taking first the one that holds the most mass."""
+    near, groups = distances <= radius, np.full(len(mass), -1)
+    held = near @ mass
+    while (free := groups < 0).any():
+        members = near[np.where(free, held, -np.inf).argmax()] & free
+        groups[members] = groups.max() + 1
+        held -= near[:, members] @ mass[members]
+    return groups
+
+
+def _lumped(chain: Chain, groups: Indices) -> Chain:
+    member = csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
+    return Chain.from_flux(member.T @ chain.flux @ member, chain.stationary @ member, lag=chain.lag)
+
+
+def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices:
+    """A group number for each state of a connected `chain` with a lag.
+
+    States are placed by the k slowest eigenfunctions. Of several radii, the one is taken at which
+    k macrostates of the merged chain best keep the chain's own timescales. With no `k`, the modes
+    are those down to `timescale`, or else to the largest gap.
+    """
+    n, lag, root = len(chain), chain.lag or 1.0, np.sqrt(chain.stationary)
+    if n <= (k or 2) or k == 1:
+        return np.arange(n)
+    symmetric = root[:, None] * step_matrix(chain, lag).toarray() / root
+    values, vectors = eigh(symmetric, subset_by_index=[max(n - (k or _MOST_MODES), 0), n - 1])
+    times = -lag / np.log(values[-2::-1].clip(1e-3, 1 - 1e-15))
+    if k is None:
+        slow = np.sum(times >= timescale) if timescale else (times[:-1] / times[1:]).argmax() + 1
+        k = max(int(slow), 1) + 1
+    places, times = vectors[:, -k:] / root[:, None], times[: k - 1]
+    distances = cdist(places, places) / np.linalg.norm(places, axis=1, keepdims=True)
+
+    def mismatch(groups: Indices) -> float:
+        if groups.max() < k - 1:
+            return np.inf
+        coarse = compress(_lumped(chain, groups), k, rng=0, progress=False).chain.timescales(k - 1)
+        return float(abs(coarse - times).sum())
+
+    candidates = [_groups(distances, chain.stationary, radius) for radius in _RADII]
+    best = min(candidates, key=mismatch)
+    return best if best.max() >= k - 1 else np.arange(n)

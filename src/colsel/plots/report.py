@@ -1,0 +1,136 @@
+"""The page that presents a coarse kinetic model, with the reasons to trust it."""
+
+from typing import Any
+
+import numpy as np
+
+from colsel._base.errors import NumericalError
+from colsel._base.estimate import describe
+from colsel.io.export import macrostate_table
+from colsel.io.files import PathLike
+from colsel.markov import Compression, advise_k, implied_timescales, relaxation
+from colsel.plots.figures import new_figure
+from colsel.plots.macrostates import plot_memberships, plot_network
+from colsel.plots.page import Section, render_page, save_page
+from colsel.plots.validation import plot_advice, plot_implied_timescales, plot_relaxation
+
+_MOST_ROWS = 200
+
+
+def plot_model(model: Any, coordinates: Any = None) -> Any:
+    """The network and the memberships of a result of `compress` or `learn_kinetics`."""
+    figure, (left, right) = new_figure(1, 2, (5.6, 4.6))
+    plot_network(getattr(model, "model", model), ax=left)
+    plot_memberships(model, coordinates, ax=right)
+    return figure
+
+
+def _rates(model: Compression) -> Section:
+    edges = model.chain.flux.tocoo()
+    order = np.lexsort((edges.col, edges.row, -edges.data))[:_MOST_ROWS]
+    source, target, flux = edges.row[order], edges.col[order], edges.data[order]
+    text = (
+        "The rates are never negative, and keep the mean first-passage times between picks exact."
+    )
+    if edges.nnz > _MOST_ROWS:
+        text += f" These are the {_MOST_ROWS} of {edges.nnz:,} with most flux."
+    rates = flux / model.chain.stationary[source]
+    return Section("Rates", text, {"from": source, "to": target, "rate": rates, "flux": flux})
+
+
+def _timescales(model: Compression) -> list[Section]:
+    if not (m := min(len(model.indices) - 1, 20)):
+        return []
+    bounds = model.timescale_bounds(m)
+    text = (
+        "Each timescale of the full chain lies between the two bounds. Where they are far apart "
+        "it is not resolved, and the coarse chain's own value should not be used."
+    )
+    table = {
+        "mode": np.arange(1, m + 1),
+        "coarse chain": model.chain.timescales(m),
+        "at least": bounds.lower,
+        "at most": bounds.upper,
+        "resolved": np.where(bounds.resolved, "yes", "no"),
+    }
+    return [Section("Timescales", text, table)]
+
+
+def _relaxation(model: Compression) -> Section:
+    heading = "Reduced against full dynamics"
+    try:
+        curves = relaxation(model)
+    except NumericalError as error:
+        return Section(heading, f"The full chain could not be propagated: {error}.")
+    text = (
+        "Both start at equilibrium within one macrostate. Their populations differ by at most "
+        f"{abs(curves.full - curves.reduced).max():.2g}. The bound needs no propagation of the "
+        f"full chain, and bites at times beyond ε = {describe(model.error)}."
+    )
+    return Section(heading, text, figures=[plot_relaxation(curves)])
+
+
+def _lags(model: Compression, trajectories: Any, dt: float) -> Section:
+    from colsel.markov.counts import encode
+
+    lag = model.full.lag or dt
+    longest = max(map(len, encode(trajectories).codes))
+    lags = np.ceil(lag / dt * 2.0 ** np.arange(-4, 5) - 1e-9)
+    lags = lags[lags <= max(longest / 4, lag / dt + 0.5)]
+    found = implied_timescales(trajectories, lags, min(max(len(model.indices) - 1, 2), 6), dt=dt)
+    text = (
+        "The trajectories behave as a Markov chain only at lags where these curves are level. "
+        "The bounds on this page compare with the estimated chain, and do not cover that error or "
+        "the error of sampling."
+    )
+    return Section("Choice of lag", text, figures=[plot_implied_timescales(found, lag=lag)])
+
+
+def report_html(
+    model: Any,
+    *,
+    coordinates: Any = None,
+    trajectories: Any = None,
+    dt: float = 1.0,
+    title: str = "A coarse kinetic model",
+    **options: Any,
+) -> str:
+    """The HTML that `write_report` writes."""
+    figure = plot_model(model, coordinates)
+    if not isinstance(model, Compression):
+        model, trajectories, dt = model.model, list(model.trajectories), model.dt
+    k = len(model.indices)
+    advice = advise_k(model.full, k + max(min(k, 20), 8), **({"rng": 0} | options))
+    table = macrostate_table(model)
+    del table["index"]
+    caption = (
+        "Left: area shows population, and width the logarithm of the flux. Right: each state has "
+        "the colour of its likeliest macrostate, paler where that is less sure; stars are picks."
+    )
+    sections = [
+        Section("Summary", model.summary().splitlines()),
+        Section("Macrostates", caption, table, [figure]),
+        _rates(model),
+        *_timescales(model),
+        _relaxation(model),
+        Section(
+            "Choice of k",
+            f"ε is the total timescale of what the model leaves out. Here {advice.summary()}.",
+            figures=[plot_advice(advice, k=k)],
+        ),
+    ]
+    if trajectories is not None:
+        sections.append(_lags(model, trajectories, dt))
+    return render_page(title, sections)
+
+
+def write_report(model: Any, path: PathLike, **options: Any) -> None:
+    """Write one self-contained HTML page on a result of `compress` or `learn_kinetics`.
+
+    Args:
+        model: The result.
+        path: The page, which is replaced only once it is complete.
+        **options: `title`; `coordinates`, as for `plot_memberships`; the discrete `trajectories`
+            and their `dt`, for a check of the lag; and options of `compress`, for ε against k.
+    """
+    save_page(report_html(model, **options), path)

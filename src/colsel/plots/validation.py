@@ -1,0 +1,84 @@
+"""Pictures of the checks on a coarse model."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from colsel.plots.figures import COLORS, axes_or_new, literal, new_figure, state_colors
+from colsel.plots.picks import plot_errors
+
+if TYPE_CHECKING:
+    from colsel.markov import Advice, ImpliedTimescales, Relaxation
+
+_MOST_CURVES = 6
+
+
+def plot_implied_timescales(
+    result: "ImpliedTimescales", *, lag: float | None = None, ax: Any = None
+) -> Figure:
+    """Draw the timescales against the lag, and mark the `lag` that was chosen."""
+    ax, lags = axes_or_new(ax), result.lags
+    ax.plot(lags, result.timescales, marker="o", markersize=4)
+    ax.set(xscale="log", yscale="log", xlabel="lag", ylabel="implied timescale")
+    floor = lags[0] / 2
+    ax.fill_between(lags, floor, lags, color="0.88", label="shorter than the lag")
+    if lag is not None:
+        ax.axvline(lag, color="0.3", linestyle=":", label=f"lag {lag:g}")
+    ax.set_ylim(bottom=floor)
+    ax.legend(frameon=False, loc="lower right")
+    return ax.figure
+
+
+def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
+    """Draw the populations that change most, and the distance of the dynamics under its bound."""
+    left, right = new_figure(1, 2)[1] if axes is None else axes
+    later = result.times > 0
+    times, colors = result.times[later], state_colors(len(result.labels))
+    moving = np.sort(np.argsort(-np.ptp(result.full, axis=0), kind="stable")[:_MOST_CURVES])
+    for state in moving:
+        color, reduced = colors[state], result.reduced[later, state]
+        margin = np.minimum(result.bound[later] / 2, 2)
+        left.fill_between(times, reduced - margin, reduced + margin, color=color, alpha=0.07, lw=0)
+        left.plot(
+            times, reduced, color=color, label=f"{state}: {literal(result.labels[state], 22)}"
+        )
+        left.plot(times, result.full[later, state], "o", color=color, markersize=3)
+    left.set(xscale="log", xlabel="time", ylabel="population", ylim=(-0.03, 1.03))
+    names = left.legend(title="macrostate: pick", fontsize=8, title_fontsize=8, framealpha=0.8)
+    names.set_in_layout(False)
+    left.add_artist(names)
+    bound = "bound (estimated)" if result.estimated else "bound"
+    styles = [
+        Line2D([], [], color="k", marker="o", markersize=3, linestyle="", label="full"),
+        Line2D([], [], color="k", label="reduced"),
+        Patch(color="0.88", label=bound),
+    ]
+    above = {"frameon": False, "loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
+    left.legend(handles=styles, **above)
+
+    floor = 1e-10
+    difference = np.maximum(result.difference[later], floor)
+    right.loglog(
+        times, np.clip(result.bound[later], floor, 1e300), color="0.3", ls="--", label=bound
+    )
+    right.loglog(times, difference, "o-", color=COLORS[4], markersize=3, label="measured")
+    right.set(xlabel="time", ylabel="1-norm distance, reduced to full")
+    right.set_ylim(max(difference.min(), 1e-6 * difference.max()) / 2, 20)
+    right.grid(alpha=0.25)
+    right.legend(**above)
+    return left.figure
+
+
+def plot_advice(advice: "Advice", *, k: int | None = None, ax: Any = None) -> Figure:
+    """Draw ε against the number of macrostates, and mark the advised and the chosen `k`."""
+    ax = axes_or_new(ax)
+    plot_errors(advice.errors, label=f"ε, a time{' (estimated)' * advice.estimated}", ax=ax)
+    ax.axvline(advice.k, color=COLORS[1], linestyle="--", label=f"largest gap: k = {advice.k}")
+    if k is not None:
+        ax.axvline(k, color="0.3", linestyle=":", label=f"this model: k = {k}")
+    ax.set_xlabel("macrostates, k")
+    ax.legend(frameon=False)
+    return ax.figure
