@@ -1,5 +1,5 @@
 """Pick the few columns, points or states that stand for all the rest."""
 
-import lazy_loader
+from colsel._base.lazy import attach_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

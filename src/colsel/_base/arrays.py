@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
 
 Array: TypeAlias = Any
@@ -22,6 +23,11 @@ def is_sparse(x: object) -> bool:
     """Whether `x` is a SciPy sparse matrix, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(x)
+
+
+def is_dask(x: object) -> bool:
+    """Whether `x` is a Dask collection, without importing Dask."""
+    return hasattr(x, "__dask_graph__")
 
 
 def is_numpy(x: object) -> bool:
@@ -45,13 +51,15 @@ def device(x: Array) -> Any:
 
 def on_accelerator(x: Array) -> bool:
     """Whether `x` lives on a GPU."""
-    return not is_numpy(x) and x.__dlpack_device__()[0] != 1
+    return not is_numpy(x) and hasattr(x, "__dlpack__") and x.__dlpack_device__()[0] != 1
 
 
 def to_host(x: Array) -> NDArray[Any]:
     """`x` as a dense NumPy array. On a GPU this waits for the device."""
     if is_sparse(x):
         return x.toarray()
+    if is_dask(x):
+        require_memory(x.nbytes, "gathering a Dask array", "write it out with its to_zarr method")
     if is_numpy(x) or not hasattr(x, "__dlpack__"):
         return np.asarray(x)
     if hasattr(x, "resolve_conj"):  # torch
@@ -61,7 +69,7 @@ def to_host(x: Array) -> NDArray[Any]:
 
 def host_dtype(x: Array) -> np.dtype[Any]:
     """The NumPy dtype that matches that of `x`."""
-    return x.dtype if is_numpy(x) else np.dtype(str(x.dtype).rpartition(".")[2])
+    return x.dtype if isinstance(x.dtype, np.dtype) else np.dtype(str(x.dtype).rpartition(".")[2])
 
 
 def like(values: Any, reference: Array) -> Array:
@@ -71,7 +79,7 @@ def like(values: Any, reference: Array) -> Array:
         real = np.finfo(host_dtype(reference)).dtype
         dtype = np.result_type(real, np.complex64) if values.dtype.kind == "c" else real
         values = values.astype(dtype, copy=False)
-    if is_numpy(reference):
+    if is_numpy(reference) or is_dask(reference):
         return values
     return namespace(reference).asarray(np.array(values, order="C"), device=device(reference))
 

@@ -10,6 +10,7 @@ from colsel._base.arrays import (
     Array,
     Indices,
     host_dtype,
+    is_dask,
     is_numpy,
     is_sparse,
     like,
@@ -37,17 +38,45 @@ def as_floats(x: Any, name: str) -> Array:
     if hasattr(x, "__dlpack__") and hasattr(x, "device") and not is_numpy(x):
         x = x.detach() if hasattr(x, "detach") else x
         xp = namespace(x)
-        return xp.astype(x, getattr(xp, _working_dtype(host_dtype(x), name).name), copy=False)
+        half = str(x.dtype).endswith("bfloat16")  # which NumPy has no name for
+        dtype = np.dtype(np.float32) if half else _working_dtype(host_dtype(x), name)
+        if np.finfo(dtype).bits == 32:
+            _require_full_precision(x)
+        return xp.astype(x, getattr(xp, dtype.name), copy=False)
     if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
         raise InputError(f"{name} has masked entries: fill or drop them first")
-    if hasattr(x, "select_dtypes") and len(text := x.select_dtypes(exclude=["number", "bool"]).T):
-        raise InputError(f"{name} has columns that are not numbers: {list(text.index)}")
+    if is_dask(x):
+        raise InputError(
+            f"{name} is a Dask collection, which only Kernel, nystrom, cx, svd, Nystroem and "
+            f"KernelRidge take: pass {name}.compute()"
+        )
+    require_numeric_columns(x, name)
     try:
         x = np.asarray(x)
         x = x.astype(float) if x.dtype == object else x
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array of numbers: {error}") from error
     return x.astype(_working_dtype(x.dtype, name), copy=False)
+
+
+def require_numeric_columns(x: Any, name: str) -> None:
+    """Refuse a table that has a column of text or dates."""
+    if hasattr(x, "select_dtypes") and (
+        text := list(x.select_dtypes(exclude=["number", "bool"]).columns)
+    ):
+        raise InputError(f"{name} has columns that are not numbers: {text}")
+
+
+def _require_full_precision(x: Array) -> None:
+    """Refuse a device that is set to round the inputs of single-precision products."""
+    xp, value = namespace(x), 1 + 2.0**-16
+    probe = xp.eye(64, dtype=xp.float32, device=x.device)
+    if float(((probe * value) @ probe)[0, 0]) != value:
+        raise InputError(
+            "float32 products on this device run in TF32 or half precision, which would give wrong "
+            "picks and errors: call torch.set_float32_matmul_precision('highest') and leave "
+            "autocast, unset CUPY_TF32, or use float64"
+        )
 
 
 def _working_dtype(dtype: np.dtype[Any], name: str) -> np.dtype[Any]:
@@ -70,7 +99,7 @@ def as_matrix(x: Any, name: str) -> Array:
 
 def operand(v: Any, rows: int, reference: Array) -> Array:
     """A user's vector or block, checked to have `rows` rows, on the device of `reference`."""
-    v = as_floats(v, "the vector")
+    v = v if is_dask(v) and is_dask(reference) else as_floats(v, "the vector")
     if v.ndim not in (1, 2) or v.shape[0] != rows:
         raise InputError(f"expected {rows} rows, but the shape is {tuple(v.shape)}")
     return like(v, reference) if is_numpy(v) and not is_numpy(reference) else v

@@ -1,5 +1,7 @@
 """Refuse at once what cannot fit."""
 
+from typing import Any
+
 from colsel._base.errors import SizeError
 
 _ALWAYS_FITS = 2**28
@@ -18,8 +20,13 @@ def memory_limit() -> int:
     return int(limit)
 
 
-def require_memory(size: float, what: str, way_out: str) -> None:
-    """Raise `SizeError` if `what`, which takes `size` bytes, cannot fit."""
+def require_memory(size: float, what: str, way_out: str, beside: Any = None) -> None:
+    """Raise `SizeError` if `what`, which takes `size` bytes, cannot fit.
+
+    What goes `beside` an array on a GPU is left to that device, whose allocator refuses at once.
+    """
+    if hasattr(beside, "__dlpack_device__") and beside.__dlpack_device__()[0] != 1:
+        return
     if size > _ALWAYS_FITS and size > (limit := memory_limit()):
         raise SizeError(
             f"{what} needs {size / 2**30:,.1f} GiB, but only {limit / 2**30:,.1f} GiB can be had: "

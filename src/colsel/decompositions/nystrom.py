@@ -8,18 +8,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import (
-    Array,
-    Indices,
-    adjoint,
-    host_dtype,
-    namespace,
-    to_host,
-)
+from colsel._base.arrays import Array, Indices, adjoint, host_dtype, is_dask, like, to_host
 from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel.linalg.qr import thin_qr
+from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator
 from colsel.selection.loop import REASONS, Options, StopReason, select
 
@@ -63,15 +57,19 @@ class Nystrom:
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:
+        if is_dask(self.factor):
+            from colsel.decompositions.svd import svd
+
+            U, values, _ = svd(self.factor, tol=0.0)
+            return values**2, U
         Q, R = thin_qr(self.factor)
         U, values, _ = np.linalg.svd(R)
         return like(values**2, Q), Q @ like(U, Q)
 
     def eigh(self) -> tuple[Array, Array]:
         """The approximation's k leading eigenvalues, largest first, and n×k eigenvectors."""
-        xp = namespace(self.factor)
         values, vectors = self._spectrum
-        return xp.asarray(values, copy=True), xp.asarray(vectors, copy=True)
+        return 1 * values, 1 * vectors  # copies, since the solves go on using the originals
 
     def _apply_inverse(self, b: Any, shift: float, rest: float) -> Array:
         """Divide by eigenvalue + `shift` on the range of the factor, and by `rest` off it."""
@@ -117,6 +115,10 @@ def nystrom(K: Any, k: int | None = None, **options: Unpack[Options]) -> Nystrom
         **options: `tol`, `method`, `scores`, `refine`, `include`, `exclude`, `rng` and
             `progress`, as for every selection.
     """
+    if isinstance(K, Kernel) and is_dask(K.X):
+        from colsel.decompositions.distributed import nystrom_on_cluster
+
+        return nystrom_on_cluster(K, k, **options)
     options["rng"] = np.random.default_rng(options.get("rng"))
     operator, scale = psd_operator(K, options["rng"])
     picked = select(operator, k, **options)

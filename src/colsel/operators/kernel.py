@@ -11,6 +11,7 @@ from colsel._base.arrays import (
     Indices,
     empty,
     host_dtype,
+    is_dask,
     is_numpy,
     like,
     map_tiles,
@@ -33,7 +34,7 @@ class Kernel:
     """The matrix K[i, j] = k(X[i], X[j]), evaluated in blocks as they are needed.
 
     Args:
-        X: The points, one to a row: an array, a DataFrame or a sparse matrix.
+        X: The points, one to a row: an array, a DataFrame, a sparse matrix or a Dask array.
         kernel: "rbf", "laplacian", "linear", "poly", "cosine" or "chi2", as in scikit-learn;
             "matern"; or a function `f(X, Y)` that returns the matrix of all pairs of two blocks
             of points. Several threads call such a function at once.
@@ -46,11 +47,18 @@ class Kernel:
     def __init__(
         self, X: Any, kernel: str | Callable[..., Array] = "rbf", **parameters: Any
     ) -> None:
+        self.kernel, self.parameters = kernel, parameters
+        if is_dask(X):  # each shard makes its own kernel, where its rows are
+            from colsel.operators.cluster import DaskShards
+
+            self.X = DaskShards(X).X
+            self.n, self.reference = self.X.shape[0], np.empty(0, self.X.dtype)
+            self.function = kernel_function(np.zeros((1, self.X.shape[1])), kernel, parameters)
+            return
         self.X = as_matrix(X, "X")
         require_finite(self.X, "X")
-        self.kernel, self.parameters = kernel, parameters
         self.function = kernel_function(self.X, kernel, parameters)
-        self.points = self.function.prepare(self.X)
+        self._points = self.function.prepare(self.X)
         self.n = self.X.shape[0]
         self.scaling: Array | None = None
         probe = np.arange(0, self.n, max(self.n // 64, 1))[: 1 if self.function.trusted else None]
@@ -62,6 +70,13 @@ class Kernel:
         name = getattr(self.kernel, "__name__", self.kernel)
         settings = "".join(f", {key}={value!r}" for key, value in self.parameters.items())
         return f"Kernel({self.n:,}×{self.X.shape[1]} points, {name!r}{settings})"
+
+    @property
+    def points(self) -> Array:
+        """The points as the kernel's function has prepared them."""
+        if is_dask(self.X):
+            raise InputError("a kernel of Dask points serves only nystrom: pass X.compute()")
+        return self._points
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,7 +102,7 @@ class Kernel:
     def subset(self, indices: Indices) -> "Kernel":
         """The kernel matrix of the points at `indices` alone."""
         other = copy.copy(self)
-        other.X, other.points = take(self.X, indices), take(self.points, indices)
+        other.X, other._points = take(self.X, indices), take(self.points, indices)
         other.n = len(indices)
         other.scaling = None if self.scaling is None else take(self.scaling, indices)
         return other
@@ -140,6 +155,7 @@ class Kernel:
             self.n * len(indices) * self.dtype.itemsize,
             f"a kernel block of {self.n:,}×{len(indices):,}",
             "use fewer points or columns",
+            beside=self.reference,
         )
         result = empty((self.n, len(indices)), self.reference)
 

@@ -45,6 +45,10 @@ def exact_rule(residual: Residual) -> Rule:
     """The fastest exact rule for this matrix. All make the same picks."""
     from colsel.selection.sparse import SparseFactor, sparse_pays
 
+    if hasattr(residual.operator, "wide_factor"):
+        from colsel.selection.wide import ShortSide
+
+        return ShortSide(residual)
     if sparse_pays(residual):
         return SparseFactor(LookAhead(residual))
     small = residual.n <= _IN_CACHE and is_entrywise(residual.operator)

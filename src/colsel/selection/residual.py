@@ -163,6 +163,7 @@ class Residual:
             self.n * capacity * host_dtype(reference).itemsize,
             f"a factor of {self.n:,}×{capacity:,}",
             "lower k, raise tol, use float32, or use colsel.estimators, which store no factor",
+            beside=reference,
         )
         return empty((self.n, capacity), reference)
 
