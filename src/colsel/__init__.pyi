@@ -1,3 +1,4 @@
+from . import estimators as estimators
 from . import gallery as gallery
 from . import interpolative as interpolative
 from . import io as io
