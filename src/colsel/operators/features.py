@@ -54,9 +54,13 @@ class Centres:
         indices = None if self.indices is None else self.indices[:count]
         return Centres(self.kernel_of, self.points[:count], indices)
 
+    def dtype(self, other: Any) -> np.dtype[Any]:
+        """The dtype of the kernel's values at points of the `other` dtype."""
+        return np.result_type(other, self.points.dtype)
+
     def blank(self, X: Array) -> Array:
-        """An empty array beside `X`, in the higher of its precision and that of the points."""
-        xp, dtype = namespace(X), np.result_type(host_dtype(X), self.points.dtype)
+        """An empty array beside `X`, with the dtype of the kernel's values there."""
+        xp, dtype = namespace(X), self.dtype(host_dtype(X))
         return xp.empty(0, dtype=getattr(xp, dtype.name), device=device(X))
 
     def kernel(self, X: Array) -> Kernel:
@@ -199,9 +203,10 @@ def _features(features: FeatureMap, width: int, shard: Shard) -> Array:
     return result
 
 
-def embed(shards: RowShards, features: FeatureMap, width: int, dtype: Any) -> Array:
+def embed(shards: RowShards, features: FeatureMap, width: int) -> Array:
     """The features of every row, padded with zeros to `width` columns."""
-    return shards.map(functools.partial(_features, features, width), (width,), dtype)
+    function = functools.partial(_features, features, width)
+    return shards.map(function, (width,), features.centres.dtype(shards.dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,18 +217,25 @@ class Expansion:
     coefficients: NDArray[Any]
     offset: NDArray[Any]
 
-    def __call__(self, shard: Shard) -> Array:
-        X, blank = shard.X, self.centres.blank(shard.X)
-        kernel_values = self.centres.evaluator(X)
+    def evaluator(self, X: Array) -> Callable[[Array], Array]:
+        """A function from rows of `X` to f there."""
+        kernel_values, blank = self.centres.evaluator(X), self.centres.blank(X)
         coefficients, offset = like(self.coefficients, blank), like(self.offset, blank)
-        result = empty((X.shape[0], *coefficients.shape[1:]), blank)
+        return lambda rows: kernel_values(rows) @ coefficients + offset
+
+    def __call__(self, shard: Shard) -> Array:
+        X, evaluate, tail = shard.X, self.evaluator(shard.X), self.coefficients.shape[1:]
+        result = empty((X.shape[0], *tail), self.centres.blank(X))
 
         def fill(rows: slice) -> None:
-            result[rows, ...] = kernel_values(take(X, rows)) @ coefficients + offset
+            result[rows, ...] = evaluate(take(X, rows))
 
-        map_tiles(fill, X.shape[0], len(self.centres) // (16 if is_sparse(X) else 1), X)
+        if is_sparse(X) or self.offset.size > 16:
+            over_tiles(fill, X, len(self.centres))
+        else:
+            map_tiles(fill, X.shape[0], max(len(self.centres), X.shape[1]), X)
         return result
 
-    def over(self, shards: RowShards, dtype: Any) -> Array:
+    def over(self, shards: RowShards) -> Array:
         """f at every row."""
-        return shards.map(self, self.coefficients.shape[1:], dtype)
+        return shards.map(self, self.coefficients.shape[1:], self.centres.dtype(shards.dtype))

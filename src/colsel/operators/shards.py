@@ -11,6 +11,7 @@ from colsel._base.arrays import (
     Array,
     Indices,
     device,
+    host_dtype,
     is_numpy,
     is_sparse,
     like,
@@ -49,6 +50,10 @@ class RowShards(Protocol):
     def shape(self) -> tuple[int, int]:
         """The shape of X."""
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of a shard's X."""
+
     def reduce(self, function: Callable[[Shard], T], merge: Callable[[T, T], T]) -> T:
         """Merge the shards' small results, in order. `merge` is associative and changes nothing."""
 
@@ -86,6 +91,7 @@ class InMemory:
     def __init__(self, whole: Shard) -> None:
         self.whole = whole
         self.shape = whole.X.shape[0], whole.X.shape[1]
+        self.dtype = host_dtype(whole.X)
 
     def _shards(self) -> Iterator[Shard]:
         size = 2**22 if on_accelerator(self.whole.X) else 2**18
@@ -139,3 +145,8 @@ def rows_at(shards: RowShards, indices: Indices) -> Array:
     order = np.argsort(indices)
     found = shards.reduce(functools.partial(_own_rows, indices[order]), stack_rows)
     return found[np.argsort(order)]
+
+
+def reference_of(shards: RowShards, points: Array) -> Array:
+    """An array that says where and how to store small work: X in memory, or else host `points`."""
+    return shards.whole.X if isinstance(shards, InMemory) else points

@@ -32,7 +32,15 @@ from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel.operators.features import Centres, FeatureMap, KernelOf, over_tiles
 from colsel.operators.psd import psd_operator
-from colsel.operators.shards import InMemory, RowShards, Shard, host_rows, rows_at, stack_rows
+from colsel.operators.shards import (
+    InMemory,
+    RowShards,
+    Shard,
+    host_rows,
+    reference_of,
+    rows_at,
+    stack_rows,
+)
 from colsel.selection.guard import Guard
 from colsel.selection.loop import Selection, StopReason, select
 
@@ -235,7 +243,7 @@ def select_landmarks(
         raise InputError("a precomputed kernel must be in memory: pass the points instead")
 
     points = rows_at(shards, include if len(include) else np.zeros(1, np.intp))[: len(include)]
-    X = shards.whole.X if isinstance(shards, InMemory) else points
+    X = reference_of(shards, points)
     centres, limit = Centres(kernel_of, points, include), k or n - len(exclude)
     while True:
         features, count = FeatureMap.ordered(centres, X), len(centres)

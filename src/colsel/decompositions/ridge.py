@@ -1,0 +1,181 @@
+"""Kernel ridge regression: f minimizes Σ w (y − f(x))² + alpha·‖f‖²."""
+
+import functools
+import operator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from colsel._base.arrays import Array, host_dtype, like, namespace, on_host
+from colsel._base.errors import InputError, NumericalError
+from colsel._base.threads import serial_blas
+from colsel.decompositions.moments import Moments, feature_moments
+from colsel.decompositions.nystrom import nystrom
+from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
+from colsel.operators.shards import RowShards, Shard, host_rows
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class NormalEquations:
+    """All that ridge regression on a feature map needs of the data, for any alpha."""
+
+    features: FeatureMap
+    moments: Moments
+    intercept: bool
+
+    @staticmethod
+    def of(shards: RowShards, features: FeatureMap, intercept: bool) -> "NormalEquations":
+        """Form them in one pass."""
+        moments = feature_moments(shards, features)
+        return NormalEquations(features, moments if intercept else moments.about_zero(), intercept)
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats, Floats]:
+        """The eigenvalues and eigenvectors of the matrix, and the right sides in that basis."""
+        matrix, right = np.hsplit(self.moments.scatter, [self.features.rank])
+        values, vectors = np.linalg.eigh(matrix)
+        return values.clip(min=0), vectors, vectors.T @ right
+
+    def _gains(self, alphas: Floats) -> Floats:
+        """1 / (eigenvalue + alpha) for each alpha, or 0 where that sum is a rounding error."""
+        values = self._spectrum[0]
+        sums, noise = values[:, None] + alphas, 4 * np.finfo(float).eps * values.max(initial=0)
+        return np.divide(1, sums, out=np.zeros_like(sums), where=sums > noise)
+
+    def _expansion(self, weights: Floats, target_means: Floats) -> Expansion:
+        offset = target_means - self.moments.mean[: self.features.rank] @ weights
+        return Expansion(self.features.centres, self.features.transform @ weights, offset)
+
+    def solve(self, alpha: Floats) -> Expansion:
+        """The fit with one output for each target. `alpha` has one entry, or one for each."""
+        rank = self.features.rank
+        if alpha.size == 1 and alpha[0] > 0 and rank:
+            matrix, right = np.hsplit(self.moments.scatter, [rank])
+            matrix = matrix.copy()
+            matrix.flat[:: rank + 1] += alpha[0]
+            with suppress(LinAlgError), serial_blas():  # singular: take the least-norm solution
+                factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+                weights = cho_solve(factor, right, check_finite=False)
+                return self._expansion(weights, self.moments.mean[rank:])
+        _, vectors, right = self._spectrum
+        return self._expansion(vectors @ (self._gains(alpha) * right), self.moments.mean[rank:])
+
+    def _rotated_path(self, alphas: Floats) -> Floats:
+        right = self._spectrum[2]
+        weights = self._gains(alphas)[:, :, None] * right[:, None, :]
+        return weights.reshape(len(right), len(alphas) * right.shape[1])
+
+    def path(self, alphas: Floats) -> Expansion:
+        """The fits for all `alphas`: the targets for the first, then for the second, and so on."""
+        means = np.tile(self.moments.mean[self.features.rank :], len(alphas))
+        return self._expansion(self._spectrum[1] @ self._rotated_path(alphas), means)
+
+    def leave_one_out(self, shards: RowShards, alphas: Floats) -> Floats:
+        """For each alpha, the mean squared error on rows left out one at a time, in one pass.
+
+        The landmarks stay as they are.
+        """
+        features, vectors, mean = self.features, self._spectrum[1], self.moments.mean
+        function = functools.partial(
+            _left_out_errors,
+            Expansion(
+                features.centres, features.transform @ vectors, -mean[: len(vectors)] @ vectors
+            ),
+            self._gains(alphas),
+            self._rotated_path(alphas),
+            mean[len(vectors) :],
+            self.intercept / self.moments.weight,
+        )
+        return shards.reduce(function, operator.add) / self.moments.weight
+
+
+def _left_out_errors(
+    rotated: Expansion, gains: Floats, path: Floats, means: Floats, base: float, shard: Shard
+) -> Floats:
+    """Σ w·(residual / (1 − leverage))², where a row's leverage is w·(base + Σ gain·rotated²)."""
+    X, xp, blank = shard.X, namespace(shard.X), rotated.centres.blank(shard.X)
+    evaluate, least = rotated.evaluator(X), float(np.finfo(host_dtype(blank)).eps)
+    gains, path, means = (like(small, blank) for small in (gains, path, means))
+
+    def errors(rows: slice) -> Array:
+        part = shard.rows(rows)
+        assert part.y is not None
+        z = evaluate(part.X)
+        weights = 1.0 if part.weights is None else part.weights[:, None]
+        rest = xp.clip(1 - weights * (base + (z * z) @ gains), min=least)
+        gaps = xp.reshape(z @ path, (*rest.shape, means.shape[0])) - (part.y - means)[:, None, :]
+        return xp.sum(weights * xp.mean(gaps * gaps, axis=2) / rest**2, axis=0)
+
+    return on_host(xp.stack(over_tiles(errors, X, len(rotated.centres)))).sum(axis=0)
+
+
+def exact_ridge(
+    data: Shard,
+    kernel_of: KernelOf | None,
+    alpha: Floats,
+    intercept: bool,
+    k: int | None,
+    **options: Any,
+) -> tuple[Expansion, int]:
+    """The fit that uses every row as a centre, and the iterations it took.
+
+    With S = diag √w it solves (SKS + alpha)u = Sy by conjugate gradients, preconditioned by the
+    Nyström approximation of SKS that `k` and `options` ask for. Each iteration reads K once.
+    """
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    if alpha.size > 1 or not alpha[0] > 0:
+        raise InputError(f"solver='cg' needs one positive alpha, not {alpha.tolist()}")
+    assert data.y is not None
+    X, n, shift = data.X, data.X.shape[0], float(alpha[0])
+    weights = np.ones(n) if data.weights is None else on_host(data.weights)
+    roots, targets = np.sqrt(weights)[:, None], on_host(data.y)
+    K = X if kernel_of is None else kernel_of(X)
+    if data.weights is not None:
+        scaling = like(roots[:, 0], X)
+        K = X * scaling[:, None] * scaling if kernel_of is None else K.scaled(scaling)
+    inverse = nystrom(K, k, progress=False, **options).preconditioner(shift)
+    means = intercept * np.average(targets, axis=0, weights=weights)
+    right = roots * np.hstack([targets - means, np.ones((n, int(intercept)))])
+    sizes = np.linalg.norm(right, axis=0)
+    right /= np.where(sizes > 0, sizes, 1)
+
+    # All right sides form one block-diagonal system, so that they share each pass over K.
+    def stacked(function: Any) -> LinearOperator:
+        def apply(v: Floats) -> Floats:
+            return on_host(function(like(v.reshape(n, -1), X))).ravel()
+
+        return LinearOperator((right.size, right.size), apply, dtype=float)
+
+    steps: list[None] = []
+    solution, failed = cg(
+        stacked(lambda v: K @ v + shift * v),
+        right.ravel(),
+        rtol=1e-10 if host_dtype(X).itemsize > 4 else 1e-5,
+        maxiter=_MOST_ITERATIONS,
+        M=stacked(lambda v: inverse @ on_host(v)),
+        callback=lambda _: steps.append(None),
+    )
+    if failed:
+        raise NumericalError(
+            f"conjugate gradients did not converge in {_MOST_ITERATIONS} iterations: "
+            "raise n_components or alpha"
+        )
+    coefficients, offset = roots * solution.reshape(n, -1) * sizes, np.zeros(len(means))
+    if intercept:  # the best intercept makes the coefficients sum to zero
+        coefficients, of_ones = coefficients[:, :-1], coefficients[:, -1:]
+        offset = coefficients.sum(axis=0) / of_ones.sum()
+        coefficients = coefficients - of_ones * offset
+    rows = np.arange(n)
+    points = host_rows(X if kernel_of else X[:, :0], rows)
+    return Expansion(Centres(kernel_of, points, rows), coefficients, means + offset), len(steps)
+
+
+_MOST_ITERATIONS = 2000

@@ -1,0 +1,111 @@
+"""Sensor placement: the sites whose readings best predict a whole field.
+
+The field is modelled as Gaussian, with the snapshots' mean and the covariance BBᵀ + diag(d). B
+holds the modes, and d the variance at each site that they miss. The trace of the Nyström residual
+of that covariance is the expected squared error, so nuclear selection is greedy A-optimal design.
+Since d is positive, sensors beyond the number of modes still add something.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Indices, squared_norms
+from colsel.decompositions.svd import svd
+from colsel.selection.loop import select
+
+Floats: TypeAlias = NDArray[np.float64]
+
+_CAUTION = 3.0
+"""Left-out residuals understate d: neighbours share them, and snapshots close in time are alike."""
+_LEAST_VARIANCE = 1e-10
+
+
+class _Covariance:
+    """The operator BBᵀ + diag(d)."""
+
+    scores = ("exact", "sampled")
+
+    def __init__(self, modes: Floats, rest: Floats) -> None:
+        self.reference, self.rest, self.n = modes, rest, len(rest)
+
+    def diagonal(self) -> Floats:
+        return squared_norms(self.reference, 1) + self.rest
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Floats:
+        left, right = (np.arange(self.n)[part] for part in (rows, columns))
+        block = self.reference[rows] @ self.reference[columns].T
+        sites, i, j = np.intersect1d(left, right, assume_unique=True, return_indices=True)
+        block[i, j] += self.rest[sites]
+        return block
+
+    def columns(self, indices: Indices) -> Floats:
+        block = self.reference @ self.reference[indices].T
+        block[indices, np.arange(len(indices))] += self.rest[indices]
+        return block
+
+    def matmat(self, block: Floats) -> Floats:
+        return self.reference @ (self.reference.T @ block) + self.rest[:, None] * block
+
+    def column_norms(self) -> Floats:
+        B, d = self.reference, self.rest
+        return np.einsum("ij,ij->i", B @ (B.T @ B), B) + d * (2 * squared_norms(B, 1) + d)
+
+
+@dataclass(frozen=True, eq=False)
+class Sensors:
+    """Sites in the order they were picked, and the posterior mean of the field given them."""
+
+    sites: Indices
+    mean: Floats
+    modes: Floats
+    """B, with one row for each site."""
+    gain: Floats
+    """Takes centred readings to the modes' amplitudes."""
+    trust: Floats
+    """The share of a reading's misfit that is the field's own, and not the sensor's noise."""
+
+    def reconstruct(self, readings: Floats) -> Floats:
+        """One field for each row of `readings`."""
+        centred = readings - self.mean[self.sites]
+        field = (centred @ self.gain) @ self.modes.T
+        field[:, self.sites] += self.trust * (centred - field[:, self.sites])
+        field += self.mean
+        return field
+
+
+def _field_model(centred: Floats, count: int | None) -> tuple[Floats, Floats]:
+    """B and d, from `count` modes or from all."""
+    m, n = centred.shape
+    U, s, Vh = svd(centred, min(count or m, max(m - 1, 1), n), accuracy=1e-6)
+    kept = s > 1e-7 * s.max(initial=0)
+    U, s, Vh = U[:, kept], s[kept], Vh[kept]
+    modes = np.ascontiguousarray(Vh.T * (s / m**0.5))
+    rest = (squared_norms(centred, 0) / m - squared_norms(modes, 1)).clip(min=0)
+    # A snapshot of full leverage lies outside the span of the others. Its residual against them is
+    # its row of the transposed pseudoinverse, over that row's squared norm.
+    duals = U[squared_norms(U, 1) > 1 - 1 / m - 1e-6] / s
+    if duals.size:
+        missed = squared_norms((duals / squared_norms(duals, 1)[:, None]) @ Vh, 0) / m
+        rest = rest + _CAUTION * missed
+    return modes, rest + 1e-3 * rest.mean()
+
+
+def place_sensors(
+    snapshots: Floats, k: int, mode_count: int | None, noise: float, **options: Any
+) -> Sensors:
+    """Pick `k` columns of `snapshots`, whose sensors add errors of standard deviation `noise`."""
+    mean = snapshots.mean(axis=0)
+    centred = snapshots - mean
+    unit = float(max(centred.max(), -centred.min(), noise)) or 1.0
+    centred /= unit
+    modes, rest = _field_model(centred, mode_count)
+    rest += _LEAST_VARIANCE * (squared_norms(modes, 1).max() or 1.0)
+    unexplained = rest + (noise / unit) ** 2
+    sites = select(_Covariance(modes, unexplained), k, progress=False, **options).indices
+    spread = np.sqrt(unexplained[sites])[:, None]
+    U, s, Vh = np.linalg.svd(modes[sites] / spread, full_matrices=False)
+    gain = (U / spread * (s / (1 + s * s))) @ Vh
+    return Sensors(sites, mean, modes * unit, gain / unit, (rest / unexplained)[sites])

@@ -1,0 +1,72 @@
+"""scikit-learn's conventions for data, counts and seeds."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import validate_data
+
+from colsel._base.arrays import Array, Indices, is_numpy
+from colsel._base.checks import as_indices, as_matrix, require_finite
+from colsel._base.errors import InputError
+from colsel.operators.shards import is_dask
+
+COUNT = Interval(Integral, 1, None, closed="left")
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+SEED = ["random_state", np.random.Generator]
+FLOATS = [np.float64, np.float32]
+
+
+def stays_put(X: object) -> bool:
+    """Whether `X` is a Dask array or one of another library, which scikit-learn must not convert."""
+    return is_dask(X) or (hasattr(X, "__dlpack__") and not is_numpy(X))
+
+
+def checked_points(estimator: Any, X: Any, *, reset: bool, in_place: bool = False) -> Array:
+    """`X` as finite floats, with the features of `fit`. With `in_place`, it keeps its device."""
+    if in_place and stays_put(X):
+        if len(X.shape) != 2:
+            raise InputError(f"X must be a matrix, but its shape is {tuple(X.shape)}")
+        return validate_data(estimator, X, reset=reset, skip_check_array=True)
+    X = validate_data(
+        estimator, X, reset=reset, accept_sparse="csr", dtype=FLOATS, ensure_all_finite=False
+    )
+    X = as_matrix(X, "X")
+    try:
+        require_finite(X, "X")
+    except InputError as error:
+        raise InputError(f"Input X contains NaN or infinity: {error}") from None
+    return X
+
+
+def clamped(count: Any, limit: int, name: str, what: str) -> Any:
+    """`count`, or with a warning `limit` if that is less."""
+    if count is None or count <= limit:
+        return count
+    warnings.warn(f"{name} > {what}: {name}={count} was lowered to {limit}", stacklevel=4)
+    return limit
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A NumPy generator for any `random_state` that scikit-learn takes, or for a generator."""
+    if isinstance(random_state, Integral | np.random.Generator):
+        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+
+
+def positions(given: Any, n: int, names: Any, what: str) -> Indices:
+    """Positions in `range(n)`, given as such, as a mask, or by their `names`."""
+    values = np.ravel([] if given is None else sorted(given) if isinstance(given, set) else given)
+    if values.dtype == bool:
+        if len(values) != n:
+            raise InputError(f"{what} is a mask of {len(values)} entries, not {n}")
+        return np.flatnonzero(values)
+    if values.dtype.kind in "UO":
+        known = {} if names is None else {name: place for place, name in enumerate(names)}
+        if missing := [name for name in values.tolist() if name not in known]:
+            raise InputError(f"{what} has {missing[0]!r}, which is not the name of a column")
+        values = np.array([known[name] for name in values.tolist()])
+    return as_indices(values, n, what)

@@ -1,0 +1,173 @@
+"""Sensor placement, and reconstruction of a field from its sensors."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from colsel._base.arrays import Array
+from colsel._base.checks import check_constraints
+from colsel._base.errors import InputError
+from colsel.decompositions.sensors import place_sensors
+from colsel.estimators._inputs import (
+    COUNT,
+    FLOATS,
+    NOT_NEGATIVE,
+    SEED,
+    clamped,
+    generator,
+    positions,
+)
+
+
+class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Pick the sites whose readings best predict a field, and rebuild the field from them.
+
+    Rows of `X` are snapshots, and columns are sites. Each sensor is the one that lowers the
+    expected squared error most, for a Gaussian field with the snapshots' mean and modes. What the
+    modes will miss at each site is estimated too, so nothing needs tuning against overfitting.
+
+    Args:
+        n_sensors: Any number, more than the modes too.
+        n_modes: Use only this many leading modes, which is quicker for thousands of snapshots.
+        noise: The standard deviation of the sensors' errors, beyond what the snapshots hold.
+        include: Sites that must have a sensor: positions, column names or a boolean mask.
+        exclude: Sites that must not. The field is still rebuilt there.
+        mask: Sites that are no part of the field, such as land. So are the sites that are NaN or
+            masked in every snapshot. The rebuilt field is NaN there.
+        method: How to select, as in `colsel.nystrom`.
+        refine: Improve the sites by swaps.
+        random_state: The seed, for the methods that draw.
+
+    Attributes:
+        sensors_: The sites, in the order they were picked. `transform` reads them in that order.
+        mask_: Whether each site is masked.
+        n_modes_: The number of modes that were used.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_sensors": [COUNT],
+        "n_modes": [COUNT, None],
+        "noise": [NOT_NEGATIVE],
+        "include": "no_validation",
+        "exclude": "no_validation",
+        "mask": "no_validation",
+        "method": [str],
+        "refine": ["boolean"],
+        "random_state": SEED,
+    }
+
+    def __init__(
+        self,
+        n_sensors: int = 10,
+        *,
+        n_modes: int | None = None,
+        noise: float = 0.0,
+        include: Any = None,
+        exclude: Any = None,
+        mask: Any = None,
+        method: str = "nuclear",
+        refine: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.n_sensors = n_sensors
+        self.n_modes = n_modes
+        self.noise = noise
+        self.include = include
+        self.exclude = exclude
+        self.mask = mask
+        self.method = method
+        self.refine = refine
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _snapshots(self, X: Any, reset: bool = False) -> Array:
+        if not reset:
+            check_is_fitted(self)
+        return validate_data(self, _filled(X), reset=reset, dtype=FLOATS, ensure_all_finite=False)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Place the sensors. `y` is not used."""
+        self._validate_params()
+        X = self._snapshots(X, reset=True)
+        n, names = X.shape[1], getattr(self, "feature_names_in_", None)
+        include, exclude, masked = (
+            positions(getattr(self, name), n, names, name)
+            for name in ("include", "exclude", "mask")
+        )
+        self.mask_ = np.isnan(X[0])
+        self.mask_[self.mask_] = np.isnan(X[:, self.mask_]).all(axis=0)
+        self.mask_[masked] = True
+        if self.mask_[include].any():
+            raise InputError(f"include has the masked site {include[self.mask_[include]][0]}")
+        field, exclude = np.flatnonzero(~self.mask_), exclude[~self.mask_[exclude]]
+        if len(field) == len(exclude):
+            raise InputError("every site is masked or excluded")
+        count = clamped(self.n_sensors, len(field) - len(exclude), "n_sensors", "the free sites")
+        check_constraints(include, exclude, n, count)
+        self._sensors = place_sensors(
+            _read(X, field).astype(float, copy=False),
+            count,
+            self.n_modes,
+            self.noise,
+            include=field.searchsorted(include),
+            exclude=field.searchsorted(exclude),
+            method=self.method,
+            refine=self.refine,
+            rng=generator(self.random_state),
+        )
+        self.sensors_, self.n_modes_ = field[self._sensors.sites], self._sensors.modes.shape[1]
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """The sensors' readings, `X[:, sensors_]`."""
+        X = self._snapshots(X)
+        _read(X, np.flatnonzero(~self.mask_))
+        return X[:, self.sensors_]
+
+    def reconstruct(self, readings: Any) -> Array:
+        """The field at every site, for one vector of readings or for each row of a matrix."""
+        check_is_fitted(self)
+        readings = check_array(_filled(readings), dtype=FLOATS, ensure_2d=False)
+        if readings.shape[-1] != len(self.sensors_):
+            raise InputError(f"got {readings.shape[-1]} readings for {len(self.sensors_)} sensors")
+        field = np.full((*readings.shape[:-1], len(self.mask_)), np.nan, readings.dtype)
+        field[..., ~self.mask_] = self._sensors.reconstruct(np.atleast_2d(readings))
+        return field
+
+    def inverse_transform(self, X: Any) -> Array:
+        """`reconstruct`, under the name that a `Pipeline` calls."""
+        return self.reconstruct(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the root mean squared error of rebuilding the snapshots `X` from their sensors."""
+        X = self._snapshots(X)
+        truth = _read(X, np.flatnonzero(~self.mask_))
+        gaps = self._sensors.reconstruct(X[:, self.sensors_]) - truth
+        return -float(np.sqrt(np.mean(gaps**2)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the sensors' sites."""
+        return super().get_feature_names_out(input_features)[self.sensors_]
+
+
+def _filled(X: Any) -> Any:
+    """`X`, with NaN for the masked entries of a masked array."""
+    return X.astype(np.result_type(X, np.float32)).filled(np.nan) if np.ma.isMA(X) else X
+
+
+def _read(X: Array, sites: Array) -> Array:
+    values = X if len(sites) == X.shape[1] else X.take(sites, axis=1)
+    if not (finite := np.isfinite(values)).all():
+        row, column = np.argwhere(~finite)[0]
+        raise InputError(
+            f"X[{row}, {sites[column]}] is NaN or inf, but that site is part of the field: "
+            "fill the gap, or put the site in mask"
+        )
+    return values
