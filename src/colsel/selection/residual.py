@@ -54,6 +54,7 @@ class Residual:
         self.start = diagonal
         self.diagonal = self.xp.asarray(diagonal, copy=True)
         self.floor = self.guard.live * diagonal
+        self._noisiest = like(guard.live, diagonal)
         self.picks: list[int] = []
         self.traces: list[float] = [self.trace()]
         """tr R at the start and after each pick."""
@@ -146,7 +147,11 @@ class Residual:
     def _check_definite(self) -> None:
         # Rounding errors in a stored matrix may be relative to its largest entry.
         slack = self.guard.indefinite * (self.start + self.guard.safe * self.xp.max(self.start))
-        noise = self.xp.where(self.floor < math.inf, self.floor, self.guard.live * self.start)
+        # A retired column's floor no longer shows its noise, so it gets the worst that was seen.
+        tracked = (self.floor < math.inf) & (self.start > 0)
+        shares = self.xp.where(tracked, self.floor, 0.0) / self.xp.where(tracked, self.start, 1.0)
+        self._noisiest = self.xp.maximum(self._noisiest, self.xp.max(shares))
+        noise = self.xp.where(tracked, self.floor, self._noisiest * self.start)
         margin = self.diagonal + slack + 100 * noise
         worst = int(self.xp.argmin(margin))
         if not margin[worst] >= 0:

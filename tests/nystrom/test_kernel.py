@@ -1,0 +1,93 @@
+"""Kernel entries, against scikit-learn."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from colsel import InputError, Kernel, nystrom
+from tests.nystrom.reference import cloud, direct_error, rbf
+
+X = abs(cloud(150, 3))
+LENGTHS = [0.5, 1.0, 3.0]
+
+
+def check(kernel, K):
+    v = cloud(len(K), 2, seed=1)
+    assert np.allclose(kernel.to_dense(), K, rtol=1e-12, atol=1e-13)
+    assert np.allclose(kernel.diagonal(), K.diagonal())
+    assert np.allclose(kernel @ v, K @ v)
+    assert np.allclose(kernel.cross(kernel.X[:7]), K[:7])
+    result = nystrom(kernel, 3)
+    assert result.error == pytest.approx(direct_error(K, result), abs=1e-12)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        *((name, {}) for name in ("rbf", "laplacian", "linear", "cosine", "poly")),
+        ("rbf", {"gamma": 30.0}),
+        ("laplacian", {"gamma": 2.0}),
+        ("polynomial", {"gamma": 0.2, "degree": 5, "coef0": 0.0}),
+    ],
+)
+def test_scikit_learn_kernels(store, name, parameters):
+    check(Kernel(store(X), name, **parameters), pairwise_kernels(X, metric=name, **parameters))
+
+
+def test_chi2():
+    check(Kernel(X, "chi2"), pairwise_kernels(X, metric="chi2"))
+
+
+@pytest.mark.parametrize("nu", [0.5, 0.8, 1.5, 2.5, 4.0, np.inf])
+def test_matern(nu):
+    check(Kernel(X, "matern", nu=nu, length_scale=LENGTHS), Matern(LENGTHS, nu=nu)(X))
+
+
+def test_length_scales_and_functions():
+    check(Kernel(X, length_scale=LENGTHS), RBF(LENGTHS)(X))
+    check(Kernel(X, RBF(LENGTHS)), RBF(LENGTHS)(X))
+    check(Kernel(pd.DataFrame(X), lambda a, b, c: a @ b.T + c, c=2), X @ X.T + 2)
+
+
+def test_complex_points():
+    Z = X + 1j * cloud(150, 3, seed=2)
+    check(Kernel(Z, "linear"), Z @ Z.conj().T)
+    check(Kernel(Z, gamma=0.3), rbf(np.hstack([Z.real, Z.imag]), 0.3))
+
+
+@pytest.mark.parametrize(("dtype", "accuracy"), [(np.float32, 2e-4), (np.float64, 1e-12)])
+def test_clusters_far_apart_keep_their_digits(dtype, accuracy):
+    points = np.vstack([cloud(50), cloud(50, seed=1) + 1000]).astype(dtype)
+    assert abs(Kernel(points, gamma=1).to_dense() - rbf(points, 1)).max() < accuracy
+
+
+@pytest.mark.parametrize(
+    ("kernel", "parameters", "message"),
+    [
+        ("sigmoid", {}, "not positive semidefinite"),
+        ("gauss", {}, "not known"),
+        ("rbf", {"degree": 2}, "no parameter degree"),
+        ("rbf", {"gamma": -1}, "positive"),
+        ("rbf", {"gamma": 1, "length_scale": 1}, "not both"),
+        ("rbf", {"length_scale": [1, 2]}, "3 of them"),
+        ("poly", {"coef0": -1}, "not positive semidefinite"),
+        (lambda a, b: 1.0, {}, "all pairs"),
+        (lambda a, b: a[:, :1] + 0 * b[:, 0], {}, "not symmetric"),
+        (lambda a, b: np.full((len(a), len(b)), np.nan), {}, "points 0 and 0"),
+        (lambda a, b: -a @ b.T, {}, "diagonal entry"),
+    ],
+)
+def test_bad_kernels(kernel, parameters, message):
+    with pytest.raises(InputError, match=message):
+        nystrom(Kernel(X, kernel, **parameters), 5)
+
+
+def test_bad_points():
+    with pytest.raises(InputError, match=r"X\[1, 0\] is nan"):
+        Kernel([[0.0], [np.nan]])
+    with pytest.raises(InputError, match="name"):
+        Kernel(pd.DataFrame({"x": [1, 2], "name": ["1", "2"]}))
