@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colsel.linalg.kernels import Floats, Ints, dequeue, empty_queue, enqueue, kernel
-from colsel.linalg.lanes import fma, load, store
+from colsel.linalg.lanes import AHEAD, fma, load, prefetch, store
 
 _ENTRIES_PER_CALL = 2**21
 
@@ -48,7 +48,7 @@ def approximate_cholesky(graph: Any, leak: Floats) -> tuple[Ints, Preconditioner
         )  # fmt: skip
     position = np.empty(n, np.uint32)
     position[order] = np.arange(n)
-    rows, shares = position[rows[: start[n]]], shares[: start[n]]
+    rows, shares = np.pad(position[rows[: start[n]]], (0, int(AHEAD))), shares[: start[n]]
     return order, Preconditioner(start.astype(np.uint64), rows, shares, inverse_pivots)
 
 
@@ -132,12 +132,14 @@ def precondition(
     for i in range(len(z)):
         value = load(z, i)
         for e in range(start[i], start[i + 1]):
+            prefetch(z, rows[e + AHEAD])
             store(z, rows[e], fma(shares[e], value, load(z, rows[e])))
     total = fma(0.0, 0.0, 0.0)
     for i in range(len(z) - 1, -1, -1):
         value = fma(inverse_pivots[i], load(z, i), 0.0)
         total = fma(value, load(z, i), total)
         for e in range(start[i], start[i + 1]):
+            prefetch(z, rows[max(e, AHEAD) - AHEAD])
             value = fma(shares[e], load(z, rows[e]), value)
         store(z, i, value)
     store(energy, 0, total)

@@ -10,7 +10,17 @@ from colsel._base.errors import NumericalError
 from colsel._base.threads import core_count, thread_map, tiles
 from colsel.linalg.approximate_cholesky import approximate_cholesky, precondition
 from colsel.linalg.kernels import Floats, Ints, kernel
-from colsel.linalg.lanes import WIDTH, as_block, fma, load, store, zero_block
+from colsel.linalg.lanes import (
+    AHEAD,
+    WIDTH,
+    fma,
+    gather,
+    load,
+    prefetch,
+    scatter,
+    store,
+    zero_block,
+)
 
 _MAX_STEPS = 400
 _RESTARTS = 3
@@ -28,9 +38,9 @@ class IterativeSolver:
         position = np.empty(len(leak), np.uint32)
         position[self.order] = np.arange(len(leak))
         graph = graph[self.order]
-        self.laplacian = (
-            graph.indptr.astype(np.uint64), position[graph.indices], graph.data, leak[self.order]
-        )  # fmt: skip
+        rows = np.pad(position[graph.indices], (0, int(AHEAD)))
+        self.laplacian = graph.indptr.astype(np.uint64), rows, graph.data, leak[self.order]
+        self._spare: list[list[Floats]] = []  # fresh memory costs more than a few iterations
 
     def solve(self, right: Floats, tol: float = 1e-10, floor: float | None = None) -> Floats:
         """The inverse times `right`, or a `NumericalError` if the residual does not confirm it.
@@ -38,18 +48,25 @@ class IterativeSolver:
         Each column's error is about `tol` relative to it in the energy norm. With a `floor` it is
         that, relative to each entry that exceeds `floor` times the column's largest.
         """
-        solution = np.empty(right.shape)
+        right, solution = np.ascontiguousarray(right), np.empty(right.shape)
         blocks = tiles(right.shape[1], WIDTH)
         for group in tiles(len(blocks), core_count()):
-            runs = [self._run(right[:, b], solution[:, b], tol, floor) for b in blocks[group]]
+            runs = [self._run(right, solution, b, tol, floor) for b in blocks[group]]
             while runs:  # short turns, so that Ctrl-C is heard
                 going = thread_map(_take_turn, runs)
                 runs = [run for run, unfinished in zip(runs, going, strict=True) if unfinished]
         return solution
 
-    def _run(self, right: Floats, out: Floats, tol: float, floor: float | None) -> Iterator[None]:
-        n = len(right)
-        residual, x, z, direction = as_block(right, self.order), *map(zero_block, (n, n, n))
+    def _run(
+        self, right: Floats, out: Floats, columns: slice, tol: float, floor: float | None
+    ) -> Iterator[None]:
+        try:
+            blocks = self._spare.pop()
+        except IndexError:
+            blocks = [zero_block(len(right)) for _ in range(4)]
+        residual, x, z, direction = blocks
+        gather(right, columns.start, self.order, residual)
+        x[:] = 0
         energy, curvature, ones = np.empty(WIDTH), np.empty(WIDTH), np.ones(WIDTH)
 
         def converged(tol: float) -> bool:
@@ -71,13 +88,14 @@ class IterativeSolver:
                 _advance(_ratio(energy, curvature), direction, x, residual, z)
                 precondition(*self.preconditioner, z, energy)
                 _turn(_ratio(energy, previous), direction, z)
-            residual = as_block(right, self.order)
+            gather(right, columns.start, self.order, residual)
             _multiply(*self.laplacian, x, z, curvature)
             direction[:] = 0
             _advance(ones, direction, x, residual, z)
             precondition(*self.preconditioner, z, energy)
             if converged(_SLACK * tol):
-                out[self.order] = x[:, : out.shape[1]]
+                scatter(x, self.order, columns.start, out)
+                self._spare.append(blocks)
                 return
         raise NumericalError(
             f"conjugate gradients cannot reach a relative error of {tol:.0e} on these {n:,} "
@@ -106,6 +124,7 @@ def _multiply(
         own = load(x, i)
         value = fma(leak[i], own, 0.0)
         for e in range(start[i], start[i + 1]):
+            prefetch(x, rows[e + AHEAD])
             value = fma(weights[e], fma(-1.0, load(x, rows[e]), own), value)
         store(out, i, value)
         total = fma(own, value, total)

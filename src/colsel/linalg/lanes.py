@@ -11,24 +11,37 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
-from numpy.typing import NDArray
+
+from colsel.linalg.kernels import Floats, Ints, kernel
 
 WIDTH = 8
+AHEAD = np.uint64(48)
+"""How many sparse entries early a row is prefetched. Index arrays are padded by this many."""
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
-def zero_block(n: int) -> NDArray[np.float64]:
+def zero_block(n: int) -> Floats:
     """An n×8 array of zeros whose rows start on cache lines."""
     memory = np.zeros((n + 1) * WIDTH)
     start = -memory.ctypes.data % 64 // 8
     return memory[start : start + n * WIDTH].reshape(n, WIDTH)
 
 
-def as_block(columns: NDArray[np.float64], order: NDArray[Any]) -> NDArray[np.float64]:
-    """The rows `order` of at most eight columns, padded with zeros."""
-    block = zero_block(len(order))
-    block[:, : columns.shape[1]] = np.ascontiguousarray(columns).take(order, axis=0)
-    return block
+@kernel
+def gather(matrix: Floats, first: int, order: Ints, block: Floats) -> None:
+    """Fill `block` with the rows `order` of eight columns from `first` on, padded with zeros."""
+    count = matrix.shape[1] - first
+    for i in range(len(order)):
+        for lane in range(WIDTH):
+            block[i, lane] = matrix[order[i], first + lane] if lane < count else 0.0
+
+
+@kernel
+def scatter(block: Floats, order: Ints, first: int, matrix: Floats) -> None:
+    """The reverse of `gather`."""
+    for i in range(len(order)):
+        for lane in range(min(WIDTH, matrix.shape[1] - first)):
+            matrix[order[i], first + lane] = block[i, lane]
 
 
 class _Lanes(types.Type):
@@ -80,6 +93,20 @@ def store(_: Any, block: Any, row: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(block, row, _LANES), generate
+
+
+@intrinsic
+def prefetch(_: Any, block: Any, row: Any) -> Any:
+    """Start to bring `block[row]` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, address = ir.IntType(32), _row_pointer(context, builder, signature, args)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.none(block, row), generate
 
 
 @intrinsic

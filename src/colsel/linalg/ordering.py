@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from colsel.linalg.kernels import Ints, dequeue, empty_queue, enqueue, kernel
+from colsel.linalg.kernels import Floats, Ints, dequeue, empty_queue, enqueue, kernel
+
+_SCANS_PER_CALL = 10**7
+_WORK_PER_SCAN = 3e3  # an ordering that is slow for its budget foretells a factor that is over it
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,16 @@ def analyse(graph: Any, max_work: float, max_entries: float) -> Pattern | None:
         np.zeros(n + 2, np.int64),
     )
     rows = np.empty(int(min(max_entries, n * (n + 1.0) / 2)) + n, np.int32)
-    count = _minimum_degree(
-        graph.indptr.astype(np.int64), graph.indices.astype(np.int32), length, size, hubs,
-        empty_queue(n), np.full((8, 2 * n), -1), order, first, start, rows,
-        float(max_work) - float(hubs.size) ** 3, float(max_entries) - float(hubs.size) ** 2,
-    )  # fmt: skip
-    if count < 0:
-        return None
+    lists = graph.indptr.astype(np.int64), graph.indices.astype(np.int32), length, size, hubs
+    queue, scratch, counters = empty_queue(n), np.full((8, 2 * n), -1), np.zeros(4, np.int64)
+    budget = np.array([max_work - hubs.size**3, max_entries - hubs.size**2], float)
+    scans_left = 2 * _SCANS_PER_CALL + max_work / _WORK_PER_SCAN
+    while counters[0] < n - hubs.size:
+        if (scans_left := scans_left - _SCANS_PER_CALL) < 0:
+            return None
+        if not _minimum_degree(*lists, queue, scratch, order, first, start, rows, counters, budget):
+            return None
+    count = int(counters[1])
     if hubs.size:
         order[n - hubs.size :] = hubs
         count += 1
@@ -87,10 +93,10 @@ def _minimum_degree(
     first: Ints,
     start: Ints,
     rows: Ints,
-    work_left: float,
-    entries_left: float,
-) -> int:
-    """Fill `order`, `first`, `start` and `rows`; return the supernode count, or −1 over budget.
+    counters: Ints,
+    budget: Floats,
+) -> bool:
+    """Go on filling `order`, `first`, `start` and `rows` for a while; False if over `budget`.
 
     A state's list holds states (below n) and the cliques left by supernodes (n + s). `size` counts
     the states that an entry stands for, and is 0 once it is eliminated, merged or absorbed.
@@ -98,12 +104,12 @@ def _minimum_degree(
     n = len(length)
     mark, outside, degree, front = scratch[0], scratch[1], scratch[2], scratch[3]
     follower, last, bucket, same_hash = scratch[4], scratch[5], scratch[6], scratch[7]
-    for i in range(n):
+    done, count, tag, lowest, scanned = counters[0], counters[1], counters[2], counters[3], 0
+    for i in range(0 if tag else n):
         degree[i], last[i] = length[i], i
         if size[i]:
             enqueue(queue, i, n + length[i])
-    done = count = tag = lowest = 0
-    while done < n - len(hubs):
+    while done < n - len(hubs) and scanned < _SCANS_PER_CALL:
         while queue[n + lowest, 0] >= n:
             lowest += 1
         pivot = np.int64(queue[n + lowest, 0])
@@ -128,6 +134,7 @@ def _minimum_degree(
         for m in range(members):  # how much of each clique lies outside the front
             i = front[m]
             dequeue(queue, i)
+            scanned += length[i]
             for e in range(begin[i], begin[i] + length[i]):
                 entry = lists[e]
                 if entry >= n and size[entry]:
@@ -180,10 +187,13 @@ def _minimum_degree(
                 i = same_hash[i]
 
         width, below = done - first[count], float(total + len(hubs))
-        work_left -= width * (width + below) * (width + below)
-        entries_left -= width * (width + below)
-        if work_left < below * below * below / 3 or entries_left < below * below / 2:
-            return -1
+        budget[0] -= width * (width + below) * (width + below)
+        budget[1] -= width * (width + below)
+        least = (
+            max(below, float(n - done - len(hubs))) * below
+        )  # no state left has fewer neighbours
+        if budget[0] < least * below / 3 or budget[1] < least:
+            return False
         end = start[count]
         for m in range(members):
             i = front[m]
@@ -199,4 +209,5 @@ def _minimum_degree(
         size[n + count] = total
         count += 1
         first[count], start[count] = done, end + len(hubs)
-    return count
+    counters[0], counters[1], counters[2], counters[3] = done, count, tag, lowest
+    return True

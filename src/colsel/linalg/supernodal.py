@@ -11,7 +11,7 @@ import numpy as np
 from colsel._base.threads import thread_map, tiles
 from colsel.linalg.grounded import eliminate_panel, invert_panel
 from colsel.linalg.kernels import Floats, Ints, kernel
-from colsel.linalg.lanes import WIDTH, as_block, fma, load, store, zero_block
+from colsel.linalg.lanes import WIDTH, fma, gather, load, scatter, store, zero_block
 from colsel.linalg.ordering import Pattern
 
 _WORK_PER_CALL = 2e8
@@ -73,11 +73,13 @@ class SparseFactor:
     def solve(self, right: Floats, tol: float = 0, floor: float | None = None) -> Floats:
         """The inverse times `right`, to rounding error whatever `tol` and `floor` ask for."""
         order, solution = self.pattern.order, np.empty(right.shape)
+        right = np.ascontiguousarray(right)
 
         def solve_block(columns: slice) -> None:
-            block = as_block(right[:, columns], order)
+            block = zero_block(len(order))
+            gather(right, columns.start, order, block)
             _substitute(*self._layout[:4], self.panels, block, zero_block(self._width.max()))
-            solution[order, columns] = block[:, : columns.stop - columns.start]
+            scatter(block, order, columns.start, solution)
 
         thread_map(solve_block, tiles(right.shape[1], WIDTH))
         return solution
@@ -86,9 +88,9 @@ class SparseFactor:
 @kernel
 def _exchange(
     first: Ints, start: Ints, rows: Ints, offset: Ints, owner: Ints, panels: Floats,
-    node: int, square: Floats, places: Ints, gather: bool,
+    node: int, square: Floats, places: Ints, read: bool,
 ) -> None:  # fmt: skip
-    """Add `square` to the entries among the later neighbours of `node`, or `gather` them in it."""
+    """Add `square` to the entries among the later neighbours of `node`, or `read` them into it."""
     base = start[node] + first[node + 1] - first[node]
     below, target = start[node + 1] - base, -1
     for r in range(below):
@@ -107,7 +109,7 @@ def _exchange(
                 places[c] = low - start[target]
                 low += 1
         row = offset[target] + (state - first[target]) * (start[target + 1] - start[target])
-        if gather:
+        if read:
             for c in range(r, below):
                 square[r * below + c] = square[c * below + r] = panels[row + places[c]]
         else:

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, squared_norms
 from colsel.linalg.grounded import Floats
+from colsel.linalg.sketches import signs
 from colsel.markov.balance import leaders
 from colsel.markov.reduction import committors
 from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian
-from colsel.selection.sketched import PROBES, random_signs
+from colsel.selection.sketched import PROBES
 
 Mask = NDArray[np.bool_]
 _SHORTLIST = 8
@@ -130,9 +131,7 @@ def _proposed_swaps(
     if exact:
         norms = operator.column_norms()
     else:
-        norms = (
-            squared_norms(operator.matmat(random_signs(operator.n, PROBES, mass, rng)), 1) / PROBES
-        )
+        norms = squared_norms(operator.matmat(signs((operator.n, PROBES), mass, rng)), 1) / PROBES
     if not len(states := np.flatnonzero(allowed & (diagonal > 0))):
         return states, states
     diagonal, norms, picks = diagonal[states], norms[states], range(Q.shape[1])

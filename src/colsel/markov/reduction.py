@@ -12,7 +12,7 @@ from colsel.markov.chain import Chain
 from colsel.operators.inverse_laplacian import InverseLaplacian
 
 _ACCURACY = 1e-8
-_FLOOR = 1e-8
+_FLOOR = 1e-12
 
 
 def committors(operator: InverseLaplacian, places: Indices, floor: float) -> Floats:

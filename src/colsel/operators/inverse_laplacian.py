@@ -13,9 +13,10 @@ from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import DenseInverse, Laplacian, Solver
+from colsel.linalg.sketches import signs
 from colsel.operators.stored import DenseOperator
 
-ROUGH = 1e-5
+ROUGH = 1e-4
 """The accuracy of iterative solves that only choose picks or feed an estimate."""
 _EXACT_SCORES = 5000
 _DEFLATED = 14
@@ -125,7 +126,7 @@ def estimate_norms(apply: Callable[[Floats], Floats], n: int) -> tuple[Estimate,
     The leading modes count exactly, and random probes estimate the trace of the rest.
     """
     values, vectors = leading_eigenpairs(apply, min(_DEFLATED, n), n=n, accuracy=0.3)
-    probes = 2.0 * np.random.default_rng(0).integers(2, size=(n, _TRACE_PROBES + 1), dtype="i1") - 1
+    probes = signs((n, _TRACE_PROBES + 1), vectors, np.random.default_rng(0))
     probes -= vectors @ (vectors.T @ probes)
     probes[:, 0] = vectors[:, 0]
     products = apply(probes)

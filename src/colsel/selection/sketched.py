@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from colsel._base import arrays
 from colsel._base.arrays import Array, Indices, adjoint, like, on_host, squared_norms, take
 from colsel._base.protocols import Factored, PSDOperator, is_entrywise
+from colsel.linalg.sketches import signs
 from colsel.selection.guard import Guard
 from colsel.selection.pool import Pool, maximize_with_gram
 from colsel.selection.residual import Proposal, Residual
@@ -21,13 +22,12 @@ from colsel.selection.residual import Proposal, Residual
 PROBES = 32
 _FINALISTS = 512
 _HELD_BATCHES = 4
-_CLIMBS = 3
-
-
-def random_signs(n: int, count: int, reference: Array, rng: np.random.Generator) -> Array:
-    """An n×`count` array of ±1 with the dtype and device of `reference`."""
-    signs = 2 * rng.integers(2, size=(n, count), dtype=np.int8) - 1
-    return like(signs.astype(arrays.host_dtype(reference)), reference)
+_FIRST_COLUMNS = 24
+_SPARE_ROUNDS = 5
+_PLAUSIBLE = 0.5
+"""A peak is scored if its estimate is this fraction of its pick's gain."""
+_STALE = 0.5
+"""A round ends once the gains have fallen to this fraction of its first."""
 
 
 def _downdate(block: Array, factor: Array, coefficients: Array) -> Array:
@@ -72,31 +72,26 @@ class ProbedResidual(Residual):
 class Sketched:
     """Each round scores a batch of new candidates exactly, and runs greedy on all that are held.
 
-    An operator whose products come cheaper in blocks says so by `rounds`: the columns to score in
-    a round, and the most picks to make from them.
+    There are at most a few more rounds than picks. An operator whose products come cheaper in
+    blocks says so by `rounds`: the columns to score in a round, and the most picks to make in it.
     """
 
     def __init__(self, residual: Residual, rng: np.random.Generator) -> None:
-        self.residual, self.rng = residual, rng
-        usual = (64, 4) if is_entrywise(residual.operator) else (5, 2)
+        self.residual, self.rng, xp = residual, rng, residual.xp
+        usual = (64, 4) if is_entrywise(residual.operator) else (4, 2)
         self.batch, self.quota = getattr(residual.operator, "rounds", usual)
         self.held = np.full(min(_HELD_BATCHES * max(self.batch, 16), residual.n), -1)
         """The index whose residual column is in each row of `columns`, or −1."""
-        self.columns = residual.xp.zeros_like(
-            arrays.empty((len(self.held), residual.n), residual.factor)
-        )
+        self.columns = xp.zeros_like(arrays.empty((len(self.held), residual.n), residual.factor))
+        self.gram = np.zeros((len(self.held),) * 2, on_host(self.columns[:0, :]).dtype)
         self.worth = np.zeros(len(self.held))
         """How much each held column deserves its place."""
-        self.trust = residual.xp.ones_like(residual.diagonal)
+        self.trust = xp.ones_like(residual.diagonal)
         """Each column's exact score over its estimate, when it was last scored."""
         self.peaks: Indices = np.empty(0, np.intp)
-        self.climbs = 0
-        self._probe()
-
-    def _probe(self) -> None:
-        residual = self.residual
-        self.signs = random_signs(residual.n, PROBES, residual.operator.reference, self.rng)
-        self.sketch = residual.xp.asarray(residual.matmat(self.signs), copy=True)
+        self.spare_rounds = _SPARE_ROUNDS
+        self.signs = signs((residual.n, PROBES), residual.operator.reference, rng)
+        self.sketch = xp.asarray(residual.matmat(self.signs), copy=True)
         self.norms = squared_norms(self.sketch, 1) / PROBES
         self.seen = len(residual.picks)
 
@@ -109,30 +104,28 @@ class Sketched:
         self.norms = _downdate(self.sketch, factor, adjoint(factor) @ self.signs)
         own = arrays.conj(take(factor, np.maximum(self.held, 0)))
 
-        def update(part: slice) -> None:
+        def update(part: slice) -> Array:
             self.columns[:, part] -= own @ factor[part, :].T
+            return arrays.conj(self.columns[:, part]) @ self.columns[:, part].T
 
-        arrays.map_tiles(update, residual.n, len(self.held), factor)
+        self.gram = on_host(sum(arrays.map_tiles(update, residual.n, len(self.held), factor)))
 
     def propose(self, count: int) -> Proposal | None:
-        residual = self.residual
+        residual, xp = self.residual, self.residual.xp
         self._follow()
-        norms = residual.xp.maximum(self.norms * self.trust, residual.diagonal**2)
+        norms = xp.maximum(self.norms * self.trust, residual.diagonal**2)
         scores = residual.guard.admitted(norms, residual.diagonal, residual.start, residual.floor)
-        if float(residual.xp.max(scores)) < 0:
+        if float(xp.max(scores)) < 0:
             return None
-        fresh = self._shortlist(
-            arrays.put(residual.xp.asarray(scores, copy=True), self.held[self.held >= 0], -1.0)
-        )
-        self._hold(fresh)
+        scores = arrays.put(scores, self.held[self.held >= 0], -1.0)
+        self._hold(self._shortlist(scores))
 
-        slots = np.flatnonzero(self.held >= 0)
+        slots, core, gram = self._small_blocks()
         indices, ahead = self.held[slots], min(count, max(self.batch // 2, self.quota))
-        gram = on_host(arrays.conj(self.columns) @ self.columns.T)[np.ix_(slots, slots)]
-        pool = Pool(residual, indices, ahead, core=take(take(self.columns, indices, 1), slots).T)
-        exact = gram.diagonal().real / np.where(pool.diagonal > pool.floor, pool.diagonal, np.inf)
-        self.worth[slots] = exact
-        self._calibrate(indices, exact)
+        pool = Pool(residual, indices, ahead, core=core)
+        live = pool.diagonal > pool.floor
+        self.worth[slots] = gram.diagonal().real / np.where(live, pool.diagonal, np.inf)
+        self._calibrate(indices, self.worth[slots])
         gains = np.array(maximize_with_gram(pool, gram))
         if not len(gains):
             self.held[:], self.worth[:] = -1, 0
@@ -144,37 +137,71 @@ class Sketched:
         self.held[chosen[:taken]], self.worth[chosen[:taken]] = -1, 0
         return Proposal(tried.indices[:taken], tried.transform[:taken, :taken], factor[:, :taken])
 
+    def _small_blocks(self) -> tuple[Indices, NDArray[Any], NDArray[Any]]:
+        """The rows of `columns` that are in use, and R and R² among their indices."""
+        slots = np.flatnonzero(self.held >= 0)
+        core = on_host(take(self.columns, self.held[slots], axis=1))[slots].T
+        return slots, core, self.gram[np.ix_(slots, slots)]
+
     def _shortlist(self, scores: Array) -> Indices:
         """The peaks to climb to, then high estimates whose sketches are not alike."""
-        peaks = self.peaks[on_host(take(scores, self.peaks)) > 0][: (self.batch + 1) // 2]
+        size = self.batch * (1 if (self.held >= 0).any() else max(_FIRST_COLUMNS // self.batch, 1))
+        peaks = self.peaks[on_host(take(scores, self.peaks)) > 0][: size // 2]
         finalists = arrays.largest(scores, _FINALISTS)
         if len(finalists) == _FINALISTS:  # the leaders may all be near-copies of one column
             weights = self.residual.xp.clip(scores / float(scores[int(finalists[0])]), min=0.0) ** 4
-            finalists = np.append(finalists, arrays.draw(weights, self.rng.random(_FINALISTS))[0])
+            drawn, _ = arrays.draw(weights, self.rng.random(_FINALISTS))
+            finalists = np.append(finalists, drawn)
         finalists = np.append(peaks, np.setdiff1d(finalists, peaks))
-        promise, rows = (
-            on_host(take(scores, finalists)).copy(),
-            on_host(take(self.sketch, finalists)),
-        )
+        rows = on_host(take(self.sketch, finalists))
+        promise = self._sharpened(finalists, rows)
         rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
         chosen = []
-        for turn in range(min(self.batch, len(finalists))):
+        for turn in range(min(size, len(finalists))):
             chosen.append(turn if turn < len(peaks) else int(promise.argmax()))
-            promise *= 1 - LIKE * abs(rows @ rows[chosen[-1]].conj()) ** 2
+            promise *= 1 - abs(rows @ rows[chosen[-1]].conj()) ** 2 / 2
             promise[chosen] = -np.inf
         return finalists[chosen]
+
+    def _sharpened(self, finalists: Indices, rows: NDArray[Any]) -> NDArray[np.float64]:
+        """Estimated scores in which the part that the held columns explain counts exactly."""
+        residual, (slots, core, gram) = self.residual, self._small_blocks()
+        held, pivots = self.held[slots], core.diagonal().real
+        live = pivots > on_host(take(residual.floor, held))
+        roots = np.sqrt(np.where(live, pivots, np.inf))[:, None]
+        values, vectors = np.linalg.eigh(core / roots / roots.T)
+        kept = values > 1e-3
+        basis = vectors[:, kept] / np.sqrt(values[kept]) / roots
+        explained = on_host(take(self.columns, finalists, axis=1))[slots].T @ basis
+        echo = explained @ (adjoint(basis) @ on_host(take(self.sketch, held)))
+        exact = (explained @ (adjoint(basis) @ gram @ basis) * explained.conj()).real.sum(axis=1)
+        norms = exact + (squared_norms(rows, 1) - squared_norms(echo, 1)) / PROBES
+        diagonal = on_host(take(residual.diagonal, finalists))
+        if isinstance(residual, ProbedResidual):
+            echo = explained @ (adjoint(basis) @ on_host(take(residual.probes, held)))
+            rest = on_host(take(residual.probes, finalists)) - echo
+            diagonal = squared_norms(explained, 1) + squared_norms(rest, 1) / PROBES
+        trust = np.minimum(on_host(take(self.trust, finalists)), 1)
+        return np.maximum(trust * norms / np.maximum(diagonal, 1e-300), trust * diagonal)
 
     def _hold(self, fresh: Indices) -> None:
         """Compute the columns of `fresh`, in place of the held ones that are worth least."""
         if not len(fresh):
             return
-        columns = self.residual.columns(fresh).T
+        columns = self.residual.columns(fresh)
         slots = np.lexsort([self.held >= 0, self.worth])[: len(fresh)]
         self.held[slots] = fresh
-        for row, slot in enumerate(slots.tolist()):
-            self.columns[slot, :] = columns[row, :]
+
+        def insert(part: slice) -> Array:
+            for column, slot in enumerate(slots.tolist()):
+                self.columns[slot, part] = columns[part, column]
+            return arrays.conj(self.columns[:, part]) @ columns[part, :]
+
+        products = on_host(sum(arrays.map_tiles(insert, *columns.shape, columns)))
+        self.gram[:, slots], self.gram[slots] = products, adjoint(products)
 
     def _calibrate(self, indices: Indices, exact: NDArray[Any]) -> None:
+        """Remember how far the sketch misjudged these columns, lest it propose them again."""
         norms, diagonal = (on_host(take(x, indices)) for x in (self.norms, self.residual.diagonal))
         ratios = exact * diagonal / np.maximum(norms, np.maximum(1e-2 * exact * diagonal, 1e-300))
         self.trust = arrays.put(self.trust, indices, np.maximum(ratios, 1e-2))
@@ -187,12 +214,9 @@ class Sketched:
         """
         xp = self.residual.xp
         peaks = arrays.to_host(xp.argmax(xp.abs(factor.T), axis=1))
-        open_ = ~np.isin(peaks, self.held) & (on_host(take(scores, peaks)) > PLAUS * gains)
-        self.peaks = np.array(list(dict.fromkeys(peaks[open_].tolist())), np.intp)
-        waiting = open_ | (gains < FALL * gains[0])
-        taken = min(int(np.append(waiting, True).argmax()), most)
-        self.climbs = 0 if taken else self.climbs + 1
-        return taken or int(self.climbs > _CLIMBS)
-
-
-LIKE, PLAUS, FALL = 0.5, 0.5, 0.5
+        unscored = ~np.isin(peaks, self.held) & (on_host(take(scores, peaks)) > _PLAUSIBLE * gains)
+        self.peaks = np.array(list(dict.fromkeys(peaks[unscored].tolist())), np.intp)
+        waiting = unscored | (gains < _STALE * gains[0])
+        taken = min(int(np.append(waiting, True).argmax()), most) or int(self.spare_rounds <= 0)
+        self.spare_rounds += taken - 1
+        return taken
