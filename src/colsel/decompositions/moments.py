@@ -1,6 +1,7 @@
 """The weighted mean and scatter of Nyström features, in one pass and O(k²) memory."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +19,8 @@ from colsel._base.arrays import (
     take,
 )
 from colsel._base.errors import InputError
-from colsel._base.threads import thread_map, tiles
-from colsel.operators.features import FeatureMap, over_tiles, panels
+from colsel._base.threads import core_count, thread_map, tiles
+from colsel.operators.features import FeatureMap, over_tiles, times_upper
 from colsel.operators.shards import RowShards, Shard
 
 
@@ -50,51 +51,77 @@ class Moments:
         return Moments(self.weight, np.zeros_like(self.mean), scatter)
 
 
+def _deflated(features: FeatureMap, X: Array) -> Callable[[Array], Array]:
+    """A function from rows to their features, short of the factor that `_finished` applies."""
+    if features.deflation is None:
+        return features.evaluator(X)
+    kernel_values, count = features.centres.evaluator(X), len(features.deflation)
+    deflation = like(features.deflation, features.centres.blank(X))
+
+    def evaluate(rows: Array) -> Array:
+        block = kernel_values(rows)
+        result = block[:, :count] @ deflation
+        result[:, count:] += block[:, count:]
+        return result
+
+    return evaluate if count else kernel_values
+
+
+def _finished(moments: Moments, features: FeatureMap) -> Moments:
+    """The moments of the features, from those of the deflated kernel values, in place."""
+    if features.deflation is not None:
+        rest = slice(len(features.deflation), features.rank)
+        transform = features.transform[rest, rest]
+        moments.mean[rest] = moments.mean[rest] @ transform
+
+        def apply(strip: Array) -> None:
+            times_upper(strip, transform)
+
+        for side in (moments.scatter[:, rest], moments.scatter[rest].T):
+            thread_map(apply, (side[part] for part in tiles(len(side), 256)))
+    return moments
+
+
 def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
     X, xp, rank = shard.X, namespace(shard.X), features.rank
-    width = rank + (0 if shard.y is None else shard.y.shape[1])
-    evaluate, blank = features.evaluator(X), features.centres.blank(X)
+    evaluate, blank = _deflated(features, X), features.centres.blank(X)
+    y = empty((X.shape[0], 0), blank) if shard.y is None else shard.y
     weights = like(np.ones(X.shape[0]), blank) if shard.weights is None else shard.weights
-
-    def joined(rows: slice) -> Array:
-        block = evaluate(take(X, rows))
-        return block if shard.y is None else xp.concat([block, shard.y[rows, :]], axis=1)
-
     # Sums about a point amid the data lose no digits when the mean is taken out.
-    some = joined(slice(0, X.shape[0], -(-X.shape[0] // 32)))
-    origin = xp.sum(some, axis=0) / some.shape[0]
-    upper = xp.zeros((rank, width), dtype=xp.float64, device=device(X))
-    height = max((2**26 if on_accelerator(X) else 2**22) // max(width, 1), 2048)
-    buffer = empty((min(height, X.shape[0]), width), blank)
+    some = slice(0, X.shape[0], -(-X.shape[0] // 32))
+    origin, level = (xp.mean(z, axis=0) for z in (evaluate(take(X, some)), y[some, :]))
 
-    def add(part: slice) -> Array:
-        block = buffer[: part.stop - part.start, :]
+    def products(part: slice) -> tuple[Array, Array, Array]:
+        points, roots = take(X, part), xp.sqrt(weights[part])[:, None]
+        block, targets = empty((points.shape[0], rank), blank), (y[part, :] - level) * roots
 
-        def fill(tile: slice) -> Array:
-            rows = slice(part.start + tile.start, part.start + tile.stop)
-            centred = joined(rows) - origin
-            scaled = centred if shard.weights is None else centred * xp.sqrt(weights[rows])[:, None]
-            block[tile, :] = scaled
-            return weights[rows] @ centred
+        def fill(rows: slice) -> None:
+            tile = evaluate(take(points, rows))
+            tile -= origin
+            block[rows, :] = tile if shard.weights is None else tile * roots[rows, :]
 
-        def multiply(panel: slice) -> None:
-            top = min(panel.stop, rank)
-            upper[:top, panel] += block[:, :top].T @ block[:, panel]
+        over_tiles(fill, points, rank)
+        return block.T @ block, xp.concat([roots, targets], axis=1).T @ block, roots.T @ targets
 
-        sums = xp.stack(over_tiles(fill, take(X, part), rank))
-        list((thread_map if is_numpy(X) else map)(multiply, panels(width, X)))
-        return xp.sum(sums, axis=0, dtype=xp.float64)
+    shapes = (rank, rank), (1 + y.shape[1], rank), (1, y.shape[1])
+    totals = [xp.zeros(shape, dtype=xp.float64, device=device(X)) for shape in shapes]
+    # Each thread holds a product of k² entries, so for a large k the threads are left to BLAS.
+    crew = core_count() if is_numpy(X) and core_count() * rank**2 <= 2**27 else 1
+    most = 2**26 // max(rank, 1) if on_accelerator(X) else min(max(2 * rank, 2048), 4096)
+    count = crew * -(-X.shape[0] // (crew * most))
+    parts = tiles(X.shape[0], max(-(-X.shape[0] // count), most // 4))
+    for wave in tiles(len(parts), crew * max(2**22 // (rank**2 + 1), 1) if crew > 1 else 1):
+        for found in thread_map(products, parts[wave]):
+            for total, term in zip(totals, found, strict=True):
+                total += term
 
-    total = on_host(sum(add(part) for part in tiles(X.shape[0], height)))
-    weight, scatter = float(xp.sum(weights, dtype=xp.float64)), on_host(upper)
-    for panel in tiles(rank, 128):
-        scatter[panel, : panel.start] = scatter[: panel.start, panel].T
-        corner = np.triu(scatter[panel, panel])
-        scatter[panel, panel] = corner + np.triu(corner, 1).T
-    drift = total / (weight or 1.0)
-    for panel in tiles(rank, 128):
-        scatter[panel] -= np.outer(total[panel], drift)
-    return Moments(weight, on_host(origin) + drift, scatter)
+    gram, across, target_sums = (on_host(total) for total in totals)
+    weight, sums = float(xp.sum(weights, dtype=xp.float64)), across[0]
+    drift = np.append(sums, target_sums) / (weight or 1.0)
+    scatter = np.hstack([gram, across[1:].T])
+    for rows in tiles(rank, 64):
+        scatter[rows] -= np.outer(sums[rows], drift)
+    return Moments(weight, np.append(on_host(origin), on_host(level)) + drift, scatter)
 
 
 def feature_moments(shards: RowShards, features: FeatureMap) -> Moments:
@@ -102,4 +129,4 @@ def feature_moments(shards: RowShards, features: FeatureMap) -> Moments:
     moments = shards.reduce(functools.partial(_shard_moments, features), Moments.merge)
     if not moments.weight:
         raise InputError("sample_weight is zero for every row: there is nothing to fit")
-    return moments
+    return _finished(moments, features)

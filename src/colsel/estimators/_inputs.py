@@ -9,10 +9,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
-from colsel._base.arrays import Array, Indices, is_numpy
+from colsel._base.arrays import Array, Indices, is_dask, is_numpy
 from colsel._base.checks import as_indices, as_matrix, require_finite
 from colsel._base.errors import InputError
-from colsel.operators.shards import is_dask
 
 COUNT = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -21,7 +20,7 @@ FLOATS = [np.float64, np.float32]
 
 
 def stays_put(X: object) -> bool:
-    """Whether `X` is a Dask array or one of another library, which scikit-learn must not convert."""
+    """Whether `X` is a Dask array or another library's, which must not be converted."""
     return is_dask(X) or (hasattr(X, "__dlpack__") and not is_numpy(X))
 
 

@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, column_or_1d
 
-from colsel._base.arrays import Array, namespace, to_host
+from colsel._base.arrays import Array, is_dask, namespace, to_host
 from colsel._base.errors import InputError
 from colsel.decompositions.ridge import Floats, NormalEquations, exact_ridge
 from colsel.estimators._inputs import (
@@ -23,7 +23,7 @@ from colsel.estimators._inputs import (
     stays_put,
 )
 from colsel.estimators._landmarks import LandmarkEstimator
-from colsel.operators.shards import InMemory, is_dask, row_shards
+from colsel.operators.shards import InMemory, row_shards
 
 
 def _penalties(values: Any, name: str) -> Floats:

@@ -161,8 +161,8 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         self._memberships, picks = cluster_memberships(data, features, self.n_clusters)
         if len(picks) < self.n_clusters:
             warnings.warn(
-                f"found {len(picks)} clusters, not {self.n_clusters}, since that is the rank of the "
-                "landmarks' affinities: there are too few distinct points or landmarks",
+                f"found {len(picks)} clusters, not {self.n_clusters}, since that is the rank of "
+                "the landmarks' affinities: there are too few distinct points or landmarks",
                 ConvergenceWarning,
                 stacklevel=2,
             )

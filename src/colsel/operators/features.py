@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from colsel._base.arrays import (
     Array,
     Indices,
+    adjoint,
     device,
     empty,
     host_dtype,
@@ -20,6 +21,7 @@ from colsel._base.arrays import (
     map_tiles,
     namespace,
     on_host,
+    squared_norms,
     take,
     to_host,
 )
@@ -112,6 +114,9 @@ class FeatureMap:
     transform: NDArray[Any]
     triangular: bool
     """Whether `transform` is upper triangular, so that the first t features need t centres."""
+    deflation: NDArray[Any] | None = None
+    """The first rows of a matrix that is otherwise the identity, if it is a cheaper first factor
+    of `transform`: it takes the leading features out of the other centres' kernel values."""
 
     @property
     def rank(self) -> int:
@@ -136,9 +141,9 @@ class FeatureMap:
             with serial_blas():
                 lower, failed = factorize(matrix.T, lower=True)
                 if not failed:
-                    return FeatureMap(
-                        centres, invert(lower, lower=True, overwrite_c=True)[0].T, True
-                    )
+                    transform = invert(lower, lower=True)[0].T
+                    deflation = _deflation(lower, transform, centres.points.dtype)
+                    return FeatureMap(centres, transform, True, deflation)
         raise InputError("the kernel is not positive semidefinite on the landmarks")
 
     @staticmethod
@@ -154,7 +159,7 @@ class FeatureMap:
     def first(self, count: int) -> "FeatureMap":
         """The map of the first `count` centres of a triangular one."""
         transform = self.transform[:count, :count].copy()
-        return replace(self, centres=self.centres.first(count), transform=transform)
+        return FeatureMap(self.centres.first(count), transform, True)
 
     def evaluator(self, X: Array) -> Callable[[Array], Array]:
         """A function from rows of `X` to a new array of their features."""
@@ -162,26 +167,37 @@ class FeatureMap:
         transform = like(self.transform, self.centres.blank(X))
         if not self.triangular or self.rank <= _PANEL:
             return lambda rows: kernel_values(rows) @ transform
-
-        def evaluate(rows: Array) -> Array:
-            block = kernel_values(rows)
-            for panel in panels(self.rank, X):
-                block[:, panel] = block[:, : panel.stop] @ transform[: panel.stop, panel]
-            return block
-
-        return evaluate
+        return lambda rows: times_upper(kernel_values(rows), transform)
 
 
-_PANEL = 128
+def times_upper(block: Array, upper: Array) -> Array:
+    """Overwrite `block` with `block @ upper`, skipping the zeros of the triangular matrix."""
+    for panel in reversed(tiles(upper.shape[1], _PANEL if is_numpy(block) else 4 * _PANEL)):
+        block[:, panel] = block[:, : panel.stop] @ upper[: panel.stop, panel]
+    return block
 
 
-def panels(width: int, reference: Array) -> list[slice]:
-    """Strips of columns, last first, for products that skip half of a triangular matrix."""
-    return tiles(width, _PANEL if is_numpy(reference) else 4 * _PANEL)[::-1]
+_PANEL = 96
+_SQUARED_LOSS = 1e-9
+
+
+def _deflation(lower: NDArray[Any], transform: NDArray[Any], dtype: Any) -> NDArray[Any] | None:
+    """The shortest first factor after which a Gram matrix keeps its digits, if one saves work.
+
+    With r features taken out, centre j has the residual d_j, of which all but 1 / (K⁻¹)_jj cancels
+    in the rest of `transform`. A Gram matrix formed before that suffers the square of this ratio.
+    """
+    inverse, residual = squared_norms(transform, 1), squared_norms(lower, 1)
+    for count in range(0, len(lower) // 3, 32):
+        if np.finfo(dtype).eps * np.mean((residual * inverse)[count:] ** 2) <= _SQUARED_LOSS:
+            leading = transform[:count, :count]
+            return np.hstack([leading, -leading @ adjoint(lower[count:, :count])])
+        residual -= squared_norms(lower[:, count : count + 32], 1)
+    return None
 
 
 def over_tiles(function: Callable[[slice], T], X: Array, width: int) -> list[T]:
-    """Apply `function` to tiles of the rows of `X`, tall enough for products with `width` columns."""
+    """Apply `function` to row tiles of `X`, tall enough for products with `width` columns."""
     width = max(width, 1 if is_sparse(X) else X.shape[1])
     if is_sparse(X):  # each tile has a large fixed cost
         width //= 8
@@ -191,7 +207,8 @@ def over_tiles(function: Callable[[slice], T], X: Array, width: int) -> list[T]:
 def _features(features: FeatureMap, width: int, shard: Shard) -> Array:
     X, blank = shard.X, features.centres.blank(shard.X)
     size = X.shape[0] * width * host_dtype(blank).itemsize
-    require_memory(size, f"{X.shape[0]:,}×{width:,} features", "use KernelRidge, or fewer rows")
+    what = f"a matrix of {X.shape[0]:,}×{width:,} features"
+    require_memory(size, what, "transform fewer rows at a time, or use KernelRidge", beside=X)
     result, evaluate = empty((X.shape[0], width), blank), features.evaluator(X)
 
     def fill(rows: slice) -> None:

@@ -12,6 +12,7 @@ from colsel._base.arrays import (
     Indices,
     device,
     host_dtype,
+    is_dask,
     is_numpy,
     is_sparse,
     like,
@@ -104,11 +105,6 @@ class InMemory:
 
     def map(self, function: Callable[[Shard], Array], tail: tuple[int, ...], dtype: Any) -> Array:
         return function(self.whole)
-
-
-def is_dask(x: object) -> bool:
-    """Whether `x` is a Dask collection, without importing Dask."""
-    return hasattr(x, "__dask_graph__")
 
 
 def row_shards(X: Any, y: Any = None, weights: Any = None) -> RowShards:

@@ -5,9 +5,10 @@ over the data gives every row's exact residual, by which the sample is drawn aga
 cluster that one sample missed stands out in the next.
 """
 
-import functools
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from colsel._base.arrays import (
     Array,
     Indices,
     host_dtype,
+    is_numpy,
     largest,
     like,
     namespace,
@@ -30,6 +32,8 @@ from colsel._base.checks import check_constraints, check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel._base.progress import progress_bar
+from colsel._base.threads import serial_blas
 from colsel.operators.features import Centres, FeatureMap, KernelOf, over_tiles
 from colsel.operators.psd import psd_operator
 from colsel.operators.shards import (
@@ -44,11 +48,11 @@ from colsel.operators.shards import (
 from colsel.selection.guard import Guard
 from colsel.selection.loop import Selection, StopReason, select
 
-_SAMPLE = 4
+_SAMPLE = 3
 """Sampled rows for each landmark."""
 _LEAST_SAMPLE = 2000
 _HELD_OUT = 400
-_STALE = 1e-3
+_STALE = 1e-4
 """Once the error falls by this factor, the sample no longer follows the residual."""
 
 
@@ -152,7 +156,7 @@ def _weighted(K: Any, weights: Array | None, k: int | None, **options: Any) -> S
     """`select` on a `Kernel`, in whose trace error the points have `weights`."""
     if weights is not None:
         K = K.scaled(namespace(weights).sqrt(weights))
-    return select(psd_operator(K)[0], k, progress=False, **options)
+    return select(psd_operator(K)[0], k, **options)
 
 
 def _independent(selection: Selection) -> NDArray[np.bool_]:
@@ -162,26 +166,32 @@ def _independent(selection: Selection) -> NDArray[np.bool_]:
 
 
 def _extend(
-    centres: Centres, draw: _Draw, X: Array, k: int, target: float, method: str, rng: Any
+    centres: Centres, draw: _Draw, X: Array, k: int, floors: tuple[float, float], **options: Any
 ) -> Centres:
-    """`centres` and further picks from the sample, to `k` in all or a residual trace of `target`."""
+    """`centres` and further picks from the sample, to `k` in all.
+
+    It stops sooner where the residual trace falls to one of `floors`: that at which the sample is
+    stale, and that which is wanted.
+    """
     assert centres.indices is not None
     old, (_, _, weights, diagonal) = len(centres), draw.table[: draw.size].T
     # Pivoting looks at single entries, so a row must not count for those it stands for.
-    scaled = weights if method == "diagonal" else weights * draw.counts
+    pivoting = options["method"] == "diagonal"
+    weights = weights if pivoting else weights * draw.counts
     points = stack_rows(centres.points, draw.points[: draw.size])
     K = Centres(centres.kernel_of, points, None).kernel(X)
     # The old landmarks have no residual, so they need only a weight that is not zero.
-    scaled = np.append(np.full(old, scaled.min()), scaled)
-    total = scaled @ np.append(
-        on_host(K.subset(np.arange(old)).diagonal()) if old else [], diagonal
-    )
-    options = {"method": method, "include": np.arange(old), "rng": rng}
-    tol = None if method == "diagonal" else target / total
-    found = _weighted(K, like(scaled / scaled.max(), K.reference), min(k, K.n), tol=tol, **options)
+    weights = np.append(np.full(old, weights.min()), weights)
+    stale, wanted = np.array(floors) / (weights @ np.append(on_host(K.diagonal())[:old], diagonal))
+    tol = float(wanted) if wanted and not pivoting else None
+    weights, k = like(weights / weights.max(), K.reference), min(k, K.n)
+    found = _weighted(K, weights, k, tol=tol, include=np.arange(old), **options)
     if len(found.indices) == old and found.stop_reason == "tol":  # the sample understates the error
-        found = _weighted(K, like(scaled / scaled.max(), K.reference), min(k, K.n), **options)
-    picks = found.indices[_independent(found)]
+        found = _weighted(K, weights, min(k, old + old // 8 + 1), include=np.arange(old), **options)
+    kept = _independent(found)
+    if not (pivoting or options["refine"]):
+        kept[old + 1 :] &= found.errors[old:-1] > stale
+    picks = found.indices[kept]
     return Centres(
         centres.kernel_of, points[picks], np.append(centres.indices, draw.indices)[picks]
     )
@@ -222,14 +232,16 @@ def select_landmarks(
     method: str = "nuclear",
     include: Any = (),
     exclude: Any = (),
+    refine: bool = False,
     rng: Any = None,
+    progress: bool | None = None,
     measure: bool = False,
 ) -> Landmarks:
     """Pick `k` rows as landmarks, or as many as bring the relative trace error to `tol`.
 
-    It takes three passes, at 0, k/8 and k/2 landmarks, and one more for each further factor of
-    1,000 by which the error falls. With `tol` or `measure`, a last pass makes the errors exact.
-    Without `kernel_of`, the rows are those of a kernel matrix in memory.
+    It takes three passes, at 0, k/12 and k/3 landmarks, and one more for each further factor of
+    10⁴ by which the error falls. With `tol` or `measure`, a last pass makes the errors exact.
+    `refine` swaps the picks of the last stage. Without `kernel_of`, the rows are those of a kernel matrix in memory.
     """
     n, rng = shards.shape[0], np.random.default_rng(rng)
     check_size(k, tol, n, "rows")
@@ -238,33 +250,38 @@ def select_landmarks(
         require_memory((_SAMPLE + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
     if isinstance(shards, InMemory) and (kernel_of is None or n <= _sample_size(k or 0) + (k or 0)):
         options = {"method": method, "include": include, "exclude": exclude, "rng": rng}
-        return _in_one_stage(shards.whole, kernel_of, k, tol=tol, **options)
+        options |= {"tol": tol, "refine": refine, "progress": progress}
+        return _in_one_stage(shards.whole, kernel_of, k, **options)
     if kernel_of is None:
         raise InputError("a precomputed kernel must be in memory: pass the points instead")
 
     points = rows_at(shards, include if len(include) else np.zeros(1, np.intp))[: len(include)]
     X = reference_of(shards, points)
     centres, limit = Centres(kernel_of, points, include), k or n - len(exclude)
-    while True:
-        features, count = FeatureMap.ordered(centres, X), len(centres)
-        goal = _next_goal(count, limit, tol is not None)
-        size = _sample_size(goal) if count < limit else 0
-        barred = np.append(exclude, centres.indices)  # type: ignore[arg-type]
-        function = functools.partial(_survey, features, size, barred, int(rng.integers(2**63)))
-        survey = shards.reduce(function, _Survey.merge)
-        errors = survey.errors
-        if tol is not None and count and errors[-1] <= tol:
-            count = max(len(include), 1 + int(np.argmax(errors[1:] <= tol)))
-            return Landmarks(features.first(count), errors[count], errors[1 : count + 1], "tol")
-        if count < limit and len(survey.sample.indices):
-            # Aim past `tol`: the sample flatters its own picks, and the next pass cuts the excess.
-            target = max(_STALE * survey.residual, 0.6 * (tol or 0) * survey.trace)
-            centres = _extend(centres, survey.sample, X, goal, target, method, rng)
-        if len(centres) <= count:
-            return Landmarks(features, errors[-1], errors[1:], "k" if count == k else "rank")
-        if len(centres) == limit and tol is None and not measure and not len(exclude):
-            features = FeatureMap.ordered(centres, X)
-            return Landmarks(features, _estimate(features, survey, X), None, "k")
+    with progress_bar(progress, k) as report, serial_blas() if is_numpy(X) else nullcontext():
+        while True:
+            features, count = FeatureMap.ordered(centres, X), len(centres)
+            goal = _next_goal(count, limit, tol is not None)
+            size = _sample_size(goal) if count < limit else 0
+            barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))  # type: ignore[arg-type]
+            survey = shards.reduce(partial(_survey, features, size, barred, seed), _Survey.merge)
+            errors = survey.errors
+            if tol is not None and count and errors[-1] <= tol:
+                count = min(count, max(len(include), 1 + int(np.argmax(errors[1:] <= tol))))
+                return Landmarks(features.first(count), errors[count], errors[1 : count + 1], "tol")
+            if count < limit and len(survey.sample.indices):
+                # Aim past `tol`: the sample flatters its own picks, and a pass cuts the excess.
+                floors = _STALE * survey.residual, 0.6 * (tol or 0) * survey.trace
+                options = {"method": method, "refine": refine and goal == limit, "rng": rng}
+                centres = _extend(
+                    centres, survey.sample, X, goal, floors, progress=False, **options
+                )
+                report(len(centres))
+            if len(centres) <= count:
+                return Landmarks(features, errors[-1], errors[1:], "k" if count == k else "rank")
+            if len(centres) == limit and tol is None and not measure and not len(exclude):
+                features = FeatureMap.ordered(centres, X)
+                return Landmarks(features, _estimate(features, survey, X), None, "k")
 
 
 def _sample_size(k: int) -> int:
@@ -273,5 +290,5 @@ def _sample_size(k: int) -> int:
 
 def _next_goal(count: int, limit: int, open_ended: bool) -> int:
     """How many landmarks to have at the next pass."""
-    goal = next((goal for goal in (limit // 8, limit // 2) if goal > 1.5 * count), limit)
+    goal = next((goal for goal in (limit // 12, limit // 3) if goal > 1.5 * count), limit)
     return min(goal, max(3 * count, 256)) if open_ended else goal
