@@ -1,0 +1,77 @@
+"""Dask clusters of two one-thread worker processes on this machine."""
+
+import time
+from contextlib import contextmanager
+
+import numpy as np
+
+import colsel
+from benchmarks.harness import race
+
+
+@contextmanager
+def workers(**options):
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **local, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def normal(n, features, rows):
+    import dask.array as da
+
+    return da.random.default_rng(0).standard_normal((n, features), chunks=(rows, features))
+
+
+def bench_against_memory():
+    def nystrom(X):
+        return colsel.nystrom(colsel.Kernel(X, gamma=0.1), 500, rng=0)
+
+    def with_factor(X):
+        result = nystrom(X)
+        result.factor.sum().compute()
+        return result
+
+    with workers():
+        lazy = normal(10**6, 10, 62_500).persist()
+        X = lazy.compute()
+        for factor, call in [("lazy", nystrom), ("computed", with_factor)]:
+            race(
+                f"`nystrom`, Dask, 1,000,000×10, k = 500, factor {factor}",
+                lambda call=call: call(lazy),
+                {"colsel in memory": lambda: nystrom(X)},
+                lambda result: result.error,
+            )
+
+
+def bench_tall():
+    import dask.array as da
+
+    with workers():
+        A = (normal(10**6, 100, 62_500) / np.arange(1, 101)).persist()
+        peer = {"`dask.array.linalg.svd`": lambda: da.linalg.svd(A)[1].compute()}
+        race("`svd`, Dask, 1,000,000×100, k = 20", lambda: colsel.svd(A, 20), peer)
+        race("`cx`, Dask, 1,000,000×100, k = 20", lambda: colsel.cx(A, 20))
+
+
+def bench_beyond_memory():
+    limit, features = 600 * 10**6, 50
+    X = normal(3 * 2 * limit // (8 * features), features, 50_000)
+    y = np.sin(X[:, :5].sum(axis=1) / 3)
+    model = colsel.estimators.KernelRidge(
+        kernel="rbf", gamma=0.002, n_components=200, random_state=0
+    )
+    with workers(memory_limit=limit) as client:
+        before, start = set(client.nthreads()), time.perf_counter()
+        model.fit(X, y)
+        seconds = time.perf_counter() - start
+        left = (model.predict(X[:50_000]) - y[:50_000]).std() / y[:50_000].std()
+        print(
+            f"| `KernelRidge.fit`, Dask, {X.nbytes / 1e9:.1f} GB on workers limited to "
+            f"{2 * limit / 1e9:.1f} GB in all, k = 200 | {seconds:.3g} s | | | | | relative error "
+            f"{float(left):.2g}, {len(before - set(client.nthreads()))} workers lost |"
+        )
