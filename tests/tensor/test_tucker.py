@@ -346,3 +346,16 @@ def test_bad_input(function, T, ranks, message):
 def test_bad_options(function, options, message):
     with pytest.raises(InputError, match=message):
         function(random_cp(), 2, **options)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_large_sparse_tensor_goes_past_the_digits_of_a_gram_matrix(function):
+    cp = random_cp((300, 280, 260), rank=25, decay=0.25, density=0.04)
+    coords = np.hstack(
+        [np.array(np.meshgrid(*(x[:, r].nonzero()[0] for x in cp.factors))).reshape(3, -1)
+         for r in range(cp.rank)]
+    )  # fmt: skip
+    coords = np.unique(coords, axis=1)
+    data = np.prod([x[at] for x, at in zip(cp.factors, coords, strict=True)], axis=0) @ cp.weights
+    result = function(SparseTensor(coords, data, cp.shape), tol=1e-10, rng=0)
+    assert 1e-13 < result.error < 1e-10 and max(result.ranks) <= 20

@@ -15,10 +15,11 @@ _COMMENTS = ("#", "%")
 
 
 def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None = None) -> Matrix:
-    """Read an array from .npy, .npz or .mat, or a `SparseTensor` from text such as .tns; gzipped too.
+    """Read an array from .npy, .npz or .mat, or a `SparseTensor` from .tns or other text.
 
     Each line of a text file holds an entry's indices and then its value. A header may give the
     order and the sizes, as in extended FROSTT files and Tensor Toolbox's `sptensor` files.
+    Files may be gzipped.
 
     Args:
         path: The file.

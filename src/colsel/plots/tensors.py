@@ -12,7 +12,7 @@ from colsel.tensor.results import CoreID, Tucker
 
 
 def plot_factors(result: Tucker, *, axes: Any = None) -> Figure:
-    """One panel for each mode, with the first columns of its factor. Dots mark a core ID's picks."""
+    """A panel for each mode with its factor's first columns. Dots mark a core ID's picks."""
     order = len(result.factors)
     if axes is None:
         width = min(order, 3 if order != 4 else 2)

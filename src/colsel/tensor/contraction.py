@@ -30,7 +30,7 @@ def product_cost(coords: Indices, sizes: Sequence[int]) -> float:
 
 
 def mode_products(coords: Indices, data: Array, matrices: Sequence[Array]) -> Array:
-    """The dense tensor Σ_e data[e] · matrices[0][:, coords[0, e]] ⊗ matrices[1][:, coords[1, e]] ⊗ …"""
+    """The dense tensor Σ_e data[e] · ⊗_mode matrices[mode][:, coords[mode, e]]."""
     dtype = np.result_type(data, *matrices)
     shape = tuple(len(matrix) for matrix in matrices)
     require_dense(shape, (2 + core_count()) * dtype.itemsize, "lower the ranks")

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, adjoint, host_dtype, like, namespace, take, to_host
+from colsel._base.arrays import Array, Indices, conj, host_dtype, like, namespace, take, to_host
 from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
-from colsel._base.memory import require_memory
 from colsel.decompositions.cx import cx
 from colsel.operators.stored import DenseOperator
 from colsel.selection.loop import Options, select
@@ -18,7 +17,14 @@ from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relat
 from colsel.tensor.plan import Plan
 from colsel.tensor.results import CoreID
 from colsel.tensor.sparse import SparseTensor
-from colsel.tensor.unfoldings import GRAM_FLOOR, cancellation, cp_root, cp_sketch, sparse_slices
+from colsel.tensor.unfoldings import (
+    GRAM_FLOOR,
+    cancellation,
+    compact,
+    cp_root,
+    cp_sketch,
+    sparse_slices,
+)
 
 _ROWS_PER_PICK = 32
 """A fit on a sketch with this many rows for each pick has about 2% more error."""
@@ -70,14 +76,13 @@ def _sparse_stages(tensor: SparseTensor, plan: Plan) -> list[_Stage]:
     for mode, n in enumerate(tensor.shape):
         request = plan.request(mode)
         width = request["k"] or 1
-        require_memory(n * (width + 2) * 16, f"the factor of mode {mode}", "renumber its indices")
         usable = np.union1d(tensor.support(mode), np.append(request["include"], request["exclude"]))
         for name in ("include", "exclude"):
             request[name] = usable.searchsorted(request[name])
         if request["k"]:
             request["k"] = min(request["k"], len(usable) - len(request["exclude"]))
         slices = sparse_slices(tensor.restrict(mode, usable), triangles, plan.scores == "exact")
-        stage = _pick(slices, request)
+        stage = _pick(compact(slices), request)
         factor = np.zeros((n, len(stage.indices)), tensor.dtype)
         factor[usable] = stage.factor
         short = stage.stop_reason == "k" and len(stage.indices) < width
@@ -102,9 +107,7 @@ def _cp_stages(tensor: CPTensor, plan: Plan) -> list[_Stage]:
                 stage, size = None, wanted * 3 // 2
         stages.append(stage)
         plan.errors.append(stage.error)
-        factors = list(tensor.factors)
-        factors[mode] = stage.triangle() @ factors[mode][stage.indices]
-        tensor = CPTensor(factors, tensor.weights)
+        tensor = tensor.replaced(mode, stage.triangle() @ tensor.factors[mode][stage.indices])
     return stages
 
 
@@ -118,11 +121,12 @@ def _exact_cp_stage(tensor: CPTensor, mode: int, request: dict[str, Any]) -> _St
     gram = tensor.gram(mode)
     if (loss := cancellation(tensor, gram.trace().real)) > 100:
         return None
-    found = select(DenseOperator(gram / gram.diagonal().real.max()), **request)
+    squared = request | {"tol": request["tol"] and request["tol"] ** 2}
+    found = select(DenseOperator(gram / gram.diagonal().real.max()), **squared)
     square = found.factor[found.indices]
     if found.error**0.5 <= GRAM_FLOOR * loss or not square.diagonal().all():
         return None
-    factor = np.linalg.solve(adjoint(square), adjoint(found.factor)).T
+    factor = conj(found.factor @ np.linalg.inv(square))
     factor[found.indices] = np.eye(len(square))
     return _Stage(found.indices, factor, found.error**0.5, found.stop_reason)
 

@@ -98,7 +98,7 @@ class CPTensor:
         return tensorly.cp_tensor.CPTensor((tensorly.tensor(self.weights), factors))
 
     def normalized(self) -> tuple["CPTensor", float]:
-        """A double-precision copy with unit columns and weights up to 1, and the factor to restore it."""
+        """A double-precision copy with unit columns and weights up to 1, and what restores it."""
         require_finite(self.weights, "weights")
         dtype, tiny = np.result_type(self.dtype, float), np.finfo(float).tiny
         units: dict[int, tuple[Array, Array]] = {}
@@ -171,13 +171,32 @@ class CPTensor:
 
         return sum(map(part_of, self.terms(max(len(places), 1))))
 
+    @functools.cached_property
+    def _known(self) -> dict[int, Array]:
+        return {}
+
+    def _overlaps(self, mode: int, part: slice) -> Array:
+        """Rows of the Gram matrix of a factor's columns. A whole one is kept."""
+        if mode in self._known:
+            return self._known[mode]
+        overlaps = adjoint(self.factors[mode][:, part]) @ self.factors[mode]
+        if len(overlaps) == self.rank:
+            self._known[mode] = overlaps
+        return overlaps
+
+    def replaced(self, mode: int, factor: Array) -> "CPTensor":
+        """The tensor with another factor in one mode."""
+        tensor = CPTensor([*self.factors[:mode], factor, *self.factors[mode + 1 :]], self.weights)
+        tensor._known.update({m: known for m, known in self._known.items() if m != mode})
+        return tensor
+
     def gram(self, mode: int) -> Array:
         """The inner products of the slices of `mode`, conjugate in the first."""
-        others = self.factors[:mode] + self.factors[mode + 1 :]
+        others = [m for m in range(len(self.factors)) if m != mode]
         own = self.factors[mode] * self.weights
 
         def part_of(part: slice) -> Array:
-            overlaps = product(adjoint(x[:, part]) @ x for x in others)
+            overlaps = product(self._overlaps(m, part) for m in others)
             return conj(own[:, part]) @ (overlaps @ own.T)
 
         gram = sum(thread_map(part_of, self.terms(self.rank)))

@@ -21,7 +21,7 @@ from colsel._base.arrays import (
     take,
 )
 from colsel._base.checks import require_finite, safe_scale
-from colsel._base.threads import thread_map, tiles
+from colsel._base.threads import tiles
 
 
 def squared_norm(x: Array) -> float:
@@ -66,8 +66,7 @@ class DenseTensor:
     def squared_norm(self) -> float:
         flat = namespace(self.array).reshape(self.array, (-1,))
         parts = tiles(flat.shape[0], 2**20 if is_numpy(flat) else 2**24)
-        run = thread_map if is_numpy(flat) and len(parts) > 4 else map
-        return sum(run(lambda part: squared_norm(flat[part]), parts))
+        return sum(squared_norm(flat[part]) for part in parts)
 
     def scaled(self, factor: float) -> "DenseTensor":
         return self if factor == 1 else DenseTensor(self.array * factor)
@@ -92,7 +91,7 @@ class DenseTensor:
         """The product of each mode with its matrix. Each step moves the first mode to the end."""
         tensor = self
         for matrix in matrices:
-            tensor = tensor.cycled(tensor.unfolding(0).T @ matrix.T)
+            tensor = tensor.cycled((matrix @ tensor.unfolding(0)).T)
         return tensor
 
     def cycled(self, columns: Array) -> "DenseTensor":
@@ -109,7 +108,7 @@ class DenseTensor:
 
     def inner(self, other: "DenseTensor") -> float:
         """The real part of the inner product."""
-        return float(np.vdot(self.array, other.array).real)
+        return float(namespace(self.array).sum(real(self.array * conj(other.array))))
 
     def distance(self, core: "DenseTensor", factors: Sequence[Array]) -> float:
         """The relative error of a Tucker form, from its residual, one tile at a time."""

@@ -5,7 +5,7 @@ on `targets`, a narrow matrix that has the unfolding's left singular vectors and
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,15 +14,22 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     conj,
+    host_dtype,
     is_sparse,
     largest,
+    like,
+    on_host,
     squared_norms,
+    squares,
+    take,
     to_host,
 )
 from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
 from colsel._base.threads import tiles
 from colsel.decompositions.cx import cx
+from colsel.linalg.qr import thin_qr
+from colsel.linalg.sketches import count_sketch, signs
 from colsel.operators.stored import DenseOperator
 from colsel.selection.guard import Guard
 from colsel.selection.loop import select
@@ -30,10 +37,14 @@ from colsel.selection.pool import Pool, maximize_with_gram
 from colsel.selection.residual import Residual
 from colsel.selection.sampled import sample
 from colsel.tensor.cp import CPTensor, product, random_probes
+from colsel.tensor.dense import squared_norm
 from colsel.tensor.sparse import is_among
 from colsel.tensor.train import draw_rows
+from colsel.tensor.unfoldings import gram_root
 
 _GUARD = Guard.of(float)
+_FOLDED = 256
+"""The width of a CountSketch once it must be dense; it starts several times as wide."""
 _ROUNDING = 1e-27
 """A fibre is spanned once its squared residual has fallen by this factor."""
 
@@ -49,7 +60,7 @@ def extend(basis: Array, columns: Array) -> tuple[Array, Indices]:
     kept = np.flatnonzero(sizes)
     rest = project_out(basis, columns[:, kept] / sizes[kept])
     while True:
-        new, triangle = np.linalg.qr(rest)
+        new, triangle = thin_qr(rest) if len(kept) else (rest, rest.T)
         spanned = np.flatnonzero(abs(triangle.diagonal()) ** 2 <= _ROUNDING / 16)
         if not len(spanned):
             break
@@ -59,10 +70,19 @@ def extend(basis: Array, columns: Array) -> tuple[Array, Indices]:
     return new, kept[: new.shape[1]]
 
 
+def _residual_probes(basis: Array, count: int, rng: np.random.Generator) -> Array:
+    """Columns whose plain products with a fibre have its squared residual as their mean square."""
+    return conj(project_out(basis, random_probes(rng, (len(basis), count))))
+
+
+def _by_size(residuals: Array, count: int, rng: np.random.Generator) -> Indices:
+    return np.union1d(sample(residuals, count * 3 // 4, rng)[0], largest(residuals, count // 4))
+
+
 class CPFibres:
     """The fibres of one mode of a CP tensor, each named by its indices in the other modes."""
 
-    pool, picks = 192, 12
+    pool, picks, rounding = 160, 16, _ROUNDING
 
     def __init__(self, tensor: CPTensor, mode: int, targets: Array) -> None:
         self.tensor, self.mode, self.targets = tensor, mode, targets
@@ -73,7 +93,7 @@ class CPFibres:
     def draw(self, basis: Array, rng: np.random.Generator, uniform: bool = False) -> Indices:
         """Draw one index at a time, in proportion to the squared residual of its slice.
 
-        That norm is estimated by contracting the modes not yet drawn with two random probes.
+        That norm is estimated by contracting the modes not yet drawn with random probes.
         """
         others = list(self.tensor.factors)
         own = others.pop(self.mode)
@@ -84,61 +104,83 @@ class CPFibres:
         width = max(own.shape[1], *self.tensor.shape)
         for part in [] if uniform else tiles(self.pool, max(2**21 // width, 8)):
             count = part.stop - part.start
-            probes = conj(project_out(basis, random_probes(rng, (len(own), 2 * count))))
-            rows = ((probes.T @ own) * self.tensor.weights).reshape(count, 2, -1)
+            rows = (_residual_probes(basis, count, rng).T @ own) * self.tensor.weights
             later = [random_probes(rng, (count, len(x))) @ x for x in others[1:]]
             for step, factor in enumerate(others):
-                mixed = rows * product(later[step:])[:, None] if later[step:] else rows
-                weights = abs(mixed.reshape(2 * count, -1) @ factor.T) ** 2
-                names[part, step] = draw_rows(weights[::2] + weights[1::2], rng)
-                rows *= factor[names[part, step]][:, None]
+                mixed = rows * product(later[step:]) if later[step:] else rows
+                names[part, step] = draw_rows(squares(mixed @ factor.T), rng)
+                rows *= factor[names[part, step]]
         return np.unique(names, axis=0)
+
+
+class DenseFibres:
+    """The columns of a dense unfolding, named by number. Only pools leave its device."""
+
+    pool, picks = 256, 12
+
+    def __init__(self, matrix: Array, tol: float | None, rng: np.random.Generator) -> None:
+        self.matrix, (n, count) = matrix, matrix.shape
+        eps = float(np.finfo(host_dtype(matrix)).eps)
+        self.rounding = (64 * eps) ** 2
+        if n <= 1024 and (tol is None or tol**3 > eps):
+            self.targets = gram_root(on_host(matrix @ adjoint(matrix))).conj().T
+        else:
+            parts = tiles(count, 8192)
+            sums = (matrix[:, p] @ signs((p.stop - p.start, 512), matrix, rng) for p in parts)
+            self.targets = sum(map(on_host, sums))
+
+    def columns(self, names: Indices) -> Array:
+        return on_host(take(self.matrix, names[:, 0], 1))
+
+    def draw(self, basis: Array, rng: np.random.Generator, uniform: bool = False) -> Indices:
+        """Fibres drawn by their residuals, and the largest ones."""
+        probes = like(_residual_probes(basis, 4, rng).T, self.matrix)
+        return _by_size(squared_norms(probes @ self.matrix, 0), self.pool, rng)[:, None]
 
 
 class SparseFibres:
     """The rows of a CSR matrix of fibres, named by number. The targets are their CountSketch."""
 
-    pool, picks = 512, 64
+    picks, rounding = 64, _ROUNDING
 
     def __init__(self, matrix: Any, rng: np.random.Generator) -> None:
-        from scipy.sparse import csr_array
-
         self.matrix = matrix
         count, n = matrix.shape
         owners = np.repeat(np.arange(count), np.diff(matrix.indptr))
-        buckets = rng.integers(8192, size=count, dtype=np.int32)[owners]
-        signed = matrix.data * (1 - 2 * (buckets & 1))
-        self.targets = csr_array((signed, (matrix.indices, buckets >> 1)), shape=(n, 4096))
-        squares = abs(matrix.data) ** 2
-        shares, best = squares / np.bincount(owners, squares)[owners].clip(min=1e-300), np.zeros(n)
+        effort = int(np.clip(matrix.nnz // 40_000, 3, 8))  # a round costs no more than a few passes
+        self.pool = 64 * effort
+        self.targets = (count_sketch(effort * _FOLDED, count, rng).tocsr() @ matrix).T.tocsr()
+        sizes = squares(matrix.data)
+        shares, best = sizes / np.bincount(owners, sizes)[owners].clip(min=1e-300), np.zeros(n)
         np.maximum.at(best, matrix.indices, shares)
         winners = np.flatnonzero(shares == best[matrix.indices])
         self.purest = np.zeros(n, np.intp)
         """For each index, the fibre that has the largest share of its own norm there."""
         self.purest[matrix.indices[winners]] = owners[winners]
-        self.promise = best * np.bincount(matrix.indices, squares, n)
+        self.promise = best * np.bincount(matrix.indices, sizes, n)
 
     def columns(self, names: Indices) -> Any:
         return self.matrix[names[:, 0]].T
 
     def draw(self, basis: Array, rng: np.random.Generator, uniform: bool = False) -> Indices:
         """Fibres drawn by their residuals, the largest ones, and those that single out an index."""
-        probes = conj(project_out(basis, random_probes(rng, (len(basis), 4))))
-        residuals = squared_norms(self.matrix @ probes, 1)
+        residuals = squared_norms(self.matrix @ _residual_probes(basis, 4, rng), 1)
         promising = largest(self.promise * (1 - squared_norms(basis, 1)), self.pool // 4)
-        drawn = sample(residuals, self.pool // 2, rng)[0]
-        names = [drawn, largest(residuals, self.pool // 4), self.purest[promising]]
-        return np.unique(np.concatenate(names))[:, None]
+        drawn = _by_size(residuals, self.pool * 3 // 4, rng)
+        return np.union1d(drawn, self.purest[promising])[:, None]
+
+
+Fibres: TypeAlias = CPFibres | DenseFibres | SparseFibres
 
 
 class _Span:
     """The picks so far, an orthonormal basis of them, and what is left of the targets."""
 
-    def __init__(self, fibres: CPFibres | SparseFibres, names: Indices) -> None:
+    def __init__(self, fibres: Fibres, names: Indices) -> None:
         self.fibres, self.targets, self.names = fibres, fibres.targets, names[:0]
         self.basis = np.empty((self.targets.shape[0], 0), self.targets.dtype)
         self.overlaps = np.empty((0, self.targets.shape[1]), self.targets.dtype)
-        self.total = float((abs(self.targets) ** 2).sum())
+        self.total = squared_norm(self.targets.data if is_sparse(self.targets) else self.targets)
         self.errors = np.empty(0)
         """The squared relative error after each pick."""
         if len(names):
@@ -151,9 +193,12 @@ class _Span:
         overlaps = (self.targets.T @ conj(new)).T
         self.names, self.basis = np.concatenate([self.names, names]), np.hstack([self.basis, new])
         self.overlaps = np.concatenate([self.overlaps, overlaps])
-        if is_sparse(self.targets):
-            left = max(self.total - squared_norms(self.overlaps, 1).sum(), 1e-14 * self.total)
-        else:
+        left = self.total - squared_norms(self.overlaps, 1).sum()
+        if is_sparse(self.targets) and left < 1e-6 * self.total:  # soon too few digits are left
+            fold = np.tile(np.eye(_FOLDED), (self.targets.shape[1] // _FOLDED, 1))
+            self.targets = project_out(self.basis, self.targets @ fold)
+            self.overlaps, left = np.zeros((0, _FOLDED)), squared_norms(self.targets, 1).sum()
+        elif not is_sparse(self.targets):
             self.targets = self.targets - new @ overlaps
             left = squared_norms(self.targets, 1).sum()
         gains = np.zeros(len(names) + 1)
@@ -161,9 +206,9 @@ class _Span:
         self.errors = np.append(self.errors, (left + np.cumsum(gains[:0:-1])[::-1]) / self.total)
 
     def residuals(self, names: Indices) -> tuple[Indices, Array, Array]:
-        """The fibres that are safe to pick, their residuals' Gram matrix, and products with targets."""
+        """The safe fibres, and their residuals' products with each other and with the targets."""
         columns = self.fibres.columns(names)
-        if is_sparse(columns) and not (len(self.errors) and self.errors[-1] < 1e-6):
+        if is_sparse(self.targets):
             spanned = columns.T @ conj(self.basis)
             gram = (adjoint(columns) @ columns).toarray()
             start, floor = gram.diagonal().real.copy(), 1e-8
@@ -171,7 +216,7 @@ class _Span:
             products = (adjoint(columns) @ self.targets).toarray() - conj(spanned) @ self.overlaps
         else:
             columns = to_host(columns)
-            start, floor = squared_norms(columns, 0), _ROUNDING
+            start, floor = squared_norms(columns, 0), self.fibres.rounding
             columns = project_out(self.basis, project_out(self.basis, columns))
             gram, products = adjoint(columns) @ columns, (self.targets.T @ conj(columns)).T
         left = np.where(gram.diagonal().real > floor * start, gram.diagonal().real, 0)
@@ -195,7 +240,7 @@ def _choose(gram: Array, products: Array, count: int, method: str, rng: Any) -> 
 
 
 def pick_fibres(
-    fibres: CPFibres | SparseFibres,
+    fibres: Fibres,
     k: int | None,
     *,
     tol: float | None,
@@ -234,11 +279,16 @@ def pick_fibres(
     return names, math.sqrt(error), reason
 
 
-def _swapped(fibres: CPFibres | SparseFibres, names: Indices, count: int, fixed: int) -> Indices:
-    """The best `count` of `names` by swaps. The fibres are shrunk, so that only the targets count."""
+def _swapped(fibres: Fibres, names: Indices, count: int, fixed: int) -> Indices:
+    """The best `count` of `names` by swaps. Fibres are shrunk, so only the targets count."""
     columns, targets = fibres.columns(names), fibres.targets
-    columns = columns * (1e-3 * np.linalg.norm(targets) / np.linalg.norm(columns))
-    both = np.hstack([columns, targets])
+    columns = columns * (1e-3 * abs(targets).max() / abs(columns).max())
+    if is_sparse(targets):
+        from scipy.sparse import hstack
+
+        both = hstack([columns, targets], format="csr")
+    else:
+        both = np.hstack([columns, targets])
     exclude = range(len(names), both.shape[1])
     fit = cx(both, count, include=range(fixed), exclude=exclude, refine=True, rng=0, progress=False)
     return names[fit.indices]

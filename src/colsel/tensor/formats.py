@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from colsel._base.arrays import Array, adjoint, is_sparse
+from colsel._base.arrays import Array, adjoint, is_sparse, namespace
 from colsel._base.checks import as_floats
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
@@ -81,13 +81,13 @@ def relative_error(
     """‖T − core ×ᵢ factors[i]‖ / ‖T‖, for a normalized T.
 
     `projection` says that the factors are orthonormal and the core is T's projection on them.
-    Structured tensors go by inner products. Where those are too dear, or cancel, random rank-one
-    probes of the residual give an estimate.
+    Inner products give it soonest. Where they cancel or are too dear, a dense residual is formed
+    in tiles, and that of a structured tensor is estimated with random rank-one probes.
     """
     if isinstance(T, DenseTensor):
-        assert isinstance(core, DenseTensor)
-        return T.distance(core, factors)
-    if isinstance(T, CPTensor):
+        affordable = np.finfo(T.dtype).bits > 32 and math.prod(T.shape) > 2**18
+        terms = 1e3 * T.squared_norm
+    elif isinstance(T, CPTensor):
         affordable, terms = T.rank <= 8192, float(np.linalg.norm(T.weights)) ** 2
     else:
         volume, terms = math.prod(core.shape), 0.0
@@ -96,12 +96,15 @@ def relative_error(
         if projection:
             missed = T.squared_norm - core.squared_norm
         else:
-            bases, triangles = zip(*map(np.linalg.qr, factors), strict=True)
+            bases, triangles = zip(*(namespace(x).linalg.qr(x) for x in factors), strict=True)
             fitted: Any = core.multiply(triangles)
             overlap = fitted.inner(T.multiply([adjoint(basis) for basis in bases]))
             missed = T.squared_norm - 2 * overlap + fitted.squared_norm
         if missed > _RESOLVED * max(T.squared_norm, terms) and T.squared_norm > 0:
             return math.sqrt(missed / T.squared_norm)
+    if isinstance(T, DenseTensor):
+        assert isinstance(core, DenseTensor)
+        return T.distance(core, factors)
     return _probed_error(T, core, factors, np.random.default_rng(seed))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
 from colsel.selection.loop import Options
 from colsel.tensor.checks import as_count
 from colsel.tensor.results import Tucker
@@ -71,8 +72,14 @@ class Plan:
         if shared.get("scores", "auto") not in ("auto", "exact", "sampled", "sketched"):
             raise InputError(f"scores={shared['scores']!r} is not auto, exact, sampled or sketched")
         tol = shared.pop("tol", None)
+        ranks = _as_ranks(ranks, tol, shape)
+        require_memory(
+            16 * sum(n * (2 + (rank or 1)) for n, rank in zip(shape, ranks, strict=True)),
+            f"a factor for each mode of the shape {shape}",
+            "lower the ranks, or number each mode's indices without gaps",
+        )
         return Plan(
-            _as_ranks(ranks, tol, shape),
+            ranks,
             tol,
             per_mode(shared.pop("include", None), len(shape), "include"),
             per_mode(shared.pop("exclude", None), len(shape), "exclude"),

@@ -46,9 +46,9 @@ class Tucker:
             tolerance ("tol"), or its own rank ran out ("rank").
     """
 
-    core: Any = deferred()
+    core: Any = deferred()  # noqa: RUF009
     factors: list[Any] = field()
-    error: Any = deferred()
+    error: Any = deferred()  # noqa: RUF009
     stop_reasons: tuple[str, ...] = field()
 
     @property
@@ -113,7 +113,7 @@ class SatelliteID(Tucker):
 
     indices: list[Indices]
     bases: list[Array]
-    projection: Any = deferred()
+    projection: Any = deferred()  # noqa: RUF009
 
     def _stable_form(self) -> tuple[Any, list[Array]]:
         return self.projection, self.bases

@@ -9,20 +9,19 @@ import numpy as np
 
 from colsel._base.arrays import Array, Indices, adjoint, is_sparse, like, on_host, take
 from colsel._base.errors import InputError, NumericalError
-from colsel._base.memory import require_memory
 from colsel.decompositions.cx import cx
 from colsel.selection.loop import Options
 from colsel.tensor.checks import as_entries
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
-from colsel.tensor.fibres import CPFibres, SparseFibres, extend, pick_fibres
+from colsel.tensor.fibres import CPFibres, DenseFibres, SparseFibres, extend, pick_fibres
 from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relative_error
 from colsel.tensor.plan import Plan
 from colsel.tensor.results import SatelliteID
 from colsel.tensor.sparse import SparseTensor, is_among, row_keys
-from colsel.tensor.unfoldings import cp_targets
+from colsel.tensor.unfoldings import compact, cp_targets
 
-_FEW_FIBRES = 4096
+_FEW_FIBRES = 512
 
 
 class _Picks(NamedTuple):
@@ -39,11 +38,19 @@ def _others(shape: tuple[int, ...], mode: int) -> tuple[int, ...]:
 
 
 def _from_matrix(unfolding: Any, request: dict[str, Any]) -> tuple[Indices, float, str]:
-    """Picks among all the columns. A mode may have fewer fibres than indices."""
-    k, left = request["k"], unfolding.shape[1] - len(request["exclude"])
-    if not left:
+    """Picks among the columns: from pools if there are many, and else from them all."""
+    k, scores = request["k"], request.pop("scores", "auto")
+    if not (left := unfolding.shape[1] - len(request["exclude"])):
         raise InputError("exclude leaves no fibre that is not empty")
-    fit = cx(unfolding, **request | {"k": k and min(k, left)})
+    sparse = is_sparse(unfolding)
+    poolable = request.get("method", "nuclear") == "nuclear"
+    if poolable and scores != "exact" and (scores != "auto" or left > _FEW_FIBRES):
+        rng, tol = request["rng"], request["tol"]
+        fibres = SparseFibres(unfolding.T, rng) if sparse else DenseFibres(unfolding, tol, rng)
+        request |= {name: request[name].reshape(-1, 1) for name in ("include", "exclude")}
+        names, error, reason = pick_fibres(fibres, **request)
+        return names[:, 0], error, reason
+    fit = cx(unfolding, **request | {"k": k and min(k, left), "scores": scores})
     short = fit.stop_reason == "k" and len(fit.indices) < (k or 0)
     return fit.indices, fit.error, "rank" if short else fit.stop_reason
 
@@ -58,7 +65,6 @@ def _dense_picks(tensor: DenseTensor, mode: int, request: dict[str, Any]) -> _Pi
 
 
 def _sparse_picks(tensor: SparseTensor, mode: int, request: dict[str, Any]) -> _Picks:
-    require_memory(48 * tensor.shape[mode] * (request["k"] or 1), "a basis", "renumber the indices")
     matrix, places = tensor.fibres(mode)
     include, exclude = request["include"], request["exclude"]
     if len(include) or len(exclude):
@@ -68,15 +74,8 @@ def _sparse_picks(tensor: SparseTensor, mode: int, request: dict[str, Any]) -> _
         order = keys.argsort()
         include = order[keys.searchsorted(wanted, sorter=order)]
         exclude = np.flatnonzero(np.isin(keys, unwanted))
-    plain = request.get("method", "nuclear") == "nuclear" and not request.get("refine")
-    scores = request.pop("scores", "auto")
-    if not plain or scores == "exact" or (scores == "auto" and len(places) <= _FEW_FIBRES):
-        request |= {"include": np.ravel(include), "exclude": np.ravel(exclude), "scores": scores}
-        numbers, error, reason = _from_matrix(matrix.T, request)
-    else:
-        request |= {"include": include.reshape(-1, 1), "exclude": exclude.reshape(-1, 1)}
-        names, error, reason = pick_fibres(SparseFibres(matrix, request["rng"]), **request)
-        numbers = names[:, 0]
+    request |= {"include": include.ravel(), "exclude": exclude.ravel()}
+    numbers, error, reason = _from_matrix(compact(matrix.T), request)
     return _Picks(places[numbers], matrix[numbers].T, error, reason)
 
 
@@ -140,7 +139,7 @@ class _Fit:
         decades = (1 - len(inverses)) * math.log10(self.scale or 1)
         if abs(decades) > 0.9 * math.log10(np.finfo(self.dtype).max):
             raise NumericalError(
-                f"the core's entries would be near 1e{decades:.0f}, which {self.dtype} cannot hold: "
+                f"the core's entries would be near 1e{decades:.0f}, past {self.dtype}'s range: "
                 "use bases and projection in place of factors and core, or scale T"
             )
         return public(self.projected.multiply(inverses).scaled(10.0**decades), self.dtype)
@@ -155,12 +154,14 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Sa
     if isinstance(tensor, DenseTensor):
         bases, inverses = (tuple(like(x, tensor.array) for x in xs) for xs in (bases, inverses))
     fit = _Fit(tensor, scale, original.dtype, bases)
-    error = functools.partial(fit.error, plan.seed())
+    error: Any = functools.partial(fit.error, plan.seed())
+    if isinstance(tensor, DenseTensor):  # the user's own array is not held on to
+        error, fit.tensor = error(), fit.projected
     satellites = [found.columns * (scale or 1) for found in picks]
     return SatelliteID(
         functools.partial(fit.core, inverses),
         [x.astype(original.dtype) if is_sparse(x) else cast(x, original.dtype) for x in satellites],
-        error() if isinstance(tensor, DenseTensor) else error,
+        error,
         tuple(found.stop_reason for found in picks),
         [found.places for found in picks],
         [cast(basis, original.dtype) for basis in bases],
@@ -172,8 +173,8 @@ def satellite_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> Satel
     """Pick fibres of `T` in each mode, and fit a core to them.
 
     T ≈ core ×₁ U₁ … ×_d U_d, where the columns of Uᵢ are fibres along mode i and the core is
-    T ×ᵢ pinv(Uᵢ). Of a CP or a large sparse tensor, only pools of fibres drawn by their residuals
-    are scored.
+    T ×ᵢ pinv(Uᵢ). Where fibres are many, only pools of them, drawn by their residuals, are scored;
+    `scores="exact"` scores every fibre of a dense or sparse tensor.
 
     Args:
         T: A tensor in any format that `core_id` takes.

@@ -169,7 +169,7 @@ class SparseTensor:
         return group(sort_keys(coords, shape, self.nnz))
 
     def matrix(self, rows: Indices, count: int, mode: int) -> Any:
-        """The CSR matrix of `count` rows with each entry in its one of `rows`, and `mode` across."""
+        """A CSR matrix of `count` rows, with the entries in `rows` and `mode` across."""
         from scipy.sparse import csr_array
 
         kind = np.int32 if max(count, self.shape[mode], self.nnz) < 2**31 else np.int64

@@ -15,7 +15,7 @@ from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relat
 from colsel.tensor.plan import Plan
 from colsel.tensor.results import Tucker
 from colsel.tensor.sparse import SparseTensor
-from colsel.tensor.unfoldings import GRAM_FLOOR, cancellation, cp_root, cp_sketch
+from colsel.tensor.unfoldings import GRAM_FLOOR, cancellation, compact, cp_root, cp_sketch, is_small
 
 _MOST_ENTRIES = 2**24
 
@@ -53,17 +53,17 @@ def _truncate_cp(tensor: CPTensor, plan: Plan, mode: int) -> SVD:
 
 def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tucker:
     working, bases, reasons = tensor, list[Array](), []
+    if isinstance(tensor, SparseTensor) and is_small(tensor):
+        working = DenseTensor(tensor.to_dense())
     for mode in range(len(tensor.shape)):
         if isinstance(working, DenseTensor):
             found = _truncate(working.unfolding(0).T, plan, mode)
             working = working.cycled(found.U * found.s)
         elif isinstance(working, SparseTensor):
-            found = _truncate(_sparse_slices(working, bases), plan, mode)
+            found = _truncate(compact(_sparse_slices(working, bases)), plan, mode)
         else:
             found = _truncate_cp(working, plan, mode)
-            factors = list(working.factors)
-            factors[mode] = conj(found.Vh) @ factors[mode]
-            working = CPTensor(factors, working.weights)
+            working = working.replaced(mode, conj(found.Vh) @ working.factors[mode])
         bases.append(found.Vh.T)
         short = found.stop_reason == "k" and found.Vh.shape[0] < (plan.ranks[mode] or math.inf)
         reasons.append("rank" if short else found.stop_reason)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, adjoint
+from colsel._base.arrays import Array, Indices, adjoint, is_sparse, squared_norms
 from colsel._base.memory import require_memory
-from colsel.tensor.cp import CPTensor
+from colsel.tensor.cp import CPTensor, product
 from colsel.tensor.sparse import SparseTensor
 
 GRAM_FLOOR = 1e-6
@@ -17,24 +17,28 @@ GRAM_FLOOR = 1e-6
 
 def cancellation(tensor: CPTensor, squared_norm: float) -> float:
     """How many times larger the terms are than their sum, if they are."""
-    terms = abs(tensor.weights) ** 2
-    for factor in tensor.factors:
-        terms = terms * np.einsum("ij,ij->j", factor, factor.conj()).real
+    terms = abs(tensor.weights) ** 2 * product(squared_norms(x, 0) for x in tensor.factors)
     return math.sqrt(max(terms.sum() / squared_norm, 1)) if squared_norm > 0 else math.inf
+
+
+def gram_root(gram: Array) -> Array:
+    """A square B with BᴴB = `gram`, which may be singular."""
+    try:
+        return np.linalg.cholesky(gram, upper=True)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(gram)
+        return adjoint(vectors * np.sqrt(values.clip(min=0)))
 
 
 def _by_terms(tensor: CPTensor, mode: int) -> CPTensor:
     """The tensor whose slices of `mode` are the terms themselves."""
-    factors = list(tensor.factors)
-    factors[mode] = np.eye(tensor.rank)
-    return CPTensor(factors, tensor.weights)
+    return tensor.replaced(mode, np.eye(tensor.rank))
 
 
 def cp_root(tensor: CPTensor, mode: int) -> Array:
     """A matrix with the Gram matrix `tensor.gram(mode)`, and no more rows than there are terms."""
     narrow = tensor.rank < tensor.shape[mode]
-    values, vectors = np.linalg.eigh((_by_terms(tensor, mode) if narrow else tensor).gram(mode))
-    root = adjoint(vectors * np.sqrt(values.clip(min=0)))
+    root = gram_root((_by_terms(tensor, mode) if narrow else tensor).gram(mode))
     return root @ tensor.factors[mode].T if narrow else root
 
 
@@ -55,6 +59,16 @@ def cp_targets(tensor: CPTensor, mode: int, size: int | None, rng: np.random.Gen
             return root.T
     sketch = cp_sketch(tensor, mode, size or 1024, rng)
     return (np.linalg.qr(sketch, mode="r") if len(sketch) > sketch.shape[1] else sketch).T
+
+
+def is_small(stored: Any) -> bool:
+    """Whether a sparse matrix or tensor would be tiny as an array, or no larger than it is now."""
+    return math.prod(stored.shape) <= max(2**18, 3 * stored.nnz)
+
+
+def compact(matrix: Any) -> Any:
+    """A matrix of non-empty fibres, as an array if it `is_small`."""
+    return matrix.toarray() if is_sparse(matrix) and is_small(matrix) else matrix
 
 
 def sparse_slices(tensor: SparseTensor, triangles: Sequence[Array], explicit: bool) -> Any:
