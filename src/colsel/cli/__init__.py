@@ -16,6 +16,14 @@ import click
 
 from colsel._base.errors import InputError, NumericalError
 
+_FLAGS = {
+    "largest_component()": "--largest-component",
+    "reversibilize=True": "--reversibilize",
+    "Chain.from_transition_matrix": "--as probabilities",
+    "Chain.from_rates": "--as rates",
+}
+"""The library's ways out of an error, and the flags that do the same."""
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -45,6 +53,8 @@ class _Commands(click.Group):
             message, code = "interrupted", 130
         except (InputError, NumericalError, MemoryError, ImportError) as error:
             message, code = str(error) or "out of memory", 1
+            for spelling, flag in _FLAGS.items():
+                message = message.replace(spelling, f"{spelling} ({flag})")
         except OSError as error:
             message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             code = 1

@@ -11,7 +11,7 @@ from colsel.cli._output import Output, output_options
 from colsel.cli.markov import describe_model
 
 _POINTS, _LANDMARKS, _GAMMA = 10_000, 60, 0.125
-_SIDE, _WELLS = 36, 4
+_SIDE, _WELLS = 30, 4
 _RIVALS = ("rpcholesky", "diagonal", "uniform")
 
 

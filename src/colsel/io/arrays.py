@@ -1,5 +1,7 @@
 """Read NumPy, SciPy, Matrix Market, MATLAB and METIS files."""
 
+import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ ARRAY_FORMATS = {
     ".mat": "a MATLAB file",
     ".graph": "a METIS graph",
 }
+_MAPPED_FROM = 2**26
 
 
 def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
@@ -41,7 +44,8 @@ def _read_numpy(path: Path) -> dict[str, Any]:
         start = file.read(6)
         file.seek(0)
         if start == np.lib.format.MAGIC_PREFIX:
-            return {"": np.load(file) if is_gzipped(path) else np.asarray(np.load(path, "r"))}
+            mapped = not is_gzipped(path) and path.stat().st_size > _MAPPED_FROM
+            return {"": np.asarray(np.load(path, "r")) if mapped else np.load(file)}
         if not start.startswith(b"PK"):
             raise ValueError("it does not start as one does")
         with np.load(file) as archive:
@@ -66,14 +70,20 @@ def _checked(matrix: Any) -> Any:
 
 
 def _read_matrix_market(path: Path) -> Any:
-    from scipy.io import mminfo, mmread
+    from scipy.io import mmread
 
-    rows, columns, entries, *_ = mminfo(path)
-    require_memory(
-        16 * entries + 8 * max(rows, columns),
-        f"{path}, whose header says {rows:,}×{columns:,} with {entries:,} entries,",
-        "check the header, or use a larger machine",
-    )
+    with open_file(path) as file:
+        lines = (line for line in file if line.strip() and not line.startswith(b"%"))
+        sizes, *entries = [*itertools.islice(lines, 24)] or [b""]
+    if odd := re.search(rb"\S*\d[,dD]\S+", b"".join(entries)):  # SciPy would cut it short
+        raise ValueError(f"numbers need a point and an e exponent, unlike {odd[0].decode()!r}")
+    if re.fullmatch(rb"\s*\d+(\s+\d+){1,2}\s*", sizes):
+        rows, columns, *stored = map(int, sizes.split())
+        require_memory(
+            16 * stored[0] + 8 * max(rows, columns) if stored else 8 * rows * columns,
+            f"{path}, whose header gives the sizes {sizes.decode().strip()},",
+            "check the header, or use a larger machine",
+        )
     return mmread(path, spmatrix=False)
 
 

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array, diags_array
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
+from colsel.io.cells import Table, counts_evenly
 from colsel.io.edges import named_ends, read_edges
 from colsel.io.files import PathLike, suffix
 from colsel.io.landscapes import read_barriers, read_pathsample
@@ -23,15 +24,14 @@ from colsel.io.matrices import (
     table_to_matrix,
 )
 from colsel.io.results import from_arrays
-from colsel.io.tables import Table, counts_evenly, read_table
-from colsel.io.trajectories import Runs, as_paths, read_runs, runs_in_arrays, runs_in_table
+from colsel.io.tables import read_table
+from colsel.io.trajectories import TIMES, Runs, as_paths, read_runs, runs_in_arrays, runs_in_table
 from colsel.markov import Chain
 from colsel.markov.inputs import _summing_axis
 from colsel.markov.trajectories import chain_from_counts, estimate_chain
 
 KINDS = ("rates", "probabilities", "counts", "graph", "trajectories")
 _PATHSAMPLE = ("min.data", "ts.data", "min.data.gz", "ts.data.gz")
-_TIMES = {"time", "t", "frame", "step", ""}
 _TABLE_OPTIONS = ("columns", "drop", "row_names")
 
 
@@ -192,8 +192,11 @@ def _table_shape(path: Path, table: Table, kept: list[int], kind: str | None, na
         return "trajectories"
     if named_ends(names):
         return "edges"
+    if kind is None and width == 2 and any(name.lower() in TIMES for name in names):
+        return "trajectories"
     ends = [as_names(table.column(j)) for j in kept[:2]]
     joins = 2 <= width <= 4 and all(end.dtype.kind != "f" for end in ends)
+    joins &= width < 4 or counts_evenly(ends[0])
     labelled = width == rows + 1 and (named or kept[0] in table.text or names[:1] == [""])
     if (width == rows or labelled) and not set(kept[labelled:]) & set(table.text):
         numbers = table.numbers[:, kept[labelled:]]
@@ -205,7 +208,7 @@ def _table_shape(path: Path, table: Table, kept: list[int], kind: str | None, na
             return "table"
         raise _ambiguous(path, "a matrix", "--format table", "an edge list", "--format edges")
     if kind is None and width == 2 and counts_evenly(table.column(kept[0])):
-        if names and names[0].lower() in _TIMES:
+        if names[:1] == [""]:
             return "trajectories"
         raise _ambiguous(path, "times and states", "--as trajectories", "edges", "--as graph")
     start = list(zip(*(table.column(j)[:1000].tolist() for j in kept[:4]), strict=True))

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, get_index_dtype
 
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel.io.arrays import ARRAY_FORMATS
+from colsel.io.cells import Table, counts_evenly
 from colsel.io.files import PathLike, suffix
 from colsel.io.layout import is_number
 from colsel.io.matrices import Column, Matrix, as_names, kept_columns
-from colsel.io.tables import Table, counts_evenly, read_table
+from colsel.io.tables import PARQUET, read_table
 
 _SOURCES = {"from", "source", "src", "start", "origin", "fromnodeid", "node1", "u", "i"}
 _TARGETS = {"to", "target", "dst", "end", "destination", "tonodeid", "node2", "v", "j"}
@@ -43,17 +44,23 @@ def _edge_columns(path: Path, table: Table, kept: list[int], chosen: bool) -> tu
     return ends + [j for j in kept if j not in ends], note
 
 
-def _number_nodes(ends: list[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The sorted names of the nodes, and the 2×m positions of the edges' ends among them."""
-    both = np.stack(ends)
-    if both.dtype.kind == "U":
-        order: dict[str, int] = {}
-        codes = np.array([order.setdefault(name, len(order)) for name in both.ravel().tolist()])
-        labels, ranks = np.unique(list(order), return_inverse=True)
-        return labels, ranks[codes].reshape(both.shape)
-    if both.min() < 0 or both.max() > 4 * both.size:
+def _number_nodes(table: Table, ends: list[int]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """The nodes' sorted names and the 2×m positions of the edges' ends among them.
+
+    None unless the columns `ends` are both text or both integers.
+    """
+    if all(j in table.text for j in ends):
+        source, target = (table.text[j] for j in ends)
+        labels, ranks = np.unique(np.append(source.words, target.words), return_inverse=True)
+        return labels, np.stack([ranks[source.codes], ranks[len(source.words) :][target.codes]])
+    if any(j in table.text for j in ends):
+        return None
+    both = as_names(np.stack([table.column(j) for j in ends]))
+    if both.dtype.kind not in "iu":
+        return None
+    if both.min() < 0 or (last := int(both.max())) > 4 * both.size:
         return np.unique(both, return_inverse=True)
-    used = np.zeros(both.max() + 1, bool)
+    used = np.zeros(last + 1, bool)
     used[both] = True
     return np.flatnonzero(used), both if used.all() else (used.cumsum() - 1)[both]
 
@@ -81,48 +88,56 @@ def read_edges(
     path = Path(path)
     table = table or read_table(path, **text)
     kept, note = _edge_columns(path, table, kept_columns(table, columns, drop), columns is not None)
-    ends = [as_names(table.column(j)) for j in kept[:2]]
-    kinds = [end.dtype.kind for end in ends]
-    if kinds != ["i", "i"] and kinds != ["U", "U"]:
-        if suffix(path) not in ARRAY_FORMATS:
-            table = read_table(path, **text, as_text=kept[:2])
-        ends = [table.column(j).astype(str) for j in kept[:2]]
-    if ends[0].dtype.kind == "U":
-        if (empty := np.flatnonzero((ends[0] == "") | (ends[1] == ""))).size:
-            raise InputError(f"{path}: edge {empty[0] + 1} lacks the name of one end")
-        if "header" not in text and (header := _text_header(path, table, kept, ends)) is not None:
-            given = {"directed": directed, "columns": columns, "drop": drop}
-            return read_edges(path, header=header, **given, **text)  # type: ignore[arg-type]
+    nodes = _number_nodes(table, kept[:2])
+    if nodes is None and suffix(path) not in ARRAY_FORMATS:
+        table = read_table(path, **text, as_text=kept[:2])
+        nodes = _number_nodes(table, kept[:2])
+    if nodes is None:
+        raise InputError(f"{path}: an edge's ends must both be integers, or both be names")
+    labels, ends = nodes
+    if labels.dtype.kind == "U":
+        if not labels[0]:
+            raise InputError(f"{path}: edge {(ends == 0).any(axis=0).argmax() + 1} lacks one end")
+        header = None if "header" in text else _text_header(path, table, kept, labels, ends)
+        if header is not None:
+            text["header"] = header
+            return read_edges(path, directed=directed, columns=columns, drop=drop, **text)
     table.require_numbers(path, kept[2:], way_out=False)
-    labels, (source, target) = _number_nodes(ends)
+    source, target = ends.astype(get_index_dtype(maxval=len(labels)))
     weighted, notes = len(kept) == 3, [*table.notes, note]
     weights = table.numbers[:, kept[2]].astype(float) if weighted else np.ones(len(source))
+    if not (finite := np.isfinite(weights)).all():
+        raise InputError(f"{path}: edge {finite.argmin() + 1} has the weight {weights[~finite][0]}")
     matrix = coo_array((weights, (source, target)), (len(labels), len(labels))).tocsr()
     if repeats := len(source) - matrix.nnz:
         notes.append(f"{repeats:,} repeated edges are {'added up' if weighted else 'counted once'}")
         matrix.data = matrix.data if weighted else np.ones(matrix.nnz)
-    mutual = matrix.astype(bool).multiply(matrix.T.astype(bool))
-    if directed is None:
-        called_rates = (
-            weighted and table.names and table.names[kept[2]].lower().rstrip("s") in _RATES
-        )
-        directed = weighted and bool(called_rates or mutual.sum() > mutual.trace())
-    if not directed:
-        matrix = matrix + matrix.T
-        matrix -= matrix.multiply(mutual) / 2
+    back = matrix.T.tocsr()
+    same_pairs = np.array_equal(matrix.indptr, back.indptr) and np.array_equal(
+        matrix.indices, back.indices
+    )
+    if directed is None and weighted:
+        heading = table.names[kept[2]].lower().rstrip("s") if table.names else ""
+        mutual = matrix.astype(bool).multiply(back.astype(bool))
+        directed = heading in _RATES or mutual.sum() > mutual.trace()
+    if not directed and (weighted or not same_pairs):
+        listings = matrix.astype(bool).astype(float) + back.astype(bool)
+        matrix = (matrix + back).multiply(listings.power(-1))
     way = "directed" if directed else "undirected"
     notes.append(f"read {len(source):,} rows as {way} edges{' with weights' * weighted}")
     return Matrix(matrix, labels, labels, tuple(filter(None, notes)))
 
 
-def _text_header(path: Path, table: Table, kept: list[int], ends: list[Any]) -> bool | None:
+def _text_header(
+    path: Path, table: Table, kept: list[int], labels: NDArray[Any], ends: NDArray[Any]
+) -> bool | None:
     """Whether the first line is a header, if the names show that it was read the wrong way."""
     if table.names:
-        recurs = any((end == table.names[j]).any() for j in kept[:2] for end in ends)
+        recurs = any(table.names[j] in labels for j in kept[:2])
         weight_is_named = len(kept) == 3 and not is_number(table.names[kept[2]])
-        return False if recurs and not weight_is_named else None
-    first = [str(end[0]) for end in ends]
-    if len(kept) == 3 or any((end[1:] == name).any() for end in ends for name in first):
+        return False if recurs and not weight_is_named and suffix(path) not in PARQUET else None
+    first = labels[ends[:, 0]].tolist()
+    if len(kept) == 3 or np.isin(ends[:, 1:], ends[:, 0]).any():
         return None
     if not named_ends(first):
         raise InputError(

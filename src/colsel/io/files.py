@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from colsel._base.errors import InputError
+from colsel._base.errors import InputError, SizeError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ENCODING = "utf-8-sig"
@@ -37,8 +37,12 @@ def reading(path: Path, what: str) -> Iterator[None]:
     """Turn a library's complaint about a damaged file into an `InputError` that names it."""
     try:
         yield
-    except (InputError, FileNotFoundError, PermissionError, IsADirectoryError):
+    except (InputError, FileNotFoundError, PermissionError, IsADirectoryError, SizeError):
         raise
+    except MemoryError as error:
+        raise SizeError(
+            f"{path} does not fit in memory, or its header is wrong: {error}"
+        ) from error
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text (it has the byte {error.object[error.start]:#04x}): "

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from colsel._base.errors import InputError
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
+from colsel.io.cells import Table
 from colsel.io.files import PathLike, suffix
-from colsel.io.tables import Table, read_table
+from colsel.io.tables import read_table
 
 Column = str | int
 
@@ -129,18 +130,22 @@ def table_to_matrix(
     kept, notes, names = kept_columns(table, columns, drop), table.notes, table.names
     label = None if row_names is None else table.position(row_names)
     if label is None and names and kept[:1] == [0] and len(kept) > 1:
-        same_as_header = 0 in table.text and sorted(table.text[0]) == sorted(names[1:])
+        square = 0 in table.text and len(table.numbers) == len(names) - 1
+        same_as_header = square and sorted(table.column(0)) == sorted(names[1:])
         if same_as_header or names[0] in ("", "Unnamed: 0"):
             label, notes = 0, (*notes, "the first column is taken as row names")
     kept = [position for position in kept if position != label]
+    if len(table.numbers) == 1 and len(table.text) == table.numbers.shape[1]:
+        raise InputError(f"{path} has one line of text, and no data")
     table.require_numbers(path, set(kept))
     if not kept:
         raise InputError(f"{path} has no columns left to use")
     whole = kept == list(range(table.numbers.shape[1]))
     if not names and not whole:  # the positions in the file are the names the user knows
         names = [str(position) for position in range(table.numbers.shape[1])]
+    together = kept == list(range(kept[0], kept[-1] + 1))
     return Matrix(
-        table.numbers if whole else table.numbers[:, kept],
+        table.numbers[:, slice(kept[0], kept[-1] + 1) if together else kept],
         None if label is None else as_names(table.column(label)),
         np.array(names)[kept] if names else None,
         notes,

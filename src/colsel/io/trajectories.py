@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from colsel._base.arrays import is_sparse
 from colsel._base.errors import InputError
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
+from colsel.io.cells import Table, counts_evenly
 from colsel.io.files import PathLike, suffix
 from colsel.io.matrices import Column, as_names, kept_columns, read_matrix
-from colsel.io.tables import Table, counts_evenly, read_table
+from colsel.io.tables import read_table
 
 _HEADERS = {"state", "states", "microstate", "microstates", "cluster", "label", "dtraj"}
+TIMES = {"time", "t", "frame", "step"}
 Runs = tuple[list[NDArray[Any]], list[str]]
 
 
@@ -52,10 +54,17 @@ def runs_in_table(
     if len(table.numbers) == 1 and len(kept) > 1:
         cells = [as_names(table.column(j)) for j in kept] if table.text else None
         return [np.concatenate(cells) if cells else table.numbers[0, kept]], notes
-    while columns is None and len(kept) > 1 and counts_evenly(table.column(kept[0])):
-        notes.append(
-            f"column {kept.pop(0)} of {path.name} is taken as the time; --dt sets its step"
-        )
+    for j in kept[:3] if columns is None else []:
+        named = table.names and table.names[j].lower() in TIMES
+        if len(kept) > 1 and counts_evenly(table.column(j)):
+            notes.append(f"column {j} of {path.name} is taken as the time; --dt sets its step")
+            kept.remove(j)
+        elif len(kept) > 1 and named:
+            table.require_numbers(path, [j], way_out=False)
+            raise InputError(
+                f"{path}: the times in column {j} do not rise by equal steps: give each unbroken "
+                "trajectory a file of its own"
+            )
     if len(kept) > 1:
         notes.append(f"each of {len(kept):,} columns of {path.name} is one trajectory")
     runs = []

@@ -40,7 +40,7 @@ def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices
 
     States are placed by the k slowest eigenfunctions. Of several radii, the one is taken at which
     k macrostates of the merged chain best keep the chain's own timescales. With no `k`, the modes
-    are those down to `timescale`, or else to the largest gap.
+    are those down to a fifth of `timescale`, or else to the largest gap.
     """
     n, lag, root = len(chain), chain.lag or 1.0, np.sqrt(chain.stationary)
     if n <= (k or 2) or k == 1:
@@ -49,7 +49,8 @@ def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices
     values, vectors = eigh(symmetric, subset_by_index=[max(n - (k or _MOST_MODES), 0), n - 1])
     times = -lag / np.log(values[-2::-1].clip(1e-3, 1 - 1e-15))
     if k is None:
-        slow = np.sum(times >= timescale) if timescale else (times[:-1] / times[1:]).argmax() + 1
+        slow = (times[:-1] / times[1:]).argmax() + 1
+        slow = np.sum(times >= timescale / 5) if timescale else slow
         k = max(int(slow), 1) + 1
     places, times = vectors[:, -k:] / root[:, None], times[: k - 1]
     distances = cdist(places, places) / np.linalg.norm(places, axis=1, keepdims=True)

@@ -82,7 +82,7 @@ class Relaxation:
         difference: The 1-norm distance between the two distributions over the full states.
         bound: A bound on `difference`, known without propagating the full chain. No population
             is off by more than half of it.
-        estimated: Whether the bound rests on an estimated ε.
+        estimated: Whether the bound rests on an estimated error.
     """
 
     times: Floats
@@ -109,9 +109,9 @@ class Relaxation:
 def _telling_times(model: Compression) -> Floats:
     """Times from before the reduced chain can be right until it has come to rest."""
     k, lag = len(model.indices), model.full.lag
-    scales = np.append(model.chain.timescales(k - 1) if k > 1 else [], model.error)
+    scales = np.append(model.chain.timescales(k - 1) if k > 1 else [], model.spectral_error)
     scales = scales[np.isfinite(scales) & (scales > 0)]
-    first, last = (scales.min() / 30, 10 * scales.max()) if scales.size else (1.0, 1.0)
+    first, last = (scales.min() / 10, 20 * scales.max()) if scales.size else (1.0, 1.0)
     if lag is None:
         return np.geomspace(first, last, _TIMES)
     return lag * np.unique(np.geomspace(max(first / lag, 1), max(last / lag, 10), _TIMES).round())
@@ -142,14 +142,18 @@ def relaxation(
     p0 = check_start(model.full, p0)
     times = _telling_times(model) if times is None else np.ravel(times).astype(float)
     full, reduced = model.full.propagate(p0, times), model.propagate(p0, times, kind=kind)
+    # The projective model has the far smaller spectral bound, and its distance is cheap to find.
+    detour = abs(model.propagate(p0, times, kind="projective") - reduced).sum(axis=1)
+    spectral = model.bound(times, p0, kind="projective", norm="spectral")
+    bound = np.minimum(np.asarray(model.bound(times, p0, kind=kind)), np.asarray(spectral) + detour)
     return Relaxation(
         times,
         model.labels,
         full @ model.committors,
         reduced @ model.committors,
         abs(full - reduced).sum(axis=1),
-        np.asarray(model.bound(times, p0, kind=kind), float),
-        isinstance(model.error, Estimate),
+        np.minimum(bound, 1 + abs(reduced).sum(axis=1)),
+        any(isinstance(error, Estimate) for error in (model.error, model.spectral_error)),
     )
 
 

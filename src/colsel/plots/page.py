@@ -41,7 +41,10 @@ def _prepare(section: Section) -> dict[str, Any]:
         "paragraphs": [section.text] if isinstance(section.text, str) else section.text,
         "names": list(zip(columns, (number for _, number in rows[0]), strict=True)) if rows else [],
         "rows": rows,
-        "images": [base64.b64encode(as_png(figure)).decode() for figure in section.figures],
+        "images": [
+            (base64.b64encode(as_png(figure)).decode(), round(88 * figure.get_figwidth()))
+            for figure in section.figures
+        ],
     }
 
 

@@ -65,7 +65,7 @@ def _relaxation(model: Compression) -> Section:
     text = (
         "Both start at equilibrium within one macrostate. Their populations differ by at most "
         f"{abs(curves.full - curves.reduced).max():.2g}. The bound needs no propagation of the "
-        f"full chain, and bites at times beyond ε = {describe(model.error)}."
+        f"full chain, and bites beyond the spectral error, {describe(model.spectral_error)}."
     )
     return Section(heading, text, figures=[plot_relaxation(curves)])
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from colsel.markov import Advice, ImpliedTimescales, Relaxation
 
 _MOST_CURVES = 6
+_WIDEST = 0.12  # a wider band would hide the curves
 
 
 def plot_implied_timescales(
@@ -38,35 +39,38 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
     later = result.times > 0
     times, colors = result.times[later], state_colors(len(result.labels))
     moving = np.sort(np.argsort(-np.ptp(result.full, axis=0), kind="stable")[:_MOST_CURVES])
+    margin, names = result.bound[later] / 2, []
     for state in moving:
         color, reduced = colors[state], result.reduced[later, state]
-        margin = np.minimum(result.bound[later] / 2, 2)
-        left.fill_between(times, reduced - margin, reduced + margin, color=color, alpha=0.07, lw=0)
-        left.plot(
-            times, reduced, color=color, label=f"{state}: {literal(result.labels[state], 22)}"
-        )
+        band = reduced - margin, reduced + margin
+        left.fill_between(times, *band, where=margin < _WIDEST, color=color, alpha=0.13, lw=0)
+        left.plot(times, reduced, color=color)
         left.plot(times, result.full[later, state], "o", color=color, markersize=3)
+        names.append(Patch(color=color, label=f"{state}: {literal(result.labels[state], 40)}"))
     left.set(xscale="log", xlabel="time", ylabel="population", ylim=(-0.03, 1.03))
-    names = left.legend(title="macrostate: pick", fontsize=8, title_fontsize=8, framealpha=0.8)
-    names.set_in_layout(False)
-    left.add_artist(names)
+    columns = min(90 // (4 + max(len(str(name.get_label())) for name in names)), len(names))
+    left.figure.legend(
+        handles=names,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        prop={"family": "monospace", "size": 9},
+    )
     bound = "bound (estimated)" if result.estimated else "bound"
     styles = [
         Line2D([], [], color="k", marker="o", markersize=3, linestyle="", label="full"),
         Line2D([], [], color="k", label="reduced"),
-        Patch(color="0.88", label=bound),
+        Patch(color="0.88", label=f"{bound}, where narrow"),
     ]
     above = {"frameon": False, "loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
     left.legend(handles=styles, **above)
 
     floor = 1e-10
     difference = np.maximum(result.difference[later], floor)
-    right.loglog(
-        times, np.clip(result.bound[later], floor, 1e300), color="0.3", ls="--", label=bound
-    )
+    right.loglog(times, np.maximum(result.bound[later], floor), color="0.3", ls="--", label=bound)
     right.loglog(times, difference, "o-", color=COLORS[4], markersize=3, label="measured")
     right.set(xlabel="time", ylabel="1-norm distance, reduced to full")
-    right.set_ylim(max(difference.min(), 1e-6 * difference.max()) / 2, 20)
+    right.set_ylim(max(difference.min(), 1e-6 * difference.max()) / 2, 4)
     right.grid(alpha=0.25)
     right.legend(**above)
     return left.figure

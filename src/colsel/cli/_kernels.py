@@ -1,0 +1,79 @@
+"""The options that turn a table of points into a kernel matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from colsel._base.errors import InputError
+from colsel.cli._options import notes, option_group
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    """The kernel's name and parameters, and whether to standardize the points first."""
+
+    kernel: str | None = None
+    gamma: float | None = None
+    length_scale: Any = None
+    nu: float | None = None
+    degree: int | None = None
+    coef0: float | None = None
+    standardize: bool = False
+
+    @property
+    def given(self) -> bool:
+        """Whether any of these options was given."""
+        return self != KernelOptions()
+
+    def build(self, points: Any) -> Any:
+        """The `Kernel` of `points`. The summary gets a note on it."""
+        import colsel
+
+        parameters = {name: value for name, value in vars(self).items() if value is not None}
+        name = parameters.pop("kernel", "rbf")
+        points = _standardized(points) if parameters.pop("standardize") else points
+        settings = "".join(f", {key} {value}" for key, value in parameters.items())
+        notes().append(
+            f"read as {points.shape[0]:,} points with {points.shape[1]:,} "
+            f"{'standardized ' * self.standardize}features; {name} kernel{settings}"
+        )
+        return colsel.Kernel(points, name, **parameters)
+
+
+def _parse_scales(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    scales = [click.FLOAT.convert(item, option, context) for item in text.split(",")]
+    return scales[0] if len(scales) == 1 else scales
+
+
+def _standardized(points: Any) -> Any:
+    import numpy as np
+
+    from colsel._base.checks import as_matrix, require_finite
+
+    if hasattr(points, "tocsr"):
+        raise InputError("--standardize would make sparse points dense")
+    require_finite(points := as_matrix(points, "X"), "X")
+    spread = points.std(axis=0)
+    return (points - points.mean(axis=0)) / np.where(np.ptp(points, axis=0) > 0, spread, 1)
+
+
+kernel_options = option_group(
+    "kernel",
+    KernelOptions,
+    click.option(
+        "--kernel", metavar="NAME", help="rbf (default), laplacian, matern, poly, linear, …"
+    ),
+    click.option("--gamma", type=float, help="As in scikit-learn: 1/features by default."),
+    click.option(
+        "--length-scale", callback=_parse_scales, metavar="L,…", help="In place of --gamma."
+    ),
+    click.option("--nu", type=float, help="The smoothness of the matern kernel."),
+    click.option("--degree", type=int, help="The degree of the poly kernel."),
+    click.option("--coef0", type=float, help="The constant in the poly kernel."),
+    click.option(
+        "--standardize", is_flag=True, help="Give each feature mean 0 and variance 1 first."
+    ),
+)
