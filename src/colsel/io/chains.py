@@ -27,7 +27,7 @@ from colsel.io.results import from_arrays
 from colsel.io.tables import read_table
 from colsel.io.trajectories import TIMES, Runs, as_paths, read_runs, runs_in_arrays, runs_in_table
 from colsel.markov import Chain
-from colsel.markov.inputs import _summing_axis
+from colsel.markov.inputs import summing_axis
 from colsel.markov.trajectories import chain_from_counts, estimate_chain
 
 KINDS = ("rates", "probabilities", "counts", "graph", "trajectories")
@@ -234,9 +234,9 @@ def _labels(matrix: Matrix) -> tuple[Any, Any]:
 
 
 def _infer_kind(path: Path, moves: Any, stays: Any, timed: bool) -> str:
-    if _summing_axis(moves, stays, 0):
+    if summing_axis(moves, stays, 0):
         return "rates"
-    if _summing_axis(moves, stays, 1):
+    if summing_axis(moves, stays, 1):
         if stays.any() or timed:
             return "probabilities"
         raise _ambiguous(path, "probabilities", "--as probabilities", "rates", "--as rates")
@@ -268,15 +268,15 @@ def _matrix_chain(
         raise InputError(f"{path} holds complex numbers, which no chain has")
     stays = values.diagonal().astype(float)
     moves = csr_array(values, dtype=float) - diags_array(stays)
-    if moves.nnz and moves.data.max() < 0 and _summing_axis(-moves, -stays, 0):
+    if moves.nnz and moves.data.max() < 0 and summing_axis(-moves, -stays, 0):
         values, moves, stays = -values, -moves, -stays
         notes.append("the matrix is a Laplacian, so its negative is used")
     kind = kind or _infer_kind(path, moves, stays, timed)
     total = int(kind == "probabilities")
-    if kind in ("rates", "probabilities") and _summing_axis(moves, stays, total) == "columns":
+    if kind in ("rates", "probabilities") and summing_axis(moves, stays, total) == "columns":
         values = values.T
         notes.append(f"the columns sum to {total}, so the matrix is taken as column = from")
-    elif kind == "rates" and not _summing_axis(moves, stays, 0):
+    elif kind == "rates" and not summing_axis(moves, stays, 0):
         values = values if stays.any() else moves - diags_array(moves.sum(axis=1))
         notes.append("row = from is assumed, and the diagonal is rebuilt")
     if kind == "rates":

@@ -98,7 +98,7 @@ class IterativeSolver:
                 self._spare.append(blocks)
                 return
         raise NumericalError(
-            f"conjugate gradients cannot reach a relative error of {tol:.0e} on these {n:,} "
+            f"conjugate gradients cannot reach a relative error of {tol:.0e} on these {len(x):,} "
             "states, whose rates span too many decades, and exact elimination would not fit: "
             "drop the states of highest energy, or raise the temperature"
         )

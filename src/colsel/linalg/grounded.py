@@ -10,12 +10,21 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 _UNBLOCKED = 40
+_LEAKY = 0.1
+"""Where every row leaks this share, no pivot can cancel, and LAPACK is as accurate and faster."""
 
 
 def invert_in_place(weights: Floats, leak: Floats) -> None:
     """Overwrite `weights` with the inverse Laplacian. A state with no weight or leak gets zeros."""
     n = len(leak)
     if n <= _UNBLOCKED:
+        np.fill_diagonal(weights, 0)
+        totals = weights.sum(axis=1) + leak
+        if (leak >= _LEAKY * totals).all():
+            weights *= -1
+            np.fill_diagonal(weights, np.where(totals, totals, 1))
+            weights[:] = np.linalg.inv(weights) * (totals > 0)
+            return
         work = np.column_stack([weights, leak])
         for i, row in enumerate(work):
             pivot, column = np.add.reduce(row[i + 1 :]), work[:, i, None].copy()

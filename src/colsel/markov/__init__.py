@@ -1,5 +1,5 @@
 """Reversible Markov chains, and their compression to a few of their own states."""
 
-import lazy_loader
+from colsel._base.lazy import attach_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

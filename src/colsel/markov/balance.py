@@ -8,6 +8,7 @@ from scipy.sparse import csgraph
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError, NumericalError
+from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import DENSE_STATES, Laplacian
 from colsel.markov.labels import Directory
@@ -65,20 +66,34 @@ def reverse_entries(matrix: Any, names: Directory, what: str, way_out: str = _WA
 
 
 def mean_flux(
-    graph: Any, forward: Floats, back: Floats, names: Directory, way_out: str = _WAY_OUT
+    matrix: Any, back: Floats, stationary: Floats, names: Directory, way_out: str = _WAY_OUT
 ) -> tuple[Any, float]:
-    """The mean of two directions' flux, and their largest relative gap, which must be small."""
-    gaps = abs(forward - back) / np.maximum(np.maximum(forward, back), 1e-308)
-    mismatch = float(gaps.max(initial=0))
+    """The mean of the flux each way along each edge, and their largest relative gap.
+
+    `back` holds the reverse entries of `matrix`. A gap that is not small is an error.
+    """
+    flux, mismatch = np.repeat(stationary, np.diff(matrix.indptr)), 0.0
+    flux *= matrix.data
+    for part in tiles(len(flux), 2**14):
+        forward, reverse = flux[part], back[part] * stationary.take(matrix.indices[part])
+        gaps = (forward - reverse) / np.maximum(forward, 1e-308)
+        if (gap := float(gaps.max())) > mismatch:
+            edge = gaps.argmax()
+            mismatch, worst, ratio = (
+                gap,
+                part.start + edge,
+                forward[edge] / (reverse[edge] + 1e-308),
+            )
+        forward += reverse
+        forward /= 2
     if mismatch > TOLERANCE:
-        edge = int(np.where(forward > back, gaps, 0).argmax())
-        x, y = names.name(sources(graph)[edge]), names.name(graph.indices[edge])
+        x, y = names.name(sources(matrix)[worst]), names.name(matrix.indices[worst])
         raise InputError(
             f"detailed balance fails between states {x} and {y}: the flux from {x} to {y} is "
-            f"{forward[edge] / max(back[edge], 1e-308):.4g} times the flux back, and only "
-            f"{TOLERANCE:.0%} is put down to rounding. {way_out}"
+            f"{ratio:.4g} times the flux back, and only {TOLERANCE:.0%} is put down to rounding. "
+            f"{way_out}"
         )
-    return with_entries(graph, forward / 2 + back / 2), mismatch
+    return with_entries(matrix, flux), mismatch
 
 
 def from_logs(logs: Floats, names: Directory, components: Indices | None = None) -> Floats:
@@ -103,38 +118,49 @@ def balanced_flux(
     rates: Any, names: Directory, stationary: Floats | None
 ) -> tuple[Any, Floats, float]:
     """The flux, stationary distribution and mismatch of reversible `rates` (CSR, no diagonal)."""
-    back, origin = reverse_entries(rates, names, "rate"), sources(rates)
+    back = reverse_entries(rates, names, "rate")
     if stationary is None:
         components = find_components(rates)
-        steps = np.log(rates.data) - np.log(back)
-        logs = _sum_along_tree(rates, steps, components)
-        gaps = steps - (logs[rates.indices] - logs[origin])
-        if TOLERANCE < gaps.max(initial=0) < 30 * TOLERANCE:  # rounding adds up along long paths
-            graph = Laplacian(with_entries(rates, np.ones(rates.nnz)))
-            excess = np.bincount(rates.indices, gaps, len(logs))[:, None]
-            change = graph.grounded(leaders(logs, components)).solve(excess, 1e-6)[:, 0]
-            if (gaps - (change[rates.indices] - change[origin])).max() < _ROUNDING:
-                logs += change
+        logs = _logs_along_tree(rates, components)
         stationary = from_logs(logs, names, components)
-    forward = stationary[origin] * rates.data
-    flux, mismatch = mean_flux(rates, forward, stationary[rates.indices] * back, names)
+        try:
+            flux, mismatch = mean_flux(rates, back, stationary, names)
+            return flux, stationary, mismatch
+        except InputError:  # rounding adds up along long paths, so try a least-squares fit
+            if (fitted := _fitted_logs(rates, back, logs, components)) is None:
+                raise
+        stationary = from_logs(fitted, names, components)
+    flux, mismatch = mean_flux(rates, back, stationary, names)
     return flux, stationary, mismatch
 
 
-def _sum_along_tree(graph: Any, steps: Floats, components: Indices) -> Floats:
-    """For each state, the sum of `steps` on a shortest path to it from its component's root."""
-    n, roots = len(components), leaders(np.diff(graph.indptr).astype(float), components)
-    indices, indptr = (
-        np.append(graph.indices, roots),
-        np.append(graph.indptr, graph.nnz + len(roots)),
-    )
-    joined = sparse.csr_array((np.ones(len(indices)), indices, indptr), (n + 1, n + 1))
-    parent = csgraph.breadth_first_order(joined, n)[1][:n]
-    parent[roots] = roots
-    sums = with_entries(graph, steps)[parent, np.arange(n)] if graph.nnz else np.zeros(n)
+def _logs_along_tree(rates: Any, components: Indices) -> Floats:
+    """log π, from the ratios of the rates on shortest paths from a root in each component."""
+    n, graph = len(components), rates
+    roots = leaders(np.diff(rates.indptr).astype(float), components)
+    if len(roots) > 1:  # one more state leads to all the roots
+        indices = np.append(rates.indices, roots)
+        parts = np.ones(len(indices)), indices, np.append(rates.indptr, len(indices))
+        graph = sparse.csr_array(parts, (n + 1, n + 1))
+    parent = csgraph.breadth_first_order(graph, n if len(roots) > 1 else roots[0])[1][:n]
+    parent[roots], logs = roots, np.zeros(n)
+    if len(children := np.delete(np.arange(n), roots)):
+        above = parent[children]
+        logs[children] = np.log(rates[above, children]) - np.log(rates[children, above])
     while not np.array_equal(grandparent := parent[parent], parent):
-        sums, parent = sums + sums[parent], grandparent
-    return sums
+        logs, parent = logs + logs[parent], grandparent
+    return logs
+
+
+def _fitted_logs(rates: Any, back: Floats, logs: Floats, components: Indices) -> Floats | None:
+    """The log π that best fits all edges, if it leaves no more than rounding on any of them."""
+    origin, target = sources(rates), rates.indices
+    gaps = np.log(rates.data) - np.log(back) - (logs[target] - logs[origin])
+    if gaps.max() > 30 * TOLERANCE:
+        return None
+    solver = Laplacian(with_entries(rates, np.ones(rates.nnz))).grounded(leaders(logs, components))
+    change = solver.solve(np.bincount(target, gaps, len(logs))[:, None], 1e-6)[:, 0]
+    return logs + change if (gaps - (change[target] - change[origin])).max() < _ROUNDING else None
 
 
 def recurrent_states(rates: Any) -> Indices:

@@ -69,7 +69,7 @@ def propagator_bound(
 class TimescaleBounds:
     """The i-th slowest timescale of the full chain lies between `lower[i]` and `upper[i]`.
 
-    It unpacks as those two. If `estimated`, `upper` rests on an estimate of ε₂, raised by its error.
+    It unpacks as those two. If `estimated`, `upper` rests on an estimate of ε₂ plus its error.
     """
 
     lower: Floats

@@ -154,11 +154,11 @@ class Chain:
 
         return from_deeptime(msm)
 
-    def to_deeptime(self) -> Any:
-        """This chain as a deeptime `MarkovStateModel`."""
+    def to_deeptime(self, lag: float | None = None) -> Any:
+        """This chain as a deeptime `MarkovStateModel`. In continuous time it needs a `lag`."""
         from colsel.markov.exchange import to_deeptime
 
-        return to_deeptime(self)
+        return to_deeptime(self, lag)
 
     def __len__(self) -> int:
         return len(self.stationary)

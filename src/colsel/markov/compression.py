@@ -159,9 +159,9 @@ class Compression:
         hidden = (last < 0) | ~known
         return np.ma.masked_array(np.where(hidden, len(self.indices), visits[last]), hidden)
 
-    def to_deeptime(self) -> Any:
-        """The induced chain as a deeptime `MarkovStateModel`."""
-        return self.chain.to_deeptime()
+    def to_deeptime(self, lag: float | None = None) -> Any:
+        """The induced chain as a deeptime `MarkovStateModel`; see `Chain.to_deeptime`."""
+        return self.chain.to_deeptime(lag)
 
     def summary(self) -> str:
         """The errors, which timescales are resolved, and whether the picks are populated."""

@@ -94,7 +94,7 @@ def _read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, F
     return edges, matrix.diagonal().astype(float), {"labels": labels, "dense": dense}
 
 
-def _summing_axis(edges: Any, diagonal: Floats, total: float) -> str | None:
+def summing_axis(edges: Any, diagonal: Floats, total: float) -> str | None:
     """Whether the "rows" or the "columns" sum to `total`, to within printing precision."""
     if diagonal.min() < -_NOISE if total else diagonal.min() >= 0:
         return None
@@ -117,9 +117,9 @@ def _refuse_columns(name: str, total: int) -> InputError:
 def from_rates(R: Any, stationary: Any, labels: Any, reversibilize: bool) -> Fields:
     """The fields for `Chain.from_rates`."""
     rates, diagonal, fields = _read(R, "R", labels)
-    if _summing_axis(rates, diagonal, 0) == "columns":
+    if summing_axis(rates, diagonal, 0) == "columns":
         raise _refuse_columns("R", 0)
-    if axis := _summing_axis(rates, diagonal, 1):
+    if axis := summing_axis(rates, diagonal, 1):
         raise InputError(
             f"the {axis} of R sum to 1, so it is a transition matrix: use "
             "Chain.from_transition_matrix. If these are rates, set the diagonal so that each row "
@@ -134,11 +134,11 @@ def from_transition_matrix(
     """The fields for `Chain.from_transition_matrix`."""
     lag = positive_number(lag, "lag")
     moves, stays, fields = _read(T, "T", labels, _NOISE)
-    totals, axis = moves.sum(axis=1) + stays, _summing_axis(moves, stays, 1)
+    totals, axis = moves.sum(axis=1) + stays, summing_axis(moves, stays, 1)
     if axis == "columns":
         raise _refuse_columns("T", 1)
     if axis is None:
-        if axis := _summing_axis(moves, stays, 0):
+        if axis := summing_axis(moves, stays, 0):
             raise InputError(f"the {axis} of T sum to 0, so it holds rates: use Chain.from_rates")
         worst = stays.argmin() if stays.min() < -_NOISE else abs(totals - 1).argmax()
         raise InputError(
@@ -206,7 +206,9 @@ def _symmetric(matrix: Any, name: str, labels: Any) -> tuple[Any, Fields]:
     edges, _, fields = _read(matrix, name, labels)
     names, way_out = Directory(fields["labels"]), _SYMMETRIZE.replace("A", name)
     back = balance.reverse_entries(edges, names, "weight", way_out)
-    flux, fields["mismatch"] = balance.mean_flux(edges, edges.data, back, names, way_out)
+    flux, fields["mismatch"] = balance.mean_flux(
+        edges, back, np.ones(len(names.labels)), names, way_out
+    )
     return flux, fields
 
 

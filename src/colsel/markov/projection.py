@@ -24,7 +24,7 @@ _EPS = np.finfo(float).eps
 
 
 def relax(chain: Chain, modes: Floats, rates: Floats, p0: Any, times: Any) -> Floats:
-    """Propagate by `modes`, functions orthonormal under π that decay at `rates`, and by π itself."""
+    """Propagate by π and by `modes`: functions, orthonormal under π, that decay at `rates`."""
     p0, times, components = check_start(chain, p0), check_times(chain, times), chain.components
     room_for(chain, times)
     if chain.lag is None:
