@@ -48,6 +48,16 @@ def test_only_planted_factors_are_significant(shape, factors, scale):
         assert result.edge == pytest.approx(edges(1 if scale else 9, *shape)[1], rel=0.05)
 
 
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("share", [0.1, 0.01, 0.002])
+def test_sparse_noise_is_noise(share, scale):
+    X = sparse.random_array((2000, 200), density=share, rng=1)
+    assert colsel.pca(X, scale=scale).significant == 0
+    assert colsel.pca(X.toarray(), scale=scale).significant == 0
+    group = np.outer(np.arange(2000) < 300, np.arange(200) < 30)
+    assert colsel.pca(X + sparse.csr_array(group), scale=scale).significant == 1
+
+
 def test_the_count_does_not_depend_on_k_or_admits_it():
     assert colsel.pca(factor_model((300, 50), 5), 2).significant == 5
     large = factor_model((1100, 1050), 20)

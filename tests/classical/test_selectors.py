@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from scipy import linalg, sparse, stats
+from scipy.sparse.linalg import aslinearoperator
 
 import colsel
 from colsel import InputError
@@ -138,6 +139,15 @@ class TestEveryMethod:
         assert result.stop_reason == "rank" and sorted(result.indices % 25) == list(range(25))
         assert picks(np.zeros((4, 4)), 2, method) == [] and picks(np.ones((1, 1)), 1, method) == [0]
         assert sorted(picks(np.eye(5), 5, method)) == list(range(5))
+
+    def test_cx_and_cur_recover_a_wide_matrix_of_low_rank(self, method):
+        A = decaying(40, 4) @ decaying(4, 250, seed=1)
+        for form in (A, sparse.csr_array(A), aslinearoperator(A)):
+            found = colsel.cx(form, 9, method=method, rng=0)
+            assert len(found.indices) == 4 and np.allclose(
+                A[:, found.indices] @ found.coefficients, A
+            )
+        assert np.allclose(colsel.cur(A, 4, method=method, rng=0).to_dense(), A)
 
     def test_each_block_gets_its_rank(self, method):
         K = linalg.block_diag(gram(decaying(3, 10)), 1e-30 * gram(decaying(4, 10)))

@@ -40,6 +40,7 @@ def command(
 
     data = source.matrix()
     A, names = data.values, data.row_labels
+    features: Any = data.column_labels
     options: dict[str, Any] = {} if tol is None else {"tol": tol}
     options["include"] = find_labels(include, names, "--include")
     options["exclude"] = find_labels(exclude, names, "--exclude")
@@ -69,5 +70,5 @@ def command(
             "log_volume": volume,
             "largest_coefficient": largest,
         },
-        plot=lambda: colsel.plots.plot_picks(A, rows, names=data.column_labels),
+        plot=lambda: colsel.plots.plot_picks(A, rows, names=features),
     )

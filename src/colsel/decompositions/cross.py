@@ -201,7 +201,7 @@ def _as_entries(A: Any, shape: Any) -> _Entries:
         require_finite(A, "A")
         return _Entries(lambda i, j: A[i, j], A.shape, A)
     sizes = tuple(shape) if np.ndim(shape) == 1 else ()
-    if len(sizes) != 2 or not all(isinstance(s, numbers.Integral) and s > 0 for s in sizes):
+    if len(sizes) != 2 or not all(isinstance(s, numbers.Integral) and int(s) > 0 for s in sizes):
         raise InputError(f"a function needs shape=(rows, columns), both positive, not {shape!r}")
     m, n = map(int, sizes)
     require_memory(200 * (m + n), f"a cross of a {m:,}×{n:,} matrix", "use a coarser grid")

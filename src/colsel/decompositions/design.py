@@ -42,7 +42,7 @@ def log_det(A: Array, rows: Indices) -> float:
     """log det(DᴴD) for D = A[rows], at any scale."""
     picked = on_host(take(A, rows))
     sizes = abs(picked).max(axis=0)
-    pivots = abs(np.linalg.qr(picked / sizes, mode="r").diagonal())
+    pivots = abs(np.diagonal(np.linalg.qr(picked / sizes, mode="r")))
     return 2 * float(np.log(pivots).sum() + np.log(sizes).sum())
 
 
@@ -74,7 +74,7 @@ def design(
     include, exclude = row_constraints(include, exclude, (n, r), None if repeats and k >= r else k)
     if starts is None:
         starts = min(max(3 * 10**6 // (n * r * k), 1), 20)
-    if not (isinstance(starts, numbers.Integral) and starts >= 1):
+    if not (isinstance(starts, numbers.Integral) and int(starts) >= 1):
         raise InputError(f"starts must be a positive integer, not {starts!r}")
     rng, allowed = np.random.default_rng(rng), np.delete(np.arange(n), exclude)
     rows, B = spanning_rows(matrix, k, include, exclude)

@@ -1,6 +1,5 @@
 """Principal components, and how many of them are more than noise."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,7 @@ from colsel._base.estimate import describe
 from colsel._base.memory import require_memory
 from colsel.decompositions.svd import decompose
 from colsel.linalg.krylov import beside, epsilon
-from colsel.linalg.marchenko_pastur import count_significant, edges
+from colsel.linalg.marchenko_pastur import Noise, count_significant, edges
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.svd import gram_is_cheaper, truncate
 
@@ -130,7 +129,7 @@ def _standardize_dense(
     X: Array, center: bool, scale: bool
 ) -> tuple[Any, Array, Array, Array, Array]:
     """Without scaling, a modest mean is left to be taken off inside the products."""
-    xp, samples, eps = namespace(X), X.shape[0], epsilon(X)
+    xp, (samples, features), eps = namespace(X), X.shape, epsilon(X)
     weights = beside(np.full(samples, center / samples), X)
     mean = on_host(weights @ X)
     if not scale and eps < 1e-10:
@@ -138,18 +137,20 @@ def _standardize_dense(
         centred = squares - samples * abs(mean) ** 2
         if (centred >= 1e-3 * squares).all() and centred.sum() > 0.05 * squares.sum():
             return X, mean, mean, np.ones(len(mean)), np.sqrt(centred)
-    size = math.prod(X.shape) * arrays.host_dtype(X).itemsize
+    size = samples * features * arrays.host_dtype(X).itemsize
     require_memory(size, "a centred copy of X", "use float32 or fewer samples")
     X = X - beside(mean, X)
     drift = weights @ X
     X -= drift
     units = np.ones(len(mean))
     if scale:
-        parts = arrays.map_tiles(lambda rows: xp.max(xp.abs(X[rows, :]), axis=0), *X.shape, X)
+        parts = arrays.map_tiles(
+            lambda rows: xp.max(xp.abs(X[rows, :]), axis=0), samples, features, X
+        )
         units = on_host(xp.max(xp.stack(parts), axis=0))
         units[units == 0] = 1
         X /= like(units, X)
-    parts = arrays.map_tiles(lambda rows: arrays.squared_norms(X[rows, :], 0), *X.shape, X)
+    parts = arrays.map_tiles(lambda rows: arrays.squared_norms(X[rows, :], 0), samples, features, X)
     norms = units * np.sqrt(on_host(xp.stack(parts)).sum(axis=0))
     factors = _factors(norms, mean, samples, center, scale, eps)
     if scale or not factors.all():
@@ -175,6 +176,22 @@ def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Ar
     return A, unit, mean / raw.scale, scales, max(int(np.count_nonzero(norms)), 1)
 
 
+def _kurtosis(X: Any) -> float:
+    """The features' mean excess kurtosis; for dense data, from a sample of the entries."""
+    samples, features = X.shape
+    if is_sparse(X):
+        squares = abs(X).astype(float).power(2)
+        second, fourth = squares.sum(axis=0), squares.power(2).sum(axis=0)
+    else:
+        X = X[:: -(-samples // 2**13), :]
+        samples = X.shape[0]
+        X = on_host(X[:, :: -(-features * samples // 2**17)])
+        squares = arrays.squares(X - X.mean(axis=0))
+        second, fourth = squares.sum(axis=0), arrays.squared_norms(squares, 0)
+    ratios = fourth[fourth > 0] / second[fourth > 0] ** 2
+    return max(samples * float(ratios.mean()) - 3, 0.0) if ratios.size else 0.0
+
+
 def _whole_spectrum(A: Products) -> tuple[NDArray[np.float64], float, bool] | None:
     """The squared singular values that the Gram matrix resolves, if that is cheap; the sum of the
     others; and whether there are none."""
@@ -190,8 +207,7 @@ def _whole_spectrum(A: Products) -> tuple[NDArray[np.float64], float, bool] | No
 
 def _test_spectrum(
     A: Products,
-    law: tuple[int, int],
-    variance: float | None,
+    model: Noise,
     known: tuple[NDArray[np.float64], float] | None,
     whole: tuple[NDArray[np.float64], float, bool] | None,
     rng: Any,
@@ -204,8 +220,8 @@ def _test_spectrum(
     squares, rest = max(parts, key=lambda part: part[0].size, default=(np.empty(0), A.norm or 0.0))
     complete = bool(whole and whole[2])
     while True:
-        count, noise = count_significant(squares, rest, *law, variance)
-        complete = complete or count < squares.size or count >= min(law) or not rest
+        count, noise = count_significant(squares, rest, model)
+        complete = complete or count < squares.size or count >= min(model[:2]) or not rest
         if complete or known:
             return squares, count, noise, complete
         found, error, reason = truncate(A, min(max(3 * count, 16), *A.shape), None, 1e-2, rng)
@@ -225,9 +241,10 @@ def pca(
     """The principal components of samples×features data. Sparse data is never made dense.
 
     A component is significant if its variance is clearly above the Marchenko–Pastur edge: pure
-    noise gives such a one less than once in a thousand tries. Without `scale` the noise is taken
-    to be alike in every feature, and its variance is estimated. With `scale` the law is that of a
-    correlation matrix of independent features.
+    noise gives such a one less than once in a thousand tries, and the margin is wider for sparse
+    or heavy-tailed data. Without `scale` the noise is taken to be alike in every feature, and its
+    variance is estimated. With `scale` the law is that of a correlation matrix of independent
+    features.
 
     Args:
         X: A real or complex matrix: NumPy, sparse, DataFrame, torch or CuPy.
@@ -244,17 +261,18 @@ def pca(
     law = (A.shape[0] - center, varying)
     if not law[0]:
         raise InputError("X has one sample, so nothing is left after centring: pass center=False")
-    variance, automatic = unit**2 if scale else None, k is None and tol is None
+    model = Noise(*law, unit**2 if scale else None, _kurtosis(A.stored))
+    automatic = k is None and tol is None
     check_size(1 if automatic else k, tol, min(A.shape), "components")
     whole = _whole_spectrum(A)
     if automatic:
-        squares, count, noise, complete = _test_spectrum(A, law, variance, None, whole, rng)
+        squares, count, noise, complete = _test_spectrum(A, model, None, whole, rng)
         k = count
     found = decompose(A, 1 if k == 0 else k, tol, accuracy, rng)
     values, norm = on_host(found.s)[:k], A.norm or 0.0
     if not automatic:
         known = values**2, 0.0 if found.stop_reason == "rank" else (found.error * norm) ** 2
-        squares, count, noise, complete = _test_spectrum(A, law, variance, known, whole, rng)
+        squares, count, noise, complete = _test_spectrum(A, model, known, whole, rng)
     size, reference = values.size, found.U
     scores = found.U[:, :size]
     scores *= like(values / unit, reference)

@@ -11,6 +11,7 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.svd import truncate
+from colsel.selection.loop import REASONS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +41,7 @@ class SVD:
 
     def __repr__(self) -> str:
         (m, k), n = self.U.shape, self.Vh.shape[1]
-        return f"SVD({m}×{n}, k={k}, error={describe(self.error)}, {self.stop_reason})"
+        return f"SVD({m}×{n}, k={k}, error={describe(self.error)}, {REASONS[self.stop_reason]})"
 
 
 def _phases(rows: Array) -> Array:
@@ -58,7 +59,7 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
     check_size(k, tol, min(A.shape), "singular values")
     if not (isinstance(accuracy, numbers.Real) and 0 <= accuracy < 1):
         raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
-    (left, values, right), error, reason = truncate(A, k, tol, max(accuracy, 1e-16), rng)
+    (left, values, right), error, reason = truncate(A, k, tol, accuracy, rng)
     if values.size:
         phases = _phases(right)
         left *= phases

@@ -77,7 +77,7 @@ class Lanczos:
     """A block Krylov space of `apply`, which maps rows x to rows Kx, grown until it converges.
 
     Blocks narrower than k need fewer products, but hold only so many copies of a repeated
-    eigenvalue. `solve` notices when they are all used, and starts again with a block of k.
+    eigenvalue. `solve` notices when they are all used, and starts again with wider blocks.
     """
 
     def __init__(
@@ -120,14 +120,18 @@ class Lanczos:
     def solve(self, accuracy: float, width: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """The k leading Ritz values and the coordinates of their vectors in `basis.rows`."""
         k = self.k
-        width = min(width, k + 2, self.n)
-        values, coordinates, noise = self._converge(accuracy, width)
-        if width < k and self.basis.size < self.n:
+        width, accuracy = min(width, k + 2, self.n), max(accuracy, 8 * self.eps)
+        while True:
+            values, coordinates, noise = self._converge(accuracy, width)
+            if width >= k or self.basis.size == self.n:
+                break
             first, last = values[: k - width], values[width - 1 : k - 1]
             height = first - values[k - 1]
             matters = height > max(accuracy * values[k - 1], 100 * noise)
-            if (matters & (first - last < 0.02 * height)).any():
-                values, coordinates, _ = self._converge(accuracy, min(k + 2, self.n))
+            evenly_spaced = height * (width - 1) / np.arange(k - 1, width - 1, -1)
+            if not (matters & (first - last < 0.2 * evenly_spaced)).any():
+                break
+            width = 4 * width if 6 * width < k else min(k + 2, self.n)
         return values[:k], coordinates[:k]
 
     def _converge(self, accuracy: float, width: int) -> tuple[NDArray[Any], NDArray[Any], float]:
@@ -141,7 +145,7 @@ class Lanczos:
         self.reset(capacity)
         basis, restarts = self.basis, 0
         block = basis.append(*basis.project(random_rows(width, n, self.reference, self.rng))[1:])
-        due = max(k + 2 * width, 4 * width)
+        due = max(k + 2 * width, 4 * width, min(k + 32, 48))
         while True:
             coefficients, rest, gram = basis.project(self.apply(block))
             if not np.isfinite(gram).all():
@@ -153,7 +157,9 @@ class Lanczos:
                 values, coordinates, noise = self.ritz()
                 last = coordinates[:k, start:]
                 squares = abs(((last @ gram) * last.conj()).sum(axis=1))
-                gaps = values[:k] - values[min(k + width, size) - 1]
+                # Errors go as residual²/gap. The gap to the end of the next block predicts them
+                # well, but the gap to the very next value is the safe one where digits count.
+                gaps = values[:k] - values[min(k + (width if accuracy > 1e-5 else 1), size) - 1]
                 errors = squares / np.maximum(np.maximum(gaps, np.sqrt(squares)), 1e-300)
                 errors[np.sqrt(squares) <= noise] = 0
                 if size == n or self.is_accurate(values, errors, accuracy):

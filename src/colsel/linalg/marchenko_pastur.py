@@ -1,6 +1,6 @@
 """Which singular values of a data matrix stand above those of pure noise."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,21 +22,47 @@ def density(x: Any, variance: float, samples: int, features: int) -> NDArray[np.
     return np.sqrt(np.maximum((high - x) * (x - low), 0)) / (2 * np.pi * variance * share * x)
 
 
-def count_significant(
-    squares: NDArray[np.float64], rest: float, samples: int, features: int, variance: float | None
-) -> tuple[int, float]:
+class Noise(NamedTuple):
+    """Independent entries of a samples×features matrix."""
+
+    samples: int
+    features: int
+    variance: float | None
+    """None if it is to be estimated."""
+    kurtosis: float
+    """The excess over a Gaussian's, which is large for sparse data."""
+
+
+def _spike(length: Any, count: Any, kurtosis: float) -> Any:
+    """The squared singular value that the longest of `count` lines of heavy-tailed noise makes."""
+    share = kurtosis * np.log(1e3 * count) / length
+    excess = np.maximum(np.sqrt(2 * share) + share, np.sqrt(count / length))
+    return (1 + excess) * (length + count / excess)
+
+
+def _limit(samples: Any, features: Any, kurtosis: float) -> Any:
+    """A squared singular value that noise of variance one hardly ever exceeds."""
+    rows, columns = np.sqrt(samples), np.sqrt(features)
+    spread = _TRACY_WIDOM * (1 / rows + 1 / columns) ** (1 / 3)
+    bulk = (rows + columns) * (rows + columns + spread) * (1 + kurtosis / (rows * columns))
+    spikes = _spike(samples, features, kurtosis), _spike(features, samples, kurtosis)
+    return np.maximum.reduce([bulk, *spikes])
+
+
+def count_significant(squares: NDArray[np.float64], rest: float, noise: Noise) -> tuple[int, float]:
     """How many of the falling squared singular values are not noise; and the noise's variance.
 
     `rest` is the sum of the squares not listed. Each value is tested against the largest that
-    noise would give, once the components before it are removed. Unless the `variance` is known,
-    it is estimated from what those components leave.
+    noise would give, once the components before it are removed. An unknown variance is estimated
+    from what those components leave.
     """
-    removed = np.arange(min(squares.size + 1, samples, features))
+    removed = np.arange(min(squares.size + 1, noise.samples, noise.features))
     tails = rest + np.append(np.cumsum(squares[::-1])[::-1], 0)[: removed.size]
-    rows, columns = np.sqrt(samples - removed), np.sqrt(features - removed)
-    variances = tails / (rows * columns) ** 2 if variance is None else np.full(tails.size, variance)
-    spread = _TRACY_WIDOM * (1 / rows + 1 / columns) ** (1 / 3)
-    limits = variances * (rows + columns) * (rows + columns + spread)
+    samples, features = noise.samples - removed, noise.features - removed
+    variances = tails / samples / features
+    if noise.variance is not None:
+        variances[:] = noise.variance
+    limits = variances * _limit(samples, features, noise.kurtosis)
     passed = squares[: limits.size] > limits[: squares.size]
     count = int(np.append(passed, False).argmin())
     return count, float(variances[count]) if count < variances.size else 0.0

@@ -159,7 +159,7 @@ def _operator_products(A: Any, name: str) -> Products:
         raise InputError(f"{name} must multiply by its adjoint too: give it rmatvec") from error
     forward = multiply(A.matmat, x, scale)
     size = np.linalg.norm(forward) / m**0.5 + np.linalg.norm(backward) / n**0.5
-    if abs(np.vdot(y, forward) - np.vdot(backward, x)) > 1e-2 * size:
+    if abs(complex(np.vdot(y, forward)) - complex(np.vdot(backward, x))) > 1e-2 * size:
         raise InputError(f"the rmatvec of {name} is not the conjugate transpose of its matvec")
     right = functools.partial(multiply, A.matmat, scale=scale)
     left = functools.partial(multiply, A.rmatmat, scale=scale)

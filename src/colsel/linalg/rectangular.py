@@ -34,8 +34,8 @@ def whiten(B: Array, rows: Indices) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def variances(B: Array, whitener: NDArray[Any]) -> NDArray[np.float64]:
     """The squared row norms of B·whitener."""
-    W = like(whitener, B)
-    parts = arrays.map_tiles(lambda tile: arrays.squared_norms(B[tile, :] @ W, 1), *B.shape, B)
+    W, (n, r) = like(whitener, B), B.shape
+    parts = arrays.map_tiles(lambda tile: arrays.squared_norms(B[tile, :] @ W, 1), n, r, B)
     return to_host(namespace(B).concat(parts)).astype(float)
 
 
