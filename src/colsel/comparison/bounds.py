@@ -6,6 +6,7 @@ import numpy as np
 
 from colsel.comparison.figures import Floats
 
+PREDICTED = ("uniform", "leverage", "srft", "gaussian")
 _FAILURE = 0.5
 
 

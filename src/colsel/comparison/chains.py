@@ -51,7 +51,7 @@ class _Prefixes:
 
 
 def _freed_columns(model: Compression, least: int) -> Floats:
-    """Rows f_a, such that freeing pick a after all later ones adds f_a f_aᵀ to R. None subtracts."""
+    """Rows f, such that freeing a pick after the later ones adds ffᵀ to R. Nothing cancels."""
     flux, Q = model.chain.flux.toarray(), model.committors.T.copy()
     escapes = np.full(len(Q), np.inf)
     for a in range(len(Q) - 1, least - 1, -1):

@@ -12,7 +12,7 @@ import pandas as pd
 from colsel._base import progress as bars
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
-from colsel.comparison.bounds import dpp_errors, greedy_error, predicted_errors
+from colsel.comparison.bounds import PREDICTED, dpp_errors, greedy_error, predicted_errors
 from colsel.comparison.diagnostics import check_reach, describe_spectrum
 from colsel.comparison.figures import NORMS, Errors, Floats, Problem, Spectrum
 from colsel.comparison.methods import DEFAULT, Method, parse_methods
@@ -153,7 +153,12 @@ def _predictions(
     """For the comparison's rank, or else for the rank that predicts the least error."""
     best, rows = np.array([spectrum.best[norm][0] for norm in NORMS]).T / problem.scale, []
     for method in methods:
-        if problem.kind != "psd" or not method.plain or method.refine:
+        if (
+            problem.kind != "psd"
+            or method.name not in PREDICTED
+            or not method.plain
+            or method.refine
+        ):
             continue
         for k in ks:
             own = [k] if method.name == "leverage" else range(1, k + 1)

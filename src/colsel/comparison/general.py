@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Array, Indices, adjoint, conj, is_sparse, on_host, squared_norms
 from colsel._base.errors import InputError
+from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel.comparison import lanczos
 from colsel.comparison.drawing import Drawing
@@ -196,10 +197,10 @@ class GeneralProblem:
     def _measure(self, item: Projected | _Chosen, norms: Sequence[str]) -> Errors:
         if isinstance(item, _Chosen):
             picked = item.picked
-            if list(norms) == ["frobenius"] and self.eps < 1e-10 and self.given.stored is not None:
-                if type(picked.error) is float:
-                    errors = np.append(1, picked.errors)[np.minimum(item.ks, len(picked.errors))]
-                    return {"frobenius": exact(picked.norm * errors)}
+            computed = self.eps < 1e-10 and not isinstance(picked.error, Estimate)
+            if list(norms) == ["frobenius"] and computed and self.given.stored is not None:
+                errors = np.append(1, picked.errors)[np.minimum(item.ks, len(picked.errors))]
+                return {"frobenius": exact(picked.norm * errors)}
             item = self._project(columns_of(self.A, picked.indices), item.ks)
         if self.whole and "trace" in norms:
             return self._all_norms(item)

@@ -69,7 +69,8 @@ def spectral_norms(
 ) -> Figures:
     """The largest eigenvalue of each residual, from one random row of `start` each.
 
-    Products are good to `noise`, plus `squared` times the root of the eigenvalue. No eigenvalue exceeds `ceiling`.
+    Products are good to `noise`, plus `squared` times the root of the eigenvalue.
+    No eigenvalue exceeds `ceiling`.
     """
     state, result = _Recurrences(apply, start, _MOST_STEPS + 64), np.zeros((2, len(start)))
     while len(state.active) and state.steps < _MOST_STEPS:

@@ -10,7 +10,7 @@ from colsel._base.arrays import Indices, adjoint, draw, on_host, squared_norms
 from colsel._base.memory import require_memory
 from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root, tails
 from colsel.comparison.lanczos import spectral_norms
-from colsel.decompositions.nystrom import left_singular_pairs
+from colsel.decompositions.nystrom import Nystrom
 from colsel.operators.kernel import Kernel
 from colsel.selection.loop import select
 
@@ -18,7 +18,7 @@ _SAMPLE = 2048
 
 
 def _extrapolated(statistic: Callable[[slice], Floats], size: int) -> Figures:
-    """A statistic of the whole sample, less a bias that falls as 1/size, found from its quarters."""
+    """A statistic of the sample, less a bias that falls as 1/size, which its quarters show."""
     whole = statistic(slice(None))
     quarters = np.array([statistic(slice(i * size // 4, (i + 1) * size // 4)) for i in range(4)])
     bias = (quarters.mean(axis=0) - whole) / 3
@@ -69,14 +69,14 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
     size = max(_SAMPLE, 8 * count)
     picked = select(kernel, min(2 * count + 32, kernel.n), rng=rng, progress=False)
     factor, missing = on_host(picked.factor), picked.traces[-1]
-    vectors, values = left_singular_pairs(factor)
+    values, vectors = Nystrom(picked.indices, factor, picked.error, picked.errors, "k").eigh()
 
     def norms(values: Floats) -> Floats:
         values = np.pad(values.clip(min=0), (0, count + 1))
         sums = [tails(terms, exact(0))[0] for terms in (values**2, values)]
         return np.array([row[: count + 1] for row in (values, *sums)])
 
-    lower = norms(values**2)
+    lower = norms(values)
     upper = lower + missing
     upper[1] = (np.sqrt(lower[1]) + missing) ** 2
     found = np.stack([lower, upper - lower])

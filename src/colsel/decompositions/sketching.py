@@ -114,7 +114,7 @@ class Sketch:
         return Sketch(self.product[:, :count], self.core[:count, :count], self.sampled)
 
     def _balanced(self) -> tuple[NDArray[Any], NDArray[np.float64], float]:
-        """D·core·D with a diagonal of at most one; diag D; and a shift above its rounding errors."""
+        """D·core·D, with a diagonal of at most one; diag D; and a shift above rounding errors."""
         core = (self.core + self.core.conj().T) / 2
         sizes = abs(core.diagonal())
         largest = sizes.max() or 1.0

@@ -1,0 +1,152 @@
+"""`compare` against doing the same by hand, and the sketches against their textbook forms."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import pinvh
+from scipy.sparse.linalg import eigsh
+from scipy.spatial.distance import cdist
+
+import colsel
+from benchmarks.bestiary import SKETCHES, abalone, dense_rbf
+from benchmarks.harness import measure, race
+from colsel import gallery
+from colsel.comparison.methods import DEFAULT
+from colsel.linalg.krylov import leading_eigenpairs
+from colsel.markov import compress
+
+
+def cloud(n, features=5, gamma=0.2):
+    return colsel.Kernel(gallery.gaussian_cloud(n, features, rng=0), gamma=gamma)
+
+
+def _race_trace(name, A, ks, trials=10):
+    """The parts: each random method `trials` times, each other once, and the leading eigenpairs."""
+    stored = not isinstance(A, colsel.Kernel)
+
+    def parts():
+        leading_eigenpairs(A if stored else A.to_dense(), max(ks) + 1, accuracy=1e-9)
+        for method in DEFAULT:
+            fixed = method == "diagonal" or (method == "nuclear" and stored)
+            for trial in range(1 if fixed else trials):
+                colsel.nystrom(A, max(ks), method=method, rng=trial)
+
+    race(
+        f"compare, trace norm, {name}",
+        lambda: colsel.compare(A, ks, trials=trials, norms="trace", rng=0),
+        {"the methods and one partial eigendecomposition": parts},
+    )
+
+
+def bench_trace_only_small():
+    _race_trace("300×300, k ≤ 20", cloud(300).to_dense(), (5, 10, 20))
+
+
+def bench_trace_only_kernel():
+    _race_trace("Kernel of 3,000 points, every k ≤ 100", cloud(3000), range(1, 101))
+
+
+def bench_trace_only_abalone(data):
+    _race_trace("Abalone, k ≤ 167", dense_rbf(abalone(data), 0.15), (28, 60, 167))
+
+
+def _race_norms(name, K, ks, methods, trials, **options):
+    """One residual is formed and timed, and stands for all of them."""
+    factor, count = (
+        colsel.nystrom(K, ks[1], method="uniform", rng=0).factor,
+        len(ks) * len(methods) * trials,
+    )
+    start = time.perf_counter()
+    np.linalg.eigvalsh(K - factor @ factor.T)
+    theirs = count * (time.perf_counter() - start)
+    ours, memory, _ = measure(lambda: colsel.compare(K, ks, methods, trials, rng=0, **options))
+    print(
+        f"| compare, three norms, {name} | {ours:.3g} s | {memory / 2**20:,.0f} MiB | `eigvalsh` of "
+        f"{count} residuals, scaled from one | {theirs:,.1f} s | {theirs / ours:.3g}× | |",
+        flush=True,
+    )
+
+
+def bench_all_norms():
+    _race_norms("2,000×2,000, 10 trials", cloud(2000).to_dense(), (10, 50, 100), DEFAULT, 10)
+
+
+def bench_all_norms_abalone(data):
+    K = dense_rbf(abalone(data), 0.15)
+    _race_norms("Abalone, 30 trials", K, (28, 60, 167), SKETCHES, 30, rank=20)
+
+
+def bench_other_kinds():
+    kernel, chain = cloud(100_000), gallery.landscape(60)
+    A = sparse.random_array((20_000, 5000), density=1e-3, rng=0) * 0.99 ** np.arange(5000)
+    race(
+        "compare, Kernel of 100,000 points, k ≤ 50",
+        lambda: colsel.compare(kernel, [10, 50], trials=1),
+    )
+    race("compare, sparse 20,000×5,000, k ≤ 50", lambda: colsel.compare(A, [10, 50], trials=1))
+    race(
+        "compare, chain of 3,600 states, k ≤ 20",
+        lambda: colsel.compare(chain, [5, 10, 20], trials=1),
+        {
+            "`compress` for each k": lambda: [
+                compress(chain, k, method=m) for m in DEFAULT for k in (5, 10, 20)
+            ]
+        },
+    )
+
+
+def _textbook_sketch(K, k):
+    S = np.random.default_rng(0).standard_normal((len(K), k))
+    C = K @ S
+    return C, C @ pinvh(S.T @ C)
+
+
+def bench_sketches():
+    for n, k in [(300, 20), (3000, 150), (8000, 400)]:
+        K = cloud(n).to_dense()
+        for method in ("gaussian", "sparse_sign"):
+            race(
+                f"sketch_nystrom, {method}, n = {n:,}, k = {k}",
+                lambda K=K, k=k, method=method: colsel.sketch_nystrom(K, k, method=method, rng=0),
+                {"Gaussian sketch and `pinvh`": lambda K=K, k=k: _textbook_sketch(K, k)},
+                lambda result: result.error,
+                lambda pair, K=K: 1 - (pair[0] * pair[1]).sum() / np.trace(K),
+            )
+
+
+def bench_diagnostics():
+    for n in (300, 3000, 8000):
+        K = cloud(n).to_dense()
+        for function in (colsel.leverage_scores, colsel.diagnose):
+            race(
+                f"{function.__name__}, n = {n:,}, k = 20",
+                lambda K=K, function=function: function(K, 20),
+                {"SciPy `eigsh`": lambda K=K: eigsh(K, 21)},
+            )
+
+
+def _dense_compact(X, sigma):
+    r = cdist(X, X) / sigma
+    return sparse.csr_array(np.exp(-r * r) * (1 - r / 3).clip(min=0) ** 2)
+
+
+def bench_compact_kernel():
+    for n, sigma in [(300, 0.2), (5000, 0.1), (200_000, 0.03)]:
+        X = gallery.gaussian_cloud(n, 3, rng=0)
+        peers = {"SciPy `cdist`": lambda X=X, s=sigma: _dense_compact(X, s)} if n < 10**4 else None
+        race(f"compact_rbf, {n:,} points", lambda X=X, s=sigma: colsel.compact_rbf(X, s), peers)
+
+
+def bench_command():
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder) / "points.npy", gallery.gaussian_cloud(1000, 5, rng=0))
+        line = [sys.executable, "-m", "colsel", "compare", path, "--kernel", "rbf"]
+        race(
+            "`colsel compare`, 1,000 points",
+            lambda: subprocess.run(line, check=True, capture_output=True),
+        )
