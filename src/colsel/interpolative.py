@@ -16,8 +16,8 @@ from colsel._base.errors import InputError
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import product_svd
 from colsel.decompositions.svd import decompose
+from colsel.linalg.condense import condense
 from colsel.linalg.products import Products, as_products
-from colsel.linalg.svd import leading_triplets
 
 __all__ = [
     "estimate_rank",
@@ -133,14 +133,15 @@ def estimate_rank(A: Any, eps: float, rng: Any = None) -> int:
     """How many singular values of `A` are over `eps` times the largest."""
     matrix = _checked(A)
     check_size(None, eps, min(matrix.shape))
-    short, count = min(matrix.shape), 32
+    short, width, rng = min(matrix.shape), 32, np.random.default_rng(rng)
     while True:
-        count = short if 4 * count > short else count
-        values = leading_triplets(matrix, count, 1e-2, rng).values
-        rank = int(np.count_nonzero(values > max(eps, 1e-15) * values[0]))
-        if rank < count or count == short:
+        whole = matrix.is_dense and 3 * width > short
+        rows = to_host(matrix.stored if whole else condense(matrix, width, 4, rng))
+        values = np.linalg.svdvals(rows if whole else rows[:-4].T)
+        rank = int(np.count_nonzero(values > (least := max(eps, 1e-15) * values[0])))
+        if whole or width >= short or 3 * rank < width or np.linalg.norm(rows[-4:]) <= least:
             return rank
-        count *= 3
+        width *= 3
 
 
 def estimate_spectral_norm(A: Any, its: int = 20, rng: Any = None) -> float:

@@ -5,28 +5,24 @@ the next stage selects on the Gram matrix of the residual A − CX, which has di
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, Unpack, cast
+from dataclasses import replace
+from typing import Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.arrays import (
-    Array,
     Indices,
-    adjoint,
-    conj,
-    host_dtype,
     is_complex,
     is_sparse,
     like,
     on_host,
     squared_norms,
-    take,
 )
 from colsel._base.checks import check_constraints, check_size
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel.decompositions.stage import Picked, Stage, at_most
 from colsel.linalg.condense import condense, low_rank_rows
 from colsel.linalg.interpolation import (
     Fit,
@@ -34,36 +30,18 @@ from colsel.linalg.interpolation import (
     columns_of,
     difference,
     fit_columns,
-    has_digits,
     residual_of,
     rounding_floor,
     shortened,
     steadied,
-    with_identity,
 )
 from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products, as_products, dense_products
-from colsel.linalg.qr import invert_upper
-from colsel.operators.gram import gram_operator
-from colsel.selection.guard import Guard
-from colsel.selection.loop import Options, Selection, StopReason, select
+from colsel.selection.loop import Options, StopReason
 
 _NONE: Indices = np.empty(0, np.intp)
-
-
-@dataclass(frozen=True, eq=False)
-class Picked:
-    """A ≈ A[:, indices] @ coefficients, with the relative Frobenius error after each pick."""
-
-    indices: Indices
-    coefficients: Array
-    error: float
-    errors: NDArray[np.float64]
-    stop_reason: StopReason
-    norm: float
-    """‖A‖_F of the scaled matrix, estimated if it is known only by its products."""
-    skeleton: Array | None = None
-    """The picked columns of the scaled matrix, if they had to be read."""
+_WORTH_SINGLE = 1e10
+"""Multiply-adds in a Gram matrix from which it is formed in single precision."""
 
 
 def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) -> Picked:
@@ -78,23 +56,45 @@ def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) 
     scores = options.get("scores", "auto")
     if A.stored is None and (scores == "exact" or min(A.shape) <= 2 * (k or 0) + 128):
         A = _written_out(A)
+    if is_sparse(A.stored) and (picked := _among_occupied(A, k, options)):
+        return picked
     if A.is_dense and scores == "auto" and (rows := low_rank_rows(A, k, tol)) is not None:
         return _complete(A, pick_columns(as_products(rows), k, **options).indices, k, options)
     if scores == "auto" and _single_pays(A, k, options):
         single = np.empty_like(A.stored, np.complex64 if is_complex(A.stored) else np.float32)
         np.multiply(A.stored, 1 / cast(float, A.norm), out=single, casting="same_kind")
-        indices = _Stage(dense_products(single, 1.0, 1.0), k, options).trusted(len(include))
+        indices = Stage(dense_products(single, 1.0, 1.0), k, options, hedge=True).trusted(
+            len(include)
+        )
         del single
         return _complete(A, indices, k, options)
-    stage = _Stage(A, k, options)
+    stage = Stage(A, k, options)
     return stage.result(tol) or _complete(A, stage.trusted(len(include)), k, options)
+
+
+def _among_occupied(A: Products, k: int | None, options: Options) -> Picked | None:
+    """The selection on a sparse A without its empty columns, if most of them are empty."""
+    n, include, exclude = A.shape[1], options["include"], options["exclude"]
+    kept = A.stored.count_nonzero(axis=0) > 0
+    kept[include] = True
+    columns, places = np.flatnonzero(kept), np.cumsum(kept) - 1
+    exclude = exclude[kept[exclude]]
+    if not len(exclude) < len(columns) <= n // 2:
+        return None
+    most = k and min(k, len(columns) - len(exclude))
+    options = options | Options(include=places[include], exclude=places[exclude])
+    picked = pick_columns(as_products(A.stored[:, columns]), most, **options)
+    X = np.zeros((n, len(picked.indices)), A.reference.dtype).T
+    X[:, columns] = picked.coefficients
+    reason = "rank" if picked.stop_reason == "k" and most != k else picked.stop_reason
+    return replace(picked, indices=columns[picked.indices], coefficients=X, stop_reason=reason)
 
 
 def _single_pays(A: Products, k: int | None, options: Options) -> bool:
     """Whether to choose in single precision, at twice the speed, and then fit in double."""
     (m, n), short = A.shape, min(A.shape)
     double = isinstance(A.stored, np.ndarray) and epsilon(A.stored) < 1e-10 and bool(A.norm)
-    large = k is not None and m * n * short > 1e10 and 12 * k < short
+    large = k is not None and m * n * short > _WORTH_SINGLE and 12 * k < short
     return double and large and options.get("method", "nuclear") == "nuclear"
 
 
@@ -107,79 +107,6 @@ def _written_out(A: Products) -> Products:
     short = A if n <= m else A.transposed
     dense = columns_of(short, np.arange(min(m, n)))
     return as_products(dense if n <= m else dense.T)
-
-
-def _reach(reference: Array) -> float:
-    """The fraction of its trace down to which a Gram matrix can be trusted to choose picks."""
-    return 1e-11 if epsilon(reference) < 1e-10 else 1e-4
-
-
-class _Stage:
-    """One selection on the Gram matrix of A."""
-
-    def __init__(self, A: Products, k: int | None, options: Options) -> None:
-        method, tol = options.get("method", "nuclear"), options.get("tol")
-        operator, self.scale = gram_operator(A, k, method, options.get("scores", "auto"))
-        self.A, self.k = A, k
-        # Rounding errors are relative to each column, so a sparse A, for which a further stage
-        # is dear, goes on while any column has digits.
-        least = 0.0 if is_sparse(A.stored) else _reach(A.reference)
-        if tol is not None or (method == "nuclear" and least):
-            options = options | Options(tol=max(min(tol or 0, 1.0) ** 2, least))
-        guard = replace(Guard.of(host_dtype(A.reference)), indefinite=1e20)
-        self.selection = picked = select(operator, k, **options, guard=guard)
-        self.indices, self.norms = picked.indices, on_host(picked.residual.start)
-        self.triangle = on_host(take(picked.factor, self.indices)).conj().T
-        self.pivots = abs(self.triangle.diagonal()) ** 2
-        self.traces = picked.traces
-        if A.stored is not None and not has_digits(self.traces[-1], self.traces[0], A.reference):
-            self.traces = _traces_without_picks(picked)
-        unpicked = np.delete(self.norms, self.indices).sum()
-        self.unpicked = unpicked + np.append(np.cumsum(self.norms[self.indices[::-1]])[::-1], 0)
-        """The part of the Gram matrix's trace on the other columns, before each pick and after."""
-
-    def trusted(self, least: int, floors: NDArray[Any] | None = None) -> Indices:
-        """The leading picks that were made on sound figures, and above the columns' `floors`."""
-        sound = (self.traces > _reach(self.A.reference) * self.unpicked)[:-1]
-        if floors is not None:
-            sound &= self.pivots > self.scale * floors[self.indices]
-        return self.indices[: max(least, int(np.append(~sound, True).argmax()))]
-
-    def result(self, tol: float | None) -> Picked | None:
-        """The finished decomposition, if the Gram matrix alone gives it accurately."""
-        indices, factor, traces = self.indices, self.selection.factor, self.traces
-        errors = np.sqrt(traces / (traces[0] or 1.0))
-        error, squared = float(errors[-1]), self.selection.error
-        if isinstance(squared, Estimate):
-            error = Estimate(error, squared.standard_error / (2 * error or 1.0))
-        met = tol is not None and _at_most(error) <= tol
-        steady = np.all(self.pivots > epsilon(factor) ** 0.5 * self.norms[indices])
-        if not (len(indices) and steady and (met or len(indices) == self.k)):
-            return None
-        if not has_digits(traces[-1], self.unpicked[-1], factor):
-            return None
-        inverse = like(invert_upper(self.triangle), factor)
-        support: Any = slice(None)
-        if is_sparse(self.A.stored):
-            support = np.flatnonzero(factor.any(axis=1))
-            X = np.zeros(factor.shape, factor.dtype).T
-            X[:, support] = (conj(factor[support]) @ inverse.T).T
-        else:
-            X = inverse @ adjoint(factor)
-        X = with_identity(X, indices)
-        weights = (on_host(squared_norms(take(X, support, axis=1), 1)) - 1).clip(min=0)
-        if not has_digits(traces[-1], self.unpicked[-1] + self.norms[indices] @ weights, factor):
-            return None
-        norm = math.sqrt(traces[0] / self.scale)
-        return Picked(indices, X, error, errors[1:], "tol" if met else "k", norm)
-
-
-def _traces_without_picks(picked: Selection) -> NDArray[np.float64]:
-    """The traces, less the rounding errors left in the picked columns, which may be large ones."""
-    residual = picked.residual
-    rest = np.delete(on_host(residual.diagonal), residual.picks).clip(min=0).sum()
-    gains = on_host(squared_norms(residual.factor, 0))
-    return (rest + np.append(np.cumsum(gains[::-1])[::-1], 0))[: len(picked.traces)]
 
 
 def _complete(A: Products, indices: Indices, k: int | None, options: Options) -> Picked:
@@ -199,7 +126,7 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
             bound = 4 if 0 <= target < fit.traces[-1] else 100
             fit = steadied(A, fit, fixed, options["exclude"], bound)
             barred[indices := fit.indices] = True
-        bounds = fit.traces + (_at_most(fit.remainder) ** 2 - fit.remainder**2)
+        bounds = fit.traces + (at_most(fit.remainder) ** 2 - fit.remainder**2)
         if len(indices) and bounds[-1] <= target:
             count = max(fixed, 1 + int(np.argmax(bounds[1:] <= target)))
             return _picked(shortened(A, fit, count), "tol")
@@ -211,11 +138,6 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
         if not len(more):
             return _picked(fit, "rank")
         indices = np.append(indices, more)
-
-
-def _at_most(figure: float) -> float:
-    """A bound that an estimated figure's true value passes about once in a thousand times."""
-    return figure + 5 * getattr(figure, "standard_error", 0.0)
 
 
 def _next_picks(
@@ -247,7 +169,7 @@ def _next_picks(
     E *= wanted
     working = as_products(E)
     options = options | Options(exclude=np.flatnonzero(live & barred))
-    stage = _Stage(working, room and min(room, most), options)
+    stage = Stage(working, room and min(room, most), options)
     return stage.trusted(1, floors * working.scale * working.scale / 4)
 
 

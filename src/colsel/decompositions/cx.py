@@ -6,11 +6,12 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, is_sparse, like
+from colsel._base.arrays import Array, Indices, is_dask, is_sparse, like
 from colsel._base.checks import check_size, operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel.decompositions.columns import Picked, pick_columns
+from colsel.decompositions.columns import pick_columns
+from colsel.decompositions.stage import Picked
 from colsel.decompositions.svd import SVD
 from colsel.linalg.interpolation import columns_of
 from colsel.linalg.products import Products, as_products
@@ -154,7 +155,8 @@ def cx(A: Any, k: int | None = None, *, axis: int = 1, **options: Unpack[Options
     `method="diagonal"` is column-pivoted QR, and `"rpcholesky"` randomly pivoted QR.
 
     Args:
-        A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy.
+        A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch, CuPy,
+            or a tall Dask array.
         k: How many to pick. Give `k`, `tol` or both.
         axis: 1 picks columns, and 0 rows.
         **options: `tol` (on ‖A − CX‖_F / ‖A‖_F, down to rounding level), `method`, `scores`,
@@ -162,6 +164,10 @@ def cx(A: Any, k: int | None = None, *, axis: int = 1, **options: Unpack[Options
     """
     if axis not in (0, 1):
         raise InputError(f"axis must be 1 (pick columns) or 0 (pick rows), not {axis!r}")
+    if is_dask(A):
+        from colsel.decompositions.distributed import cx_on_cluster
+
+        return cx_on_cluster(A, k, axis, **options)
     matrix = as_products(A)
     check_size(k, options.get("tol"), matrix.shape[axis], AXES[axis])
     matrix = matrix if axis else matrix.transposed

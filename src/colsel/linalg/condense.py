@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from colsel._base.arrays import Array, conj, namespace, on_host, squared_norms, take
+from colsel._base.arrays import Array, conj, is_numpy, namespace, on_host, squared_norms, take
 from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products
 from colsel.linalg.qr import thin_qr
-from colsel.linalg.sketches import gaussian
+from colsel.linalg.sketches import gaussian, signs
 
 _WORTH_TRYING = 2e9
 """Multiply-adds in a Gram matrix under which no shortcut is sought."""
@@ -38,29 +38,32 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> Array | None
     """
     (m, n), short = A.shape, min(A.shape)
     most = min(short // 4, 600 if k is None else 2 * k + 40)
-    if m * n * short < _WORTH_TRYING or most < 50:
+    stages = 10 if tol is not None and tol < 1e-6 else 1
+    if stages * m * n * short < _WORTH_TRYING or most < 50:
         return None
     rng, eps = np.random.default_rng(0), epsilon(A.reference)
-    rows, columns = (np.sort(rng.choice(size, 3 * most // 2, replace=False)) for size in A.shape)
-    sample = take(take(A.stored, rows), columns, axis=1)
-    sample = on_host(sample @ gaussian((len(columns), most), sample, rng))
 
     def negligible(left: np.ndarray) -> float:
         """The norm that may be left out, given the norms `left` at rank 0, 1, …"""
         at_k = left[k] if k is not None and k < len(left) else 0.0
         return max(0.1 * (tol or 0) * left[0], 0.02 * at_k, 40 * eps * left[0])
 
-    left = _remainders(abs(np.linalg.qr(sample, mode="r")) ** 2)
-    needed = np.flatnonzero(left[:-4] <= negligible(left))
-    if not len(needed):
-        return None
+    for size in (min(most, 64), min(most, 256), most):
+        left = _sampled_remainders(A.stored, size, rng)
+        if len(needed := np.flatnonzero(left[:-4] <= negligible(left))):
+            break
+        if size == most:
+            return None
     width = int(1.15 * needed[0]) + 16
     S = condense(A, width, 8, rng)
     left = np.sqrt(np.cumsum(on_host(squared_norms(S, 1))[::-1])[::-1])
     return S if left[width] <= 2 * negligible(left[:width]) else None
 
 
-def _remainders(squares: np.ndarray) -> np.ndarray:
-    """From |R|² for a sketch Y = QR, estimates of ‖A − QQᴴA‖ with 0, 1, … columns of Q."""
-    below = np.cumsum(squares[::-1], axis=0)[::-1]
-    return np.sqrt(np.triu(below).sum(axis=1) / np.arange(len(squares), 0, -1))
+def _sampled_remainders(A: Array, size: int, rng: np.random.Generator) -> np.ndarray:
+    """For a random submatrix, estimates of the norm that 0, 1, … `size` − 1 random vectors leave."""
+    rows, columns = (np.sort(rng.choice(side, 3 * size // 2, replace=False)) for side in A.shape)
+    sample = A[np.ix_(rows, columns)] if is_numpy(A) else take(take(A, rows), columns, axis=1)
+    R = np.linalg.qr(on_host(sample @ signs((len(columns), size), sample, rng)), mode="r")
+    below = np.cumsum(abs(R[::-1]) ** 2, axis=0)[::-1]
+    return np.sqrt(np.triu(below).sum(axis=1) / np.arange(size, 0, -1))

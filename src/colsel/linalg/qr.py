@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, adjoint, host_dtype, like, namespace, on_host
-from colsel._base.threads import tiles
+from colsel._base.arrays import Array, adjoint, host_dtype, is_numpy, like, namespace, on_host
+from colsel._base.threads import thread_map, tiles
 
 
 def invert_upper(R: NDArray[Any]) -> NDArray[Any]:
@@ -58,8 +58,15 @@ def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
     first = _cholesky_step(C, eps**-0.3) if worthwhile else None
     if first and (second := _cholesky_step(first[0], 2.0)):
         return second[0], second[1] @ first[1]
-    Q, R = namespace(C).linalg.qr(C)
-    return Q, on_host(R)
+    count = m // max(4 * k, 2**17 // max(k, 1), 1)
+    if not is_numpy(C) or count < 2:
+        Q, R = namespace(C).linalg.qr(C)
+        return Q, on_host(R)
+    # Slabs that fit the cache are factored on all cores, and then their stacked triangles.
+    slabs = thread_map(np.linalg.qr, np.array_split(C, count + count % 2))
+    top, R = thin_qr(np.vstack([slab.R for slab in slabs]))
+    parts = np.split(top, len(slabs))
+    return np.vstack([slab.Q @ part for slab, part in zip(slabs, parts, strict=True)]), R
 
 
 def independent_qr(C: Array, noise: float) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:

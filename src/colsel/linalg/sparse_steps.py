@@ -14,13 +14,25 @@ Vector = NDArray[Any]
 Rows = tuple[Vector, Vector, Vector]
 
 
+def as_rows(*matrices: Any) -> list[Rows]:
+    """CSR matrices as the kernels take them. Unsigned indices spare the tests for negative ones."""
+    index = np.uint32 if all(max(M.nnz, *M.shape) < 2**32 for M in matrices) else np.uint64
+
+    def unsigned(x: Vector) -> Vector:
+        return np.require(x, f"i{np.dtype(index).itemsize}", "CW").view(index)
+
+    return [
+        (unsigned(M.indptr), unsigned(M.indices), np.require(M.data, None, "CW")) for M in matrices
+    ]
+
+
 @kernel
 def _add_column(adjoint: Rows, j: int, weight: complex, out: Vector) -> int:
     """Add `weight` times column j of the matrix whose adjoint is given; return its entry count."""
     starts, indices, values = adjoint
     for p in range(starts[j], starts[j + 1]):
         out[indices[p]] += np.conj(values[p]) * weight
-    return starts[j + 1] - starts[j]
+    return np.intp(starts[j + 1] - starts[j])
 
 
 def _dot(x: Vector, y: Vector, length: int) -> complex:
@@ -74,6 +86,30 @@ def _residual_column(
 
 
 @kernel
+def _largest_live(diagonal: Vector, scores: Vector) -> int:
+    top, largest = 0, 0.0
+    for i in range(len(scores)):
+        if diagonal[i] > largest and scores[i] >= 0:
+            top, largest = i, diagonal[i]
+    return top
+
+
+@kernel
+def _best(
+    scores: Vector, diagonal: Vector, start: Vector, safe: float, ample: float, outstanding: float
+) -> int:
+    """The argmax of `Guard.admitted` in one pass, or −1. A diagonal of `ample` is always safe."""
+    best, rival, high, rival_high = -1, -1, 0.0, 0.0
+    for i in range(len(scores)):
+        if scores[i] > high:
+            if diagonal[i] >= min(safe * start[i], ample):
+                best, high = i, scores[i]
+            elif scores[i] > rival_high and diagonal[i] > outstanding * start[i]:
+                rival, rival_high = i, scores[i]
+    return rival if rival_high > 2 * high else best
+
+
+@kernel
 def greedy_steps(
     P: Rows,
     Ph: Rows,
@@ -85,14 +121,14 @@ def greedy_steps(
     picks: Vector,
     gains: Vector,
 ) -> tuple[int, float]:
-    """Pick column j, then the best scored while it is safe. Return the count and the last's work.
+    """Pick column j, then the best admitted ones. Return the count and the last's work.
 
     `state` is (F, its pattern, the picks so far). The vectors in `columns` are updated in place.
     A column whose squared norm has lost its digits is measured again instead of picked.
     """
     F, pattern, t = state
     norms, noise, original, diagonal, start, floor = columns
-    eps, safe, lost, most = limits
+    eps, safe, share, outstanding, lost, most = limits
     n, made, work = len(norms), 0, 0.0
     f, g, image = (
         np.zeros(n, F.dtype),
@@ -102,6 +138,7 @@ def greedy_steps(
     support, scores = np.empty(n, np.intp), np.empty(n)
     for i in range(n):
         scores[i] = max(norms[i], noise[i]) / diagonal[i] if diagonal[i] > floor[i] else -1.0
+    top = _largest_live(diagonal, scores)
     while True:
         size = _residual_column(
             Ph, Qh, (F, pattern, t), j, start, eps * eps * start[j], f, g, support
@@ -135,11 +172,31 @@ def greedy_steps(
             image[:] = 0
             picks[made], gains[made] = j, gain
             made, t = made + 1, t + 1
+        f_top = f[top]
         for i in rows:
             f[i] = 0
-        best = 0.0
-        for i in range(n):
-            if scores[i] > best:
-                best, j = scores[i], i
-        if made == len(picks) or work > most or best == 0 or diagonal[j] < safe * start[j]:
+        if f_top != 0 or scores[top] < 0:
+            top = _largest_live(diagonal, scores)
+        j = _best(scores, diagonal, start, safe, share * diagonal[top], outstanding)
+        if made == len(picks) or work > most or j < 0:
             return made, work
+
+
+@kernel
+def gram_column_norms(A: Rows, Ah: Rows, first: int, norms: Vector) -> None:
+    """Fill `norms` with the squared lengths of the columns of AᴴA, from column `first` on."""
+    n = len(Ah[0]) - 1
+    column = np.zeros(n, A[2].dtype)
+    for j in range(len(norms)):
+        entries, terms, total = range(Ah[0][first + j], Ah[0][first + j + 1]), 0, 0.0
+        for p in entries:
+            terms += _add_column(A, Ah[1][p], np.conj(Ah[2][p]), column)
+        if 8 * terms > n:
+            total = _dot(column, np.conj(column), n).real
+            column[:] = 0
+        else:
+            for p in entries:
+                for i in A[1][A[0][Ah[1][p]] : A[0][Ah[1][p] + 1]]:
+                    total += column[i].real ** 2 + column[i].imag ** 2
+                    column[i] = 0
+        norms[j] = total

@@ -27,7 +27,7 @@ from colsel.linalg.products import Products
 from colsel.linalg.sketches import signs
 from colsel.operators.stored import DenseOperator, SparseOperator
 
-_ALWAYS_EXACT = 4e9
+_ALWAYS_EXACT = 1e10
 """Dense multiply-adds that exact scores may always take."""
 _SPARSE_PRODUCT = 200
 """What one term of a product of two sparse matrices costs, in dense multiply-adds."""
@@ -40,6 +40,8 @@ class ProductGram:
 
     def __init__(self, A: Products, scale: float = 1.0) -> None:
         self.A, self.scale, self.reference, self.n = A, scale, A.reference, A.shape[1]
+        self.seen: dict[int, Array] = {}
+        """The columns of a product-only A that have been paid for."""
 
     def _back(self, block: Array, scale: float) -> Array:
         result = self.A.left(block.T).T
@@ -49,7 +51,10 @@ class ProductGram:
         return None
 
     def columns(self, indices: Indices) -> Array:
-        return self._back(columns_of(self.A, indices), self.scale)
+        columns = columns_of(self.A, indices)
+        if self.A.stored is None:
+            self.seen.update(zip(indices.tolist(), columns.T, strict=True))
+        return self._back(columns, self.scale)
 
     def matmat(self, block: Array) -> Array:
         return self._back(self.A.right(block.T).T, self.scale)
@@ -125,6 +130,11 @@ class SparseGram:
     def adjoint_matrix(self) -> Any:
         return adjoint(self.matrix).tocsr()
 
+    @property
+    def factors(self) -> tuple[Any, Any]:
+        """A and Aᴴ by rows."""
+        return self.matrix, self.adjoint_matrix
+
     def diagonal(self) -> Array:
         return abs(self.matrix).power(2).sum(axis=0)
 
@@ -146,18 +156,18 @@ class SparseGram:
 
     def column_norms(self) -> Array:
         """diag K², with K = SᴴS + DᴴD split into the sparse rows S and the dense rows D."""
-        dense = _row_counts(self.matrix) ** 2 > self.matrix.nnz / 4
-        S, D = self.matrix[~dense], self.matrix[dense]
-        Sh = adjoint(S).tocsr() if D.nnz else self.adjoint_matrix
-        terms = np.cumsum(Sh.astype(bool) @ _row_counts(S))
-        edges = np.unique([0, *terms.searchsorted(np.arange(0, terms[-1], 2**20)), self.n])
+        from colsel.linalg.sparse_steps import as_rows, gram_column_norms
 
-        def sparse_part(tile: slice) -> Array:
-            product = Sh[tile] @ S
-            product.data = abs(product.data) ** 2
-            return product @ np.ones(self.n, product.dtype)
-
-        norms = np.concatenate(thread_map(sparse_part, map(slice, edges[:-1], edges[1:])))
+        terms = _row_counts(self.matrix) ** 2
+        dense, (S, Sh) = terms > self.matrix.nnz, self.factors
+        D = S[dense]
+        if D.nnz:
+            Sh = adjoint(S := S[~dense]).tocsr()
+        norms, parts = np.empty(self.n, self.reference.real.dtype), as_rows(S, Sh)
+        width = self.n // int(min(terms[~dense].sum() / 2**22 + 1, 256))
+        thread_map(
+            lambda tile: gram_column_norms(*parts, tile.start, norms[tile]), tiles(self.n, width)
+        )
         for tile in tiles(D.shape[0], 16):
             rows = adjoint(D[tile].toarray())
             images = 2 * (Sh @ (S @ rows)) + adjoint(D) @ (D @ rows)
@@ -170,6 +180,15 @@ class EntrywiseSparseGram(SparseGram):
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
         return (self.adjoint_matrix[rows] @ adjoint(self.adjoint_matrix[columns])).toarray()
+
+
+class FormedSparseGram(SparseOperator):
+    """AᴴA held as a sparse matrix, with the `factors` A and Aᴴ if they multiply faster."""
+
+    def __init__(self, A: Any) -> None:
+        back = adjoint(A).tocsr()
+        super().__init__(back @ A)
+        self.factors = (A, back) if self.matrix.nnz > 3 * A.nnz else None
 
 
 def _row_counts(A: Any) -> Array:
@@ -198,10 +217,9 @@ def gram_operator(
         return dense(A, scale, _kinds(exact)), scale
     matrix = (A.stored if scale == 1 else A.stored * scale**0.5).tocsr()
     terms = _row_counts(matrix) ** 2
-    if min(terms.sum(), n * n) <= 4 * matrix.nnz + min(n * picks, 2**24) and (
-        _SPARSE_PRODUCT * terms.sum() <= budget
-    ):
-        return SparseOperator(adjoint(matrix).tocsr() @ matrix), scale
-    exact = _SPARSE_PRODUCT * terms.clip(max=matrix.nnz / 4).sum() <= budget
+    small = min(terms.sum(), n * n) <= 4 * matrix.nnz + min(n * picks, 2**24) + 2**18
+    if small and _SPARSE_PRODUCT * terms.sum() <= budget:
+        return FormedSparseGram(matrix), scale
+    exact = _SPARSE_PRODUCT * terms.clip(max=matrix.nnz).sum() <= 4 * budget
     kind = EntrywiseSparseGram if scores == "sampled" else SparseGram
     return kind(matrix, _kinds(exact)), scale

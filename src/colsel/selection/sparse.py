@@ -9,7 +9,7 @@ from colsel.selection.exact import LookAhead
 from colsel.selection.pool import ROUND
 from colsel.selection.residual import Proposal, Residual
 
-_WORTH_LOADING = 1500 * 1000
+_WORTH_LOADING = 2e7
 """The least n·k² that repays loading compiled code."""
 _IN_CACHE = 4e6
 """Entries read for a pick beyond which making many picks in each pass is faster."""
@@ -24,31 +24,25 @@ def sparse_pays(residual: Residual) -> bool:
 class SparseFactor:
     """Update scores only where the new factor column has entries, in compiled code.
 
-    The rule eliminates its own picks. The compiled steps take the best score while its pivot is
-    safe, and leave every other choice to the guard. Once the factor has filled in, the `dense`
+    The rule eliminates its own picks. Once the factor has filled in, the `dense`
     rule, whose scores it has kept up to date, takes over.
     """
 
     def __init__(self, dense: LookAhead) -> None:
         from scipy.sparse import eye_array
 
+        from colsel.linalg.sparse_steps import as_rows
+
         self.dense, self.filled = dense, False
         self.residual = residual = dense.residual
         operator: Any = residual.operator
-        matrix = operator.matrix
-        if hasattr(operator, "adjoint_matrix"):
-            parts = operator.adjoint_matrix, matrix, operator.adjoint_matrix
+        if factors := getattr(operator, "factors", None):
+            matrix, adjoint = factors
+            parts = adjoint, matrix, adjoint
         else:
+            matrix = operator.matrix
             parts = matrix, matrix, eye_array(residual.n, dtype=matrix.dtype, format="csr")
-        index = np.result_type(*(part.indices for part in parts))
-        self.parts = tuple(
-            (
-                np.require(p.indptr, index, "CW"),
-                np.require(p.indices, index, "CW"),
-                np.require(p.data, None, "CW"),
-            )
-            for p in parts
-        )
+        self.parts = as_rows(*parts)
         self.pattern = np.zeros((0, residual.n), np.uint8)
         """Which entries of each factor column may be nonzero."""
 
@@ -69,29 +63,19 @@ class SparseFactor:
         residual, guard, dense = self.residual, self.residual.guard, self.dense
         start, done = np.require(residual.start, None, "CW"), len(residual.picks)
         picks, gains = np.empty(min(count, ROUND // 2), np.intp), np.empty(min(count, ROUND // 2))
-        storage, made, work = self._storage(done + len(picks)), 0, 0.0
-        while made < len(picks) and work <= _IN_CACHE:
-            bounds = np.maximum(dense.norms, dense.noise)
-            scores = guard.admitted(bounds, residual.diagonal, start, residual.floor)
-            if scores[first := scores.argmax()] < 0:
-                break
-            steps, work = greedy_steps(
-                *self.parts,
-                (storage, self.pattern, done + made),
-                (
-                    dense.norms,
-                    dense.noise,
-                    dense.original,
-                    residual.diagonal,
-                    start,
-                    residual.floor,
-                ),
-                (guard.eps, guard.safe, guard.lost, _IN_CACHE),
-                first,
-                picks[made:],
-                gains[made:],
-            )
-            made += steps
+        bounds = np.maximum(dense.norms, dense.noise)
+        scores = guard.admitted(bounds, residual.diagonal, start, residual.floor)
+        if scores[first := scores.argmax()] < 0:
+            return None
+        made, work = greedy_steps(
+            *self.parts,
+            (self._storage(done + len(picks)), self.pattern, done),
+            (dense.norms, dense.noise, dense.original, residual.diagonal, start, residual.floor),
+            (guard.eps, float(guard.safe), guard.share, guard.outstanding, guard.lost, _IN_CACHE),
+            first,
+            picks,
+            gains,
+        )
         if not made:
             return None
         residual.record(picks[:made], gains[:made])
