@@ -158,3 +158,10 @@ def test_sums_and_exports():
 def test_bad_input(f, shape, options, message):
     with pytest.raises(InputError, match=message):
         tt_cross(f, shape, **options)
+
+
+def test_seeds_in_far_corners_are_fitted_at_a_modest_cost():
+    corners = np.array([[0] * 30, [15] * 30])
+    train = tt_cross(inverse, [16] * 30, pivots=corners, rng=0)
+    np.testing.assert_allclose(train.evaluate(corners), inverse(corners), rtol=1e-6)
+    assert train.converged and train.queries < 8 * tt_cross(inverse, [16] * 30, rng=0).queries

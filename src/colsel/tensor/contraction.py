@@ -35,7 +35,9 @@ def mode_products(coords: Indices, data: Array, matrices: Sequence[Array]) -> Ar
     shape = tuple(len(matrix) for matrix in matrices)
     require_dense(shape, (2 + core_count()) * dtype.itemsize, "lower the ranks")
     tables = [np.ascontiguousarray(matrix.T, dtype) for matrix in matrices]
-    used = [table.any(axis=1)[index] for table, index in zip(tables, coords, strict=True)]
+    used = [
+        np.asarray(table.any(axis=1))[index] for table, index in zip(tables, coords, strict=True)
+    ]
     kept = np.flatnonzero(np.logical_and.reduce(used))
     if not len(kept):
         return np.zeros(shape, dtype)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, conj, host_dtype, like, namespace, take, to_host
+from colsel._base.arrays import Array, Indices, conj, host_dtype, like, take, to_host
 from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
 from colsel.decompositions.cx import cx
@@ -24,6 +24,7 @@ from colsel.tensor.unfoldings import (
     cp_root,
     cp_sketch,
     sparse_slices,
+    triangle_of,
 )
 
 _ROWS_PER_PICK = 32
@@ -38,12 +39,6 @@ class _Stage(NamedTuple):
     error: float
     stop_reason: str
 
-    def triangle(self) -> Array:
-        """R in factor = QR."""
-        if isinstance(self.factor, np.ndarray):
-            return np.linalg.qr(self.factor, mode="r")
-        return namespace(self.factor).linalg.qr(self.factor)[1]
-
 
 def _pick(slices: Any, request: dict[str, Any]) -> _Stage:
     fit = cx(slices, **request)
@@ -51,11 +46,11 @@ def _pick(slices: Any, request: dict[str, Any]) -> _Stage:
     if len(fit.errors) > 1 and fit.errors[-2] < noise and not request["tol"]:
         # Earlier modes magnify rounding errors, which must not pass for one more direction.
         columns = to_host(fit.skeleton)
-        pivots = abs(np.linalg.qr(columns, mode="r").diagonal())
+        pivots = abs(triangle_of(columns).diagonal())
         real = np.flatnonzero(pivots > noise * abs(columns).max(axis=0)[: len(pivots)] * 8)
         count = max(real.max(initial=0) + 1, len(request["include"]))
         if count < len(fit.indices):
-            kept = {"k": int(count), "include": fit.indices[:count]}
+            kept: dict[str, Any] = {"k": int(count), "include": fit.indices[:count]}
             fit, reason = cx(slices, **request | kept), "rank"
     return _Stage(fit.indices, fit.coefficients.T, fit.error, reason)
 
@@ -66,7 +61,7 @@ def _dense_stages(tensor: DenseTensor, plan: Plan) -> list[_Stage]:
         slices = tensor.unfolding(0).T
         stages.append(stage := _pick(slices, plan.request(mode)))
         plan.errors.append(stage.error)
-        tensor = tensor.cycled(take(slices, stage.indices, 1) @ stage.triangle().T)
+        tensor = tensor.cycled(take(slices, stage.indices, 1) @ triangle_of(stage.factor).T)
     return stages
 
 
@@ -89,7 +84,7 @@ def _sparse_stages(tensor: SparseTensor, plan: Plan) -> list[_Stage]:
         reason = "rank" if short else stage.stop_reason
         stages.append(_Stage(usable[stage.indices], factor, stage.error, reason))
         plan.errors.append(stage.error)
-        triangles.append(stage.triangle())
+        triangles.append(triangle_of(stage.factor))
         tensor = tensor.restrict(mode, stages[-1].indices)
     return stages
 
@@ -97,7 +92,7 @@ def _sparse_stages(tensor: SparseTensor, plan: Plan) -> list[_Stage]:
 def _cp_stages(tensor: CPTensor, plan: Plan) -> list[_Stage]:
     stages = []
     for mode in range(len(tensor.shape)):
-        request = plan.request(mode) | {"scores": "exact"}
+        request: dict[str, Any] = plan.request(mode) | {"scores": "exact"}
         size = _ROWS_PER_PICK * max(request["k"] or 0, 16)
         exact = plan.scores == "exact" or (plan.scores == "auto" and tensor.rank <= 2 * size)
         stage = _exact_cp_stage(tensor, mode, request) if exact else None
@@ -107,7 +102,9 @@ def _cp_stages(tensor: CPTensor, plan: Plan) -> list[_Stage]:
                 stage, size = None, wanted * 3 // 2
         stages.append(stage)
         plan.errors.append(stage.error)
-        tensor = tensor.replaced(mode, stage.triangle() @ tensor.factors[mode][stage.indices])
+        tensor = tensor.replaced(
+            mode, triangle_of(stage.factor) @ tensor.factors[mode][stage.indices]
+        )
     return stages
 
 
@@ -139,7 +136,9 @@ def _decompose(original: Tensor, tensor: Tensor, plan: Plan) -> CoreID:
     else:
         stages = _cp_stages(tensor, plan)
     indices, factors = [stage.indices for stage in stages], [stage.factor for stage in stages]
-    error = functools.partial(relative_error, tensor, tensor.take(indices), factors, plan.seed())
+    error: Any = functools.partial(
+        relative_error, tensor, tensor.take(indices), factors, plan.seed()
+    )
     return CoreID(
         public(original.take(indices), original.dtype),
         [cast(factor, original.dtype) for factor in factors],

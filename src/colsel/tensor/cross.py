@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices
+from colsel._base.arrays import Array, Indices, squared_norms
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
@@ -16,7 +16,7 @@ from colsel._base.threads import serial_blas
 from colsel.linalg.maxvol import dominant_rows
 from colsel.tensor.checks import as_count, as_entries, as_shape
 from colsel.tensor.queries import OutOfQueries, Queries
-from colsel.tensor.train import TensorTrain, evaluate, sample
+from colsel.tensor.train import TensorTrain, advance, evaluate, sample
 
 _PROBES = 48
 _MOST_SPARE = 64
@@ -49,7 +49,8 @@ class _Cross:
     column add up to an entry, whichever way the sweep runs.
     """
 
-    def __init__(self, queries: Queries, rng: np.random.Generator) -> None:
+    def __init__(self, queries: Queries, seeds: Indices, rng: np.random.Generator) -> None:
+        self.seeds = seeds
         self.queries, self.rng, self.shape = queries, rng, queries.shape
         self.forward = True
         self.spare = 1
@@ -67,27 +68,33 @@ class _Cross:
 
         Each row is weighted by how much the cores so far draw on it. Pivots then lie where the
         bulk of the entries do, not in the far corners of the grid, and lower ranks suffice.
+        Seeds add weight of their own.
         """
         modes = range(len(self.shape))[:: 1 if self.forward else -1]
         if (wanted := 4 * (cap + self.spare) - len(self.points)) > 0:
             self.points = np.concatenate([self.points, self.uniform(wanted)])
         candidates = np.concatenate([worst, self.points])
-        rows, cores, capped, triangle = self.origin, [], False, np.ones((1, 1))
+        rows, cores, capped = self.origin, [], False
+        triangle: Array = np.ones((1, 1))
+        reach = np.ones((len(self.seeds), 1))  # how each seed draws on the rows
         met = list(self.columns)
         for mode in modes[:-1]:
             n = self.shape[mode]
             met[mode], candidates[:, mode] = rows, 0
             columns = np.concatenate([self.columns[mode], candidates])
             columns = columns[np.sort(np.unique(self.queries.keys(columns), return_index=True)[1])]
-            weights = np.repeat(np.linalg.norm(triangle, axis=0), n)[:, None]
+            shares = np.tile(squared_norms(triangle, 0), (n, 1))
+            np.add.at(shares, self.seeds[:, mode], abs(reach) ** 2 * n / (_PROBES + len(reach)))
+            weights = np.sqrt(shares.T).reshape(-1, 1)
             weights = np.maximum(weights / _rms(weights), _LEAST_WEIGHT)
             basis, cut = self._basis(rows, weights, mode, columns, threshold, typical, cap)
             picks, coefficients, _ = dominant_rows(basis, tol=1.5)
             core = (coefficients * weights[picks, 0] / weights).reshape(len(rows), n, -1)
             spanned = (triangle @ core.reshape(len(rows), -1)).reshape(-1, len(picks))
             with serial_blas():
-                triangle = np.linalg.qr(spanned, mode="r") / math.sqrt(n)
+                triangle = np.asarray(np.linalg.qr(spanned, mode="r")) / math.sqrt(n)
             cores.append(core)
+            reach = advance(reach, core, self.seeds[:, mode])
             rows, capped = rows[picks // n], capped or cut
             rows[:, mode] = picks % n
         met[modes[-1]] = rows
@@ -209,20 +216,20 @@ def tt_cross(
     seeds = as_entries(pivots, shape, "pivots")
     require_memory(128 * sum(shape), f"a train of shape {shape}", "split its largest modes")
     with progress_bar(progress, None, "query") as report:
-        cross = _Cross(Queries(f, shape, budget, rng, report), rng)
-        cores, error, reason = _search(cross, seeds, tol, limit, held_out)
+        cross = _Cross(Queries(f, shape, budget, rng, report), seeds, rng)
+        cores, error, reason = _search(cross, tol, limit, held_out)
     cores = [core.astype(cross.queries.dtype, copy=False) for core in cores]
     return TensorTrain(cores, error, cross.queries.count, reason == "reached tol", reason)
 
 
 def _search(
-    cross: _Cross, seeds: Indices, tol: float, max_rank: int, held_out: int | None
+    cross: _Cross, tol: float, max_rank: int, held_out: int | None
 ) -> tuple[list[Array], float, str]:
     """Sweep until fresh entries confirm `tol`; return the cores, their error and why it ended.
 
     Probes steer the sweeps, so they never count towards the reported error.
     """
-    queries, budget = cross.queries, cross.queries.budget
+    queries, budget, seeds = cross.queries, cross.queries.budget, cross.seeds
     total = math.prod(cross.shape)
 
     def test_size(made: int) -> int:

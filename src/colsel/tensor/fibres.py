@@ -141,15 +141,13 @@ class DenseFibres:
 class SparseFibres:
     """The rows of a CSR matrix of fibres, named by number. The targets are their CountSketch."""
 
-    picks, rounding = 64, _ROUNDING
+    pool, picks, rounding = 512, 64, _ROUNDING
 
     def __init__(self, matrix: Any, rng: np.random.Generator) -> None:
         self.matrix = matrix
         count, n = matrix.shape
         owners = np.repeat(np.arange(count), np.diff(matrix.indptr))
-        effort = int(np.clip(matrix.nnz // 40_000, 3, 8))  # a round costs no more than a few passes
-        self.pool = 64 * effort
-        self.targets = (count_sketch(effort * _FOLDED, count, rng).tocsr() @ matrix).T.tocsr()
+        self.targets = (count_sketch(8 * _FOLDED, count, rng).tocsr() @ matrix).T.tocsr()
         sizes = squares(matrix.data)
         shares, best = sizes / np.bincount(owners, sizes)[owners].clip(min=1e-300), np.zeros(n)
         np.maximum.at(best, matrix.indices, shares)

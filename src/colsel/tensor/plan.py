@@ -23,7 +23,7 @@ def per_mode(values: Any, order: int, name: str) -> list[Any]:
         if unknown := [mode for mode in values if mode not in range(order)]:
             raise InputError(f"{name} names the mode {unknown[0]!r}; modes are 0 to {order - 1}")
         values = [values.get(mode) for mode in range(order)]
-    if values is None or (np.iterable(values) and not len(values)):
+    if values is None or (hasattr(values, "__len__") and not len(values)):
         return [()] * order
     flat = not np.iterable(values) or any(x is not None and not np.iterable(x) for x in values)
     if flat or len(values) != order:

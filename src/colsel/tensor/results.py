@@ -1,7 +1,7 @@
 """Tucker forms: a core, and a factor for each mode."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from colsel._base.arrays import Array, Indices, host_dtype, to_host
@@ -11,26 +11,15 @@ from colsel.tensor.checks import require_dense
 from colsel.tensor.formats import as_tensor
 
 
-class _Deferred:
-    """A dataclass field that may be given a `functools.partial`, which runs on the first read."""
+def _deferred(name: str) -> property:
+    """Lets the field `name` be given a `functools.partial`, which runs when it is first read."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            raise AttributeError(self.name)  # so that the field has no default
-        if isinstance(value := vars(instance)[self.name], functools.partial):
-            value = vars(instance)[self.name] = value()
+    def read(result: Any) -> Any:
+        if isinstance(value := vars(result)[name], functools.partial):
+            value = vars(result)[name] = value()
         return value
 
-    def __set__(self, instance: Any, value: Any) -> None:
-        vars(instance)[self.name] = value
-
-
-def deferred() -> Any:
-    """The default that makes a field a deferred one."""
-    return _Deferred()
+    return property(read, lambda result, value: vars(result).update({name: value}))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,10 +35,10 @@ class Tucker:
             tolerance ("tol"), or its own rank ran out ("rank").
     """
 
-    core: Any = deferred()  # noqa: RUF009
-    factors: list[Any] = field()
-    error: Any = deferred()  # noqa: RUF009
-    stop_reasons: tuple[str, ...] = field()
+    core: Any
+    factors: list[Any]
+    error: float
+    stop_reasons: tuple[str, ...]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -113,7 +102,11 @@ class SatelliteID(Tucker):
 
     indices: list[Indices]
     bases: list[Array]
-    projection: Any = deferred()  # noqa: RUF009
+    projection: Any
 
     def _stable_form(self) -> tuple[Any, list[Array]]:
         return self.projection, self.bases
+
+
+for _kind, _name in ((Tucker, "core"), (Tucker, "error"), (SatelliteID, "projection")):
+    setattr(_kind, _name, _deferred(_name))

@@ -144,6 +144,8 @@ class SparseTensor:
 
     def restrict(self, mode: int, picks: Indices) -> "SparseTensor":
         """The slices of `mode` at `picks`, in that order."""
+        if len(picks) == self.shape[mode] and (np.diff(picks) > 0).all():
+            return self
         positions = np.full(self.shape[mode], -1)
         positions[picks] = np.arange(len(picks))
         index = positions[self.coords[mode]]
@@ -180,7 +182,9 @@ class SparseTensor:
         """The non-empty fibres along `mode` as the rows of a CSR matrix, and where each lies."""
         others = [m for m in range(len(self.shape)) if m != mode]
         numbers, members = self.groups(others)
-        return self.matrix(numbers, len(members), mode), self.coords.take(members, axis=1)[others].T
+        return self.matrix(numbers, len(members), mode), np.array(
+            [self.coords[m][members] for m in others]
+        ).T
 
     def multiply(self, matrices: Sequence[Array]) -> DenseTensor:
         """The product of each mode with its matrix."""

@@ -30,7 +30,7 @@ def _sparse_slices(tensor: SparseTensor, bases: list[Array]) -> Any:
     """The next unfolding, after projecting on as many of the earlier `bases` as leave it small."""
     from scipy.sparse import csr_array
 
-    mode, done, width = len(bases), [], 1
+    mode, done, width = len(bases), list[int](), 1
     for earlier, basis in enumerate(bases):
         if basis.shape[1] < len(basis) and tensor.nnz * width * basis.shape[1] <= _MOST_ENTRIES:
             done, width = [*done, earlier], width * basis.shape[1]
@@ -70,7 +70,9 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tu
         plan.errors.append(found.error)
     if isinstance(working, SparseTensor):
         working = working.multiply([adjoint(basis) for basis in bases])
-    error = functools.partial(relative_error, tensor, working, bases, plan.seed(), projection=True)
+    error: Any = functools.partial(
+        relative_error, tensor, working, bases, plan.seed(), projection=True
+    )
     return Tucker(
         public(working.scaled(scale), original.dtype),
         [cast(basis, original.dtype) for basis in bases],

@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, adjoint, is_sparse, squared_norms
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    is_numpy,
+    is_sparse,
+    namespace,
+    squared_norms,
+)
 from colsel._base.memory import require_memory
 from colsel.tensor.cp import CPTensor, product
 from colsel.tensor.sparse import SparseTensor
@@ -19,6 +27,13 @@ def cancellation(tensor: CPTensor, squared_norm: float) -> float:
     """How many times larger the terms are than their sum, if they are."""
     terms = abs(tensor.weights) ** 2 * product(squared_norms(x, 0) for x in tensor.factors)
     return math.sqrt(max(terms.sum() / squared_norm, 1)) if squared_norm > 0 else math.inf
+
+
+def triangle_of(matrix: Array) -> Array:
+    """R in `matrix` = QR, on its device."""
+    if is_numpy(matrix):
+        return np.linalg.qr(matrix, mode="r")
+    return namespace(matrix).linalg.qr(matrix)[1]
 
 
 def gram_root(gram: Array) -> Array:
@@ -45,7 +60,7 @@ def cp_root(tensor: CPTensor, mode: int) -> Array:
 def cp_sketch(tensor: CPTensor, mode: int, size: int, rng: np.random.Generator) -> Array:
     """A sketch of `size` rows, which unlike a Gram matrix keeps all digits."""
     if tensor.rank < min(tensor.shape[mode], size):
-        root = np.linalg.qr(_by_terms(tensor, mode).sketch(mode, size, rng), mode="r")
+        root = triangle_of(_by_terms(tensor, mode).sketch(mode, size, rng))
         return root @ tensor.factors[mode].T
     require_memory(2 * size * tensor.shape[mode] * tensor.dtype.itemsize, "a sketch", "lower ranks")
     return tensor.sketch(mode, size, rng)
@@ -58,7 +73,7 @@ def cp_targets(tensor: CPTensor, mode: int, size: int | None, rng: np.random.Gen
         if cancellation(tensor, float(np.linalg.norm(root)) ** 2) < 100:
             return root.T
     sketch = cp_sketch(tensor, mode, size or 1024, rng)
-    return (np.linalg.qr(sketch, mode="r") if len(sketch) > sketch.shape[1] else sketch).T
+    return triangle_of(sketch).T if len(sketch) > sketch.shape[1] else sketch.T
 
 
 def is_small(stored: Any) -> bool:
@@ -80,10 +95,10 @@ def sparse_slices(tensor: SparseTensor, triangles: Sequence[Array], explicit: bo
     or if that is small, and else a `LinearOperator`.
     """
     mode, order = len(triangles), len(tensor.shape)
-    if not mode:
-        return tensor.fibres(0)[0]
     ranks = tensor.shape[:mode]
     groups, members = tensor.groups(range(mode + 1, order))
+    if not mode:
+        return tensor.matrix(groups, len(members), mode)
     rows, leaders = tensor.groups([*range(mode + 1, order), *range(mode)])
     sizes = np.bincount(groups[leaders]).astype(float)
     height = len(members) * math.prod(ranks)
