@@ -105,6 +105,12 @@ def test_large_dpp_draws_true_eigenvectors(rank, n, dtype, monkeypatch):
     assert np.allclose(K @ V, V * np.diag(V.conj().T @ K @ V)) and np.allclose(gram(V), np.eye(10))
 
 
+def test_dpp_treats_repeated_eigenvalues_alike():
+    rng = np.random.default_rng(0)
+    draws = [pick // 50 for _ in range(25) for pick in picks(np.eye(200), 8, "dpp", rng=rng)]
+    assert_frequencies(draws, dict.fromkeys(range(4), 1))
+
+
 def test_dpp_survives_products_of_eigenvalues_that_underflow():
     assert len(set(picks(np.diag(np.logspace(0, -12, 150)), 120, "dpp", rng=0))) == 120
 

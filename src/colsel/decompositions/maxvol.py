@@ -48,7 +48,7 @@ def tall_matrix(A: Any) -> Array:
         )
     require_finite(matrix, "A")
     size = (1 + is_sparse(matrix)) * n * r * host_dtype(matrix).itemsize
-    require_memory(size, f"maxvol on {n}×{r}", 'use cx(A, k, axis=0, method="maxvol")')
+    require_memory(size, f"maxvol on {n}×{r}", 'use cx(A, k, axis=0, method="maxvol")', matrix)
     return matrix.toarray() if is_sparse(matrix) else matrix
 
 
@@ -141,6 +141,6 @@ def rect_maxvol(
     tol = 1.0 if tol is None else float(tol)
     include, exclude = row_constraints(include, exclude, matrix.shape, k)
     size = n * (k or 0) * host_dtype(matrix).itemsize
-    require_memory(size, f"the coefficients of {k} rows", "give a smaller k, or use design")
+    require_memory(size, f"the coefficients of {k} rows", "give a smaller k, or use design", matrix)
     most = k or n - exclude.size
     return _result(A, rectangular_rows(matrix, k or 0, most, tol, include, exclude, refine))

@@ -138,7 +138,7 @@ def _standardize_dense(
         if (centred >= 1e-3 * squares).all() and centred.sum() > 0.05 * squares.sum():
             return X, mean, mean, np.ones(len(mean)), np.sqrt(centred)
     size = samples * features * arrays.host_dtype(X).itemsize
-    require_memory(size, "a centred copy of X", "use float32 or fewer samples")
+    require_memory(size, "a centred copy of X", "use float32 or fewer samples", X)
     X = X - beside(mean, X)
     drift = weights @ X
     X -= drift

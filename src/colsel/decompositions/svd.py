@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from colsel._base.arrays import Array, conj, is_complex, like, namespace
+from colsel._base.arrays import Array, conj, is_complex, is_dask, like, namespace
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
@@ -76,7 +76,8 @@ def svd(
     to block Lanczos. Singular values at the level of rounding errors are left out.
 
     Args:
-        A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy.
+        A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy;
+            or a tall Dask array.
         k: The rank.
         tol: Stop at this relative error in the Frobenius norm.
         accuracy: The relative error to allow in the last singular value; the earlier ones converge
@@ -84,6 +85,10 @@ def svd(
             0 asks for all the digits of the values.
         rng: The seed of the starting vectors. It changes the result only within `accuracy`.
     """
+    if is_dask(A):
+        from colsel.decompositions.distributed import svd_on_cluster
+
+        return svd_on_cluster(A, k, tol, rng)
     products = as_products(A)
     found = decompose(products, k, tol, accuracy, rng)
     return replace(found, s=found.s / products.scale)

@@ -141,7 +141,9 @@ class Lanczos:
         size = (capacity * self.length + 4 * capacity**2) * arrays.host_dtype(
             self.reference
         ).itemsize
-        require_memory(size, f"finding {k} leading vectors", "ask for fewer, or a looser tol")
+        require_memory(
+            size, f"finding {k} leading vectors", "ask for fewer, or a looser tol", self.reference
+        )
         self.reset(capacity)
         basis, restarts = self.basis, 0
         block = basis.append(*basis.project(random_rows(width, n, self.reference, self.rng))[1:])

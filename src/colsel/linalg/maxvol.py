@@ -15,6 +15,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs, qr
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, Indices, like, namespace, take, to_host
+from colsel._base.checks import safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_blas
 
@@ -81,14 +82,19 @@ def lu_pivots(block: NDArray[Any]) -> Indices:
 
 
 def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
-    """`include`, then LU pivots in a pool. They are dependent if the pool misses a direction."""
+    """`include`, then LU pivots among long rows and a spread of others, which may be dependent."""
     n, r = A.shape
     if include.size == r:
         return include.copy()
     pool = np.arange(n)
     if include.size or exclude.size:
         pool = np.delete(pool, np.concatenate([include, exclude]))
-    pool = _spread(pool, 2 * pool_size(n, r))
+    if pool.size > (size := pool_size(n, r)):
+        spread = _spread(pool, size // 2)
+        scale = safe_scale(float(abs(to_host(take(A, spread))).max()), arrays.host_dtype(A))
+        with np.errstate(over="ignore"):
+            norms = to_host(arrays.squared_norms(A if scale == 1 else A * scale, 1))[pool]
+        pool = np.union1d(pool[np.argpartition(norms, -size)[-size:]], spread)
     block = to_host(A if pool.size == n else take(A, pool))
     if not include.size:
         return pool[lu_pivots(block)]

@@ -196,7 +196,9 @@ def rectangular_rows(
     if refine:
         rows = exchange(B, rows, include.size, exclude, repeats=False)
     size = A.shape[0] * rows.size * arrays.host_dtype(A).itemsize
-    require_memory(size, f"the coefficients of {rows.size} rows", "raise tol or give a smaller k")
+    require_memory(
+        size, f"the coefficients of {rows.size} rows", "raise tol or give a smaller k", B
+    )
     coefficients = interpolate(B, rows)
     left = np.array(to_host(arrays.squared_norms(coefficients, 1)))
     left[rows] = left[exclude] = 0

@@ -131,7 +131,7 @@ class _Bidiagonalization(Lanczos):
 def _lapack(A: Products, k: int) -> Triplets:
     m, n = A.shape
     size = (3 * m * n + 5 * m * m) * arrays.host_dtype(A.reference).itemsize
-    require_memory(size, f"the full SVD of a {m}×{n} matrix", "ask for fewer values")
+    require_memory(size, f"the full SVD of a {m}×{n} matrix", "ask for fewer values", A.reference)
     plain = A.is_dense and not A.shift
     tall = A.stored.T if plain else adjoint(A.left(beside(np.eye(m), A.reference)))
     V, values, Uh = namespace(tall).linalg.svd(tall, full_matrices=False)
@@ -189,7 +189,9 @@ def leading_triplets(A: Products, k: int, accuracy: float, rng: Any = 0) -> Trip
         left, values, right = leading_triplets(A.transposed, k, accuracy, rng)
         return Triplets(right, values, left)
     size = (2 * k * n + 3 * k * m) * arrays.host_dtype(A.reference).itemsize
-    require_memory(size, f"{k} singular vectors of length {n}", "ask for fewer, or a looser tol")
+    require_memory(
+        size, f"{k} singular vectors of length {n}", "ask for fewer, or a looser tol", A.reference
+    )
     if m * m * n <= 2**17 or (5 * k > 4 * m and 2 * n < 3 * m):
         return _lapack(A, k)
     if gram_is_cheaper(A, k) and (found := _through_gram(A, k, accuracy, rng)):

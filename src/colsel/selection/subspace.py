@@ -42,7 +42,9 @@ class Remainder:
         """The whole matrix."""
         residual, n = self.residual, self.n
         size = 3 * n * n * arrays.host_dtype(self.reference).itemsize
-        require_memory(size, f"a {n:,}×{n:,} matrix", "lower k, or use the default method")
+        require_memory(
+            size, f"a {n:,}×{n:,} matrix", "lower k, or use the default method", self.reference
+        )
         rows = slice(None) if n == residual.n else self.live
         matrix = arrays.empty((n, n), self.reference)
         for tile in arrays.tiles(n, max(2**20 // residual.n, 64)):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Array, Indices, like, on_host, take
 from colsel._base.errors import InputError
 from colsel._base.protocols import PSDOperator
+from colsel._base.threads import serial_blas
 from colsel.selection.rules import Request
 from colsel.selection.subspace import Remainder, pivot_on_rows, planned
 
@@ -46,6 +47,20 @@ def _from_factor(remainder: Remainder, k: int) -> Array | None:
     return take(vectors, _draw_eigenvalues(remainder, on_host(values) ** 2, k), axis=1)
 
 
+def _from_tridiagonal(remainder: Remainder, diagonal: Array, beside: Array, k: int) -> Array:
+    """Inverse iteration finds the drawn vectors, unless it could not tell them from neighbours."""
+    from scipy.linalg import eigh_tridiagonal, lapack
+
+    values = eigh_tridiagonal(diagonal, beside, eigvals_only=True, lapack_driver="sterf")
+    drawn, n = np.sort(_draw_eigenvalues(remainder, values, k)), len(values)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    if min(gaps[drawn].min(), gaps[drawn + 1].min()) > 1e-10 * values[-1]:
+        vectors, failed = lapack.dstein(diagonal, beside, values[drawn], np.ones(n), np.full(n, n))
+        if not failed:
+            return vectors
+    return eigh_tridiagonal(diagonal, beside)[1][:, drawn]
+
+
 def _from_matrix(remainder: Remainder, k: int) -> Array:
     """The drawn eigenvectors. Only they are carried back from the tridiagonal form."""
     if (n := remainder.n) > _LARGEST:
@@ -57,19 +72,21 @@ def _from_matrix(remainder: Remainder, k: int) -> Array:
     if n < 200:
         values, vectors = np.linalg.eigh(K)
         return like(vectors[:, _draw_eigenvalues(remainder, values, k)], remainder.reference)
-    from scipy.linalg import eigh_tridiagonal, get_lapack_funcs
+    from scipy.linalg import get_lapack_funcs
 
     names = ("hetrd", "unmqr") if K.dtype.kind == "c" else ("sytrd", "ormqr")
     reduce, carry_back = get_lapack_funcs(names, (K,))
-    reflectors, diagonal, beside, scalars, _ = reduce(K.T, lower=1, lwork=64 * n)
-    values, vectors = eigh_tridiagonal(diagonal, beside)
-    drawn = vectors[:, _draw_eigenvalues(remainder, values, k)].astype(K.dtype)
+    reflectors, diagonal, beside, scalars, _ = reduce(K.T, lower=1, lwork=16 * n, overwrite_a=1)
+    drawn = _from_tridiagonal(remainder, diagonal, beside, k).astype(K.dtype)
     drawn[1:] = carry_back("L", "N", reflectors[1:, :-1], scalars, drawn[1:], 64 * (n + k))[0]
     return like(drawn.conj(), remainder.reference)
 
 
 @planned
 def rule(remainder: Remainder, k: int) -> Indices:
-    vectors = _from_factor(remainder, k)
+    # Idle threads of NumPy's BLAS and of SciPy's would spin against each other.
+    with serial_blas():
+        vectors = _from_factor(remainder, k)
     vectors = _from_matrix(remainder, k) if vectors is None else vectors
-    return pivot_on_rows(vectors, "rpcholesky", remainder.rng)
+    with serial_blas():
+        return pivot_on_rows(vectors, "rpcholesky", remainder.rng)
