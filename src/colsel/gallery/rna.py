@@ -14,6 +14,7 @@ from colsel.markov.inputs import positive_number
 
 _GAS_CONSTANT = 1.98717e-3  # kcal/(mol·K)
 _BYTES_PER_STRUCTURE = 2500
+_WIDENING = 1.25
 _parameters = threading.Lock()  # ViennaRNA keeps one parameter set for the whole process
 
 
@@ -70,15 +71,18 @@ def _enumerate(sequence: str, window: float, celsius: float, dna: bool) -> tuple
             energies.append(energy)
 
     # An enumeration cannot be stopped, so narrower windows forecast the size of this one.
-    counts = [1]
-    for width in [*np.arange(2, window - 3, 2), window]:
-        if len(counts) > 2:
-            growth = (counts[-1] / counts[-2]) ** ((width - 2 * (len(counts) - 1)) / 2)
-            size = counts[-1] * growth * _BYTES_PER_STRUCTURE
-            require_memory(size, f"a window of {width:g} kcal/mol or more", "narrow the window")
+    before, width = 1, min(window, 0.5)
+    while True:
         del structures[:], energies[:]
         compound.subopt_cb(round(100 * width), collect)
-        counts.append(len(structures))
+        if width == window:
+            break
+        if (count := len(structures)) > 5000:  # counts outgrow a power law until they run out
+            power = np.log(count / before) / np.log(_WIDENING)
+            logs = np.log(count) + power * np.log(window / width), len(sequence) * np.log(1.6)
+            size = _BYTES_PER_STRUCTURE * np.exp(min(*logs, 100))
+            require_memory(size, f"a window of {window:g} kcal/mol", "narrow the window")
+        before, width = count, width * _WIDENING if width * _WIDENING**2 < window else window
     return np.array(structures), np.round(energies, 2)
 
 

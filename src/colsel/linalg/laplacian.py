@@ -58,7 +58,8 @@ class Laplacian:
         self.dense = self.n <= DENSE_STATES or weights.nnz > self.n**2 / 16
 
     @cached_property
-    def _pattern(self) -> "Pattern | None":
+    def pattern(self) -> "Pattern | None":
+        """The sparse factor's pattern, or None if it would fill in too much."""
         from colsel.linalg.ordering import analyse
 
         data = self.weights.data
@@ -77,7 +78,7 @@ class Laplacian:
     @property
     def exact(self) -> bool:
         """Whether solves are by elimination."""
-        return self.dense or self._pattern is not None
+        return self.dense or self.pattern is not None
 
     def cut(self, ground: Indices) -> tuple[Any, Floats]:
         """The weights with those at `ground` set to zero, and each state's leak to `ground`."""
@@ -97,10 +98,10 @@ class Laplacian:
         graph, leak = self.cut(ground)
         leak += shift
         leak[ground] = 0
-        if self._pattern is not None:
+        if self.pattern is not None:
             from colsel.linalg.supernodal import SparseFactor
 
-            return SparseFactor(self._pattern, graph.data, leak)
+            return SparseFactor(self.pattern, graph.data, leak)
         from colsel.linalg.conjugate_gradients import IterativeSolver
 
         return IterativeSolver(graph, leak)

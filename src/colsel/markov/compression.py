@@ -286,10 +286,10 @@ def _constraints(
 ) -> tuple[Indices, NDArray[np.bool_]]:
     """The included positions, and which states may be picked."""
     names, components = chain.directory, chain.components
-    include = names.positions(include, "include")
+    include = names.positions(() if include is None else include, "include")
     include = include[np.sort(np.unique(include, return_index=True)[1])]
     allowed = np.ones(len(chain), bool)
-    allowed[names.positions(exclude, "exclude")] = False
+    allowed[names.positions(() if exclude is None else exclude, "exclude")] = False
     if not allowed[include].all():
         state = names.name(include[allowed[include].argmin()])
         raise InputError(f"state {state} is in both include and exclude")

@@ -67,7 +67,7 @@ def _tick(chain: "Chain") -> float:
 def propagate(chain: "Chain", p0: Floats, times: Floats) -> Floats:
     """The distribution at each of a vector of `times`, as rows."""
     n, steps = len(chain), times / _tick(chain)
-    few = n**3 / (chain.flux.nnz + 3e4) if chain.laplacian.dense else 2e4
+    few = n**3 / 3 / (chain.flux.nnz + 3e4) if chain.laplacian.dense else 2e4
     if steps.max(initial=0) <= few:
         return _by_steps(chain, p0, steps)
     if chain.laplacian.dense:

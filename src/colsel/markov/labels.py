@@ -70,7 +70,8 @@ class Directory:
 
     def search(self, names: Any) -> Indices:
         """The position of each of `names`, or −1 for one that is not a label."""
-        names = as_names(names)
+        if not len(names := as_names(names)):
+            return np.empty(0, np.intp)
         kinds = {names.dtype.kind, self.labels.dtype.kind}
         if kinds <= set("iuf") or kinds == {"U"}:
             place = np.searchsorted(self.labels, names, sorter=self._order)

@@ -21,10 +21,13 @@ _JACOBI_STATES = 2000
 
 def graded_modes(factor: Floats) -> tuple[Floats, Floats]:
     """The nonzero eigenvalues, ascending, and eigenvectors of B Bᵀ for a graded factor B."""
-    from scipy.linalg.lapack import dgejsv
-
     if not factor.size:
         return np.empty(0), factor
+    vectors, values, _ = np.linalg.svd(factor, full_matrices=False)
+    if values[-1] > 1e-5 * values[0]:
+        return values[::-1] ** 2, vectors[:, ::-1]
+    from scipy.linalg.lapack import dgejsv
+
     values, vectors, _, work, _, failed = dgejsv(factor, joba=2, jobu=0, jobv=3, jobr=0, jobp=0)
     if failed:
         raise NumericalError("the Jacobi singular value decomposition did not converge")
@@ -46,7 +49,7 @@ def timescales(chain: "Chain", count: int) -> Floats:
     if count <= frozen:
         return np.full(count, np.inf)
     count, rates = count - frozen, None
-    if n > _SMALL and (4 * count < n or n > _JACOBI_STATES):
+    if n > _SMALL:
         rates = chain.laplacian.attempt(lambda laplacian: _slowest_rates(chain, laplacian, count))
     if rates is None or (n <= _JACOBI_STATES and np.isnan(rates).any()):
         rates = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))[0]

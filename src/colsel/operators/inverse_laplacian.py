@@ -129,8 +129,10 @@ def estimate_norms(apply: Callable[[Floats], Floats], n: int) -> tuple[Estimate,
     probes = signs((n, _TRACE_PROBES + 1), vectors, np.random.default_rng(0))
     probes -= vectors @ (vectors.T @ probes)
     probes[:, 0] = vectors[:, 0]
-    products = apply(probes)
+    top = values[0] or 1.0
+    products = apply(probes) / top
     rest = np.einsum("ij,ij->j", probes, products)[1:]
-    spread = rest.std(ddof=1) / math.sqrt(len(rest)) + ROUGH * values.sum()
-    residual = np.linalg.norm(products[:, 0] - values[0] * vectors[:, 0]) + ROUGH * values[0]
-    return Estimate(values.sum() + max(rest.mean(), 0), spread), Estimate(values[0], residual)
+    trace = values.sum() + top * max(rest.mean(), 0)
+    spread = top * rest.std(ddof=1) / math.sqrt(len(rest)) + ROUGH * trace
+    residual = values[0] * (np.linalg.norm(products[:, 0] - vectors[:, 0]) + ROUGH)
+    return Estimate(trace, spread), Estimate(values[0], residual)
