@@ -248,3 +248,23 @@ def bench_commands():
                     run("-m", "colsel", command, path, "-k", "50"),
                     {"a SciPy ID script": run("-c", script, path)},
                 )
+
+
+def print_accuracy(data, k=100):
+    """The errors of each rule beside the least possible. A random rule's is the mean of five."""
+    print("| matrix | shape | `cx` | with `refine` | pivoted QR | randomly pivoted QR | SVD |")
+    print("|---" * 7 + "|")
+    for name, A in (collection(data) | {"Dexter": dexter(data)}).items():
+        errors = [
+            colsel.cx(A, k).error,
+            colsel.cx(A, k, refine=True, rng=0).error,
+            colsel.cx(A, k, method="diagonal").error,
+            np.mean([colsel.cx(A, k, method="rpcholesky", rng=seed).error for seed in range(5)]),
+            colsel.svd(A, k, accuracy=1e-6).error,
+        ]
+        cells = " | ".join(f"{error:#.4g}" for error in errors)
+        print(f"| {name} | {A.shape[0]:,}×{A.shape[1]:,} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    print_accuracy(Path(sys.argv[1]))

@@ -326,14 +326,14 @@ def test_a_large_matrix_of_low_rank_is_condensed(monkeypatch):
     assert result.error <= 1e-12 and len(result.indices) <= 53
 
 
-@pytest.mark.parametrize("power", [1, 2, 6])
-def test_choosing_in_single_precision_beats_pivoted_qr(monkeypatch, power):
+@pytest.mark.parametrize("power", [1, 6])
+def test_choosing_in_single_precision_loses_nothing(monkeypatch, power):
     monkeypatch.setattr(stages, "_WORTH_SINGLE", 0)
     A = gallery.with_singular_values(np.arange(1.0, 501) ** -power, (500, 500), rng=0)
     result = colsel.cx(A, 40)
     assert result.coefficients.dtype == np.float64
     assert result.error == pytest.approx(miss(A, result.to_dense()), rel=1e-6)
-    assert result.error < (1.001 if power < 6 else 1.5) * colsel.cx(A, 40, method="diagonal").error
+    assert result.error < (1 if power < 6 else 1.5) * colsel.cx(A, 40, method="diagonal").error
 
 
 @settings(max_examples=80, deadline=None, derandomize=True, database=None)

@@ -61,9 +61,9 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> Array | None
 
 
 def _sampled_remainders(A: Array, size: int, rng: np.random.Generator) -> np.ndarray:
-    """For a random submatrix, estimates of the norm that 0, 1, … `size` − 1 random vectors leave."""
+    """Estimates of the norm that 0, 1, … `size` − 1 random vectors leave of a submatrix."""
     rows, columns = (np.sort(rng.choice(side, 3 * size // 2, replace=False)) for side in A.shape)
     sample = A[np.ix_(rows, columns)] if is_numpy(A) else take(take(A, rows), columns, axis=1)
-    R = np.linalg.qr(on_host(sample @ signs((len(columns), size), sample, rng)), mode="r")
+    R: Array = np.linalg.qr(on_host(sample @ signs((len(columns), size), sample, rng)), mode="r")
     below = np.cumsum(abs(R[::-1]) ** 2, axis=0)[::-1]
     return np.sqrt(np.triu(below).sum(axis=1) / np.arange(size, 0, -1))

@@ -12,6 +12,7 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     conj,
+    host_dtype,
     is_numpy,
     is_sparse,
     like,
@@ -23,6 +24,7 @@ from colsel._base.arrays import (
     take,
 )
 from colsel._base.estimate import Estimate
+from colsel._base.memory import require_memory
 from colsel.linalg.krylov import beside, epsilon
 from colsel.linalg.products import Products, as_products, frobenius_norm
 from colsel.linalg.qr import independent_qr, solve_upper
@@ -188,12 +190,14 @@ def difference(A: Array, C: Array, X: Array) -> Array:
     """A − CX for a dense A."""
     if isinstance(A, np.ndarray) and A.strides[0] < A.strides[1]:
         return difference(A.T, X.T, C.T).T
+    size = math.prod(A.shape) * host_dtype(A).itemsize
+    require_memory(size, "the residual of A", "ask for a larger error", beside=A)
     result = C @ X
 
     def subtract(rows: slice) -> None:
         result[rows, :] = A[rows, :] - result[rows, :]
 
-    map_tiles(subtract, *A.shape, A)
+    map_tiles(subtract, A.shape[0], A.shape[1], A)
     return result
 
 

@@ -19,15 +19,16 @@ def as_rows(*matrices: Any) -> list[Rows]:
     index = np.uint32 if all(max(M.nnz, *M.shape) < 2**32 for M in matrices) else np.uint64
 
     def unsigned(x: Vector) -> Vector:
-        return np.require(x, f"i{np.dtype(index).itemsize}", "CW").view(index)
+        return np.require(x, f"i{np.dtype(index).itemsize}", ["C", "W"]).view(index)
 
     return [
-        (unsigned(M.indptr), unsigned(M.indices), np.require(M.data, None, "CW")) for M in matrices
+        (unsigned(M.indptr), unsigned(M.indices), np.require(M.data, None, ["C", "W"]))
+        for M in matrices
     ]
 
 
 @kernel
-def _add_column(adjoint: Rows, j: int, weight: complex, out: Vector) -> int:
+def _add_column(adjoint: Rows, j: int, weight: complex, out: Vector) -> np.intp:
     """Add `weight` times column j of the matrix whose adjoint is given; return its entry count."""
     starts, indices, values = adjoint
     for p in range(starts[j], starts[j + 1]):

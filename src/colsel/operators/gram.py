@@ -98,9 +98,8 @@ class WideGram(DenseGram):
 def formed_gram(A: Array, scale: float) -> Array:
     """scale·AᴴA, in pieces short enough to be interrupted, with no second n×n array."""
     m, n = A.shape
-    require_memory(
-        n * n * host_dtype(A).itemsize, f"a {n:,}×{n:,} Gram matrix", "use scores='sketched'"
-    )
+    size = n * n * host_dtype(A).itemsize
+    require_memory(size, f"a {n:,}×{n:,} Gram matrix", "use scores='sketched'", beside=A)
     if n < 1500 or not is_numpy(A):
         slabs = (A[part, :] for part in tiles(m, max(2**36 // n**2, 256)))
         gram = reduce(iadd, (adjoint(slab) @ slab for slab in slabs))

@@ -61,7 +61,7 @@ class SparseFactor:
         if self.filled:
             return self.dense.propose(count)
         residual, guard, dense = self.residual, self.residual.guard, self.dense
-        start, done = np.require(residual.start, None, "CW"), len(residual.picks)
+        start, done = np.require(residual.start, None, ["C", "W"]), len(residual.picks)
         picks, gains = np.empty(min(count, ROUND // 2), np.intp), np.empty(min(count, ROUND // 2))
         bounds = np.maximum(dense.norms, dense.noise)
         scores = guard.admitted(bounds, residual.diagonal, start, residual.floor)
