@@ -66,8 +66,8 @@ def _race_norms(name, K, ks, methods, trials, **options):
     theirs = count * (time.perf_counter() - start)
     ours, memory, _ = measure(lambda: colsel.compare(K, ks, methods, trials, rng=0, **options))
     print(
-        f"| compare, three norms, {name} | {ours:.3g} s | {memory / 2**20:,.0f} MiB | `eigvalsh` of "
-        f"{count} residuals, scaled from one | {theirs:,.1f} s | {theirs / ours:.3g}× | |",
+        f"| compare, three norms, {name} | {ours:.3g} s | {memory / 2**20:,.0f} MiB | "
+        f"`eigvalsh` of {count} residuals, scaled | {theirs:,.1f} s | {theirs / ours:.3g}× | |",
         flush=True,
     )
 

@@ -25,9 +25,7 @@ def main(folder=None):
         svd, cur = results["svd", k].error, results["cur", k].error
         random = np.mean([colsel.cur(image, k, method="uniform", rng=i).error for i in range(3)])
         share = k * sum(image.shape) / image.size
-        print(
-            f"rank {k}, {share:.0%} of the numbers: SVD {svd:.3f}, CUR {cur:.3f}, random {random:.3f}"
-        )
+        print(f"rank {k}, {share:.0%} stored: SVD {svd:.3f}, CUR {cur:.3f}, random {random:.3f}")
         assert np.isclose(svd, np.linalg.norm(values[k:]) / np.linalg.norm(values), rtol=1e-3)
         assert svd < cur < min(1.5 * svd, random)
 

@@ -42,9 +42,7 @@ def main(folder=None):
     states = occupied_states()
     centres = colsel.cx(states, ATOMS, axis=0, method="diagonal").indices
     orbitals = states @ polar(states[centres].T)[0]
-    print(
-        f"spread: {spreads(states).min():.2f} or more before, {spreads(orbitals).max():.2f} or less after"
-    )
+    print(f"mean spread: {spreads(states).mean():.2f} before, {spreads(orbitals).mean():.2f} after")
     assert np.allclose(orbitals @ orbitals.T, states @ states.T)
     assert sorted(GRID[centres].round()) == list(range(ATOMS)) and spreads(orbitals).max() < 0.3
 
@@ -55,9 +53,7 @@ def main(folder=None):
     exact, coulomb = exchange_energy(states)
     fitted = -((states[points] @ states[points].T) ** 2 * (vectors.T @ coulomb @ vectors)).sum() / 2
     pairs = ATOMS * (ATOMS + 1) // 2
-    print(
-        f"{len(points)} points fit {pairs} products: exchange energy {fitted:.6f}, not {exact:.6f}"
-    )
+    print(f"{len(points)} points fit {pairs} products; exchange {fitted:.8f}, exactly {exact:.8f}")
     assert len(points) <= 4 * ATOMS and abs(fitted / exact - 1) < 1e-4
 
     if folder:

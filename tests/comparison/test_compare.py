@@ -115,8 +115,10 @@ def test_a_nested_method_runs_once_for_all_sizes(monkeypatch):
         sizes.append((options["method"], k))
         return colsel.selection.loop.select(operator, k, **options)
 
+    arguments = cloud(90).to_dense(), [3, 9], ["nuclear", "uniform", "deim"], 2
+    colsel.compare(*arguments)  # a run that loads code is timed twice
     monkeypatch.setattr(psd, "select", counted)
-    table = colsel.compare(cloud(90).to_dense(), [3, 9], ["nuclear", "uniform", "deim"], 2).table
+    table = colsel.compare(*arguments).table
     assert sizes == [("nuclear", 9), ("uniform", 9), ("uniform", 9), ("deim", 3), ("deim", 9)]
     assert table["seconds"][0] < table["seconds"][2]
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from colsel._base.errors import InputError
+from colsel.cli._kernels import KernelOptions, kernel_options
 from colsel.cli._options import (
     Source,
     input_options,
@@ -15,7 +16,6 @@ from colsel.cli._options import (
     seed_option,
 )
 from colsel.cli._output import Output, output_options
-from colsel.cli.nystrom import _parse_scales, _standardized
 
 _MATRICES = ("psd", "general")
 _CHAINS = ("rates", "probabilities", "counts", "graph", "trajectories")
@@ -54,11 +54,7 @@ def _records(table: Any) -> list[dict[str, Any]]:
     type=click.Choice([*_MATRICES, "points", "chain", *_CHAINS]),
     help="What FILE holds. By default a matrix; or points, if a kernel option is given.",
 )
-@click.option("--kernel", metavar="NAME", help="rbf (default), laplacian, matern, poly, linear, …")
-@click.option("--gamma", type=float, help="As in scikit-learn: 1/features by default.")
-@click.option("--length-scale", callback=_parse_scales, metavar="L,…", help="In place of --gamma.")
-@click.option("--nu", type=float, help="The smoothness of the matern kernel.")
-@click.option("--standardize", is_flag=True, help="Give each feature mean 0 and variance 1 first.")
+@kernel_options
 @click.option("--lag", type=click.FloatRange(0, min_open=True), help="A chain's lag.  [1]")
 @click.option("-T", "--temperature", type=float, help="kT, for a PATHSAMPLE folder.")
 @click.option("--largest-component", is_flag=True, help="Drop a chain's smaller components.")
@@ -74,8 +70,7 @@ def command(
     norms: list[str],
     tol: float | None,
     kind: str | None,
-    kernel: str | None,
-    standardize: bool,
+    kernel: KernelOptions,
     lag: float | None,
     temperature: float | None,
     largest_component: bool,
@@ -83,7 +78,6 @@ def command(
     trials: int,
     rank: int | None,
     progress: bool | None,
-    **parameters: Any,
 ) -> None:
     """Find which method, and which k, a matrix or a chain needs.
 
@@ -93,8 +87,7 @@ def command(
     import colsel
 
     sizes = _sizes(ks)
-    parameters = {name: value for name, value in parameters.items() if value is not None}
-    for_points = bool(kernel or parameters or standardize)
+    for_points = kernel.given
     for_chain = lag is not None or temperature is not None or largest_component
     kind = kind or (
         "points" if for_points else "chain" if for_chain or source.file.is_dir() else "auto"
@@ -115,9 +108,7 @@ def command(
         n, least = len(A), int(A.components.max()) + 1
     else:
         A = source.matrix().values
-        if kind == "points":
-            A = colsel.Kernel(_standardized(A) if standardize else A, kernel or "rbf", **parameters)
-            notes().append(f"read as {A}")
+        A = kernel.build(A) if kind == "points" else A
         n = min(A.shape)
     sizes = sizes or [k + least - 1 for k in _SIZES if k + least <= max(n, 1 + least)][-5:]
     chosen: dict[str, Any] = {"methods": methods, "norms": norms}

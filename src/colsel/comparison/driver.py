@@ -1,6 +1,8 @@
 """Run and time the methods, and measure their errors in batches."""
 
+import copy
 import math
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -59,6 +61,18 @@ def _timed_run(
     return run, before + total * shares
 
 
+def _warm_run(
+    problem: Problem, method: Method, ks: Sequence[int], rng: np.random.Generator
+) -> tuple[Any, Floats]:
+    """`_timed_run`, which is timed again if loading its code may have taken much of the time."""
+    modules, twin = set(sys.modules), copy.deepcopy(rng)
+    run, seconds = _timed_run(problem, method, ks, rng)
+    loaded = set(sys.modules) - modules
+    if loaded and method.function is None and (seconds[-1] < 1 or "numba" in loaded):
+        return _timed_run(problem, method, ks, twin)
+    return run, seconds
+
+
 def _state(rng: np.random.Generator) -> Any:
     return rng.bit_generator.state, getattr(rng.bit_generator.seed_seq, "n_children_spawned", 0)
 
@@ -69,7 +83,7 @@ def _outcomes(
     """The trials of one run to the last of `ks`. One that draws no random number serves for all."""
     for trial in range(trials):
         state = _state(rng)
-        run, seconds = _timed_run(problem, method, ks, rng)
+        run, seconds = (_timed_run if trial else _warm_run)(problem, method, ks, rng)
         fixed = not trial and method.function is None and _state(rng) == state
         served = range(trials) if fixed else [trial]
         for part in [slice(None)] if method.plain else [slice(i, i + 1) for i in range(len(ks))]:
@@ -144,7 +158,10 @@ def _bounds(
     table |= {"dpp": table["dpp"] ** (1 / power) / problem.scale}
     table |= {"greedy": greedy ** (1 / power) / problem.scale}
     estimated = np.any([best[name][1, ranks] > 0 for name in {*norms, norm}], axis=0)
-    return pd.DataFrame({"k": ks} | table | {"estimated": estimated})
+    doubts = {f"best_{name}_standard_error": best[name][1, ranks] / problem.scale for name in norms}
+    return pd.DataFrame(
+        {"k": ks} | table | {"estimated": estimated} | (doubts if estimated.any() else {})
+    )
 
 
 def _predictions(

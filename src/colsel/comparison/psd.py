@@ -89,6 +89,8 @@ class PSDProblem:
         if estimate or (estimate is None and n * n > limit):
             return None
         require_memory(n * n * self.dtype.itemsize, "the whole matrix", "pass estimate=True")
+        if isinstance(operator, Kernel):
+            return on_host(operator.to_dense())
         matrix = np.empty((n, n), self.dtype)
         for rows in tiles(n, max(2**22 // n, 16)):
             matrix[:, rows] = on_host(operator.columns(np.arange(n)[rows]))

@@ -26,6 +26,7 @@ class Comparison:
         bounds: One row for each `k`. `best_spectral`, `best_frobenius` and `best_trace` are the
             least errors of any approximation of rank k. `dpp` bounds the mean error of k-DPP
             sampling, and `greedy` that of nuclear selection with exact scores; both are in `norm`.
+            Where a row is `estimated`, the bounds rest on the estimates.
         predictions: The Bestiary's predicted errors for the plain Nyström form of its sketches.
         diagnostics: Of the input, at `rank` or else at the largest k.
         totals: The input's own size in each norm that was measured.
@@ -77,7 +78,7 @@ class Comparison:
     def smallest_k(self, tol: float, norm: str | None = None) -> pd.DataFrame:
         """For each method, the least k compared whose mean error, over the input's norm, is ≤ tol.
 
-        The methods that get there come first: by k, then by time. The others have no k.
+        The methods that get there come first: by k, then by error. The others have no k.
         """
         norm = self.pick_norm(norm)
         if not tol >= 0:
@@ -87,7 +88,7 @@ class Comparison:
         means["error"] /= self.totals[norm] or 1.0
         reached = means[means["error"] <= tol].drop_duplicates("method")
         found = means[["method"]].drop_duplicates().merge(reached, "left", "method")
-        return found.astype({"k": "Int64"}).sort_values(["k", "seconds"], ignore_index=True)
+        return found.astype({"k": "Int64"}).sort_values(["k", "error"], ignore_index=True)
 
     def digest(self) -> pd.DataFrame:
         """The mean figures as text. An estimated error has a ~ in front."""

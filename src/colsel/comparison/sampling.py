@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, adjoint, draw, on_host, squared_norms
 from colsel._base.memory import require_memory
-from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root, tails
+from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root
 from colsel.comparison.lanczos import spectral_norms
 from colsel.decompositions.nystrom import Nystrom
 from colsel.operators.kernel import Kernel
@@ -28,7 +28,10 @@ def _extrapolated(statistic: Callable[[slice], Floats], size: int) -> Figures:
 def _sample(
     kernel: Kernel, factor: NDArray[Any], weights: Floats, size: int, rng: np.random.Generator
 ) -> tuple[Indices, NDArray[Any], NDArray[Any]]:
-    """Points drawn by `weights`; and K − FFᴴ and F on them, with rows scaled by 1/√probability."""
+    """Points drawn by `weights`; and K − FFᴴ and F on them, with rows scaled by 1/√probability.
+
+    The diagonal of K − FFᴴ is left out: it is known, and scaling it would bias every norm.
+    """
     require_memory(48 * size**2, f"a sample of {size:,} points", "lower the largest k")
     points, total = draw(weights, rng.random(size))
     scaling = np.sqrt(total / weights[points])[:, None]
@@ -36,6 +39,7 @@ def _sample(
     block = on_host(kernel.block(points, points)) * scaling
     block *= scaling.T
     block -= rows @ adjoint(rows)
+    block[points[:, None] == points] = 0
     return points, block, rows
 
 
@@ -46,7 +50,6 @@ def residual_norms(
     if not diagonal.any():
         return {"spectral": exact(0), "frobenius": exact(0)}
     points, block, _ = _sample(kernel, factor, diagonal, _SAMPLE, rng)
-    block[points[:, None] == points] = 0
 
     def statistic(part: slice) -> Floats:
         pairs, own = np.ascontiguousarray(block[part, part]), diagonal[points[part]]
@@ -72,8 +75,8 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
     values, vectors = Nystrom(picked.indices, factor, picked.error, picked.errors, "k").eigh()
 
     def norms(values: Floats) -> Floats:
-        values = np.pad(values.clip(min=0), (0, count + 1))
-        sums = [tails(terms, exact(0))[0] for terms in (values**2, values)]
+        values = np.pad(values, (0, count + 1))
+        sums = [np.cumsum(terms[::-1])[::-1] for terms in (values**2, values)]
         return np.array([row[: count + 1] for row in (values, *sums)])
 
     lower = norms(values)
@@ -83,14 +86,15 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
     if missing > 0:
         left = on_host(picked.residual.diagonal).clip(min=0)
         weights = squared_norms(vectors, 1) / len(values) + left / left.sum()
-        _, block, rows = _sample(kernel, factor, weights, size, rng)
+        points, block, rows = _sample(kernel, factor, weights, size, rng)
 
         def lack(part: slice) -> Floats:
-            some = rows[part]
-            full = np.linalg.eigvalsh(block[part, part] + some @ adjoint(some))[::-1]
-            known = np.linalg.svd(some, compute_uv=False) ** 2
-            lacking = norms(full / len(some)) - norms(known / len(some))
-            lacking[2] += missing - block[part, part].trace().real / len(some)
+            some, own = rows[part], left[points[part]]
+            sample = (block[part, part] + some @ adjoint(some)) / len(own) + np.diag(own)
+            known = np.linalg.svd(some, compute_uv=False) ** 2 / len(own)
+            lacking = norms(np.linalg.eigvalsh(sample)[::-1]) - norms(known)
+            lacking[1] += left @ left - own @ own
+            lacking[2] += missing - own.sum()
             return lacking
 
         extra, doubt = _extrapolated(lack, size)

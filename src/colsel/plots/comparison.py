@@ -40,9 +40,9 @@ def _positive(values: Any) -> Any:
 
 
 def _finish(ax: Any, xlabel: str, ylabel: str, *, counts: bool = True) -> Figure:
-    """Label the axes, and use a log scale where the values span more than a factor of four."""
+    """Label the axes, and use a log scale where the values span well over a decade."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
-    if 0 < 4 * ax.dataLim.ymin < ax.dataLim.ymax:
+    if 0 < 15 * ax.dataLim.ymin < ax.dataLim.ymax:
         ax.set_yscale("log")
     if counts:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
