@@ -87,9 +87,11 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
     evaluate, blank = _deflated(features, X), features.centres.blank(X)
     y = empty((X.shape[0], 0), blank) if shard.y is None else shard.y
     weights = like(np.ones(X.shape[0]), blank) if shard.weights is None else shard.weights
-    # Sums about a point amid the data lose no digits when the mean is taken out.
+    # Sums about a point amid the data lose no digits when the mean is taken out. Only the leading
+    # features can have a mean that dwarfs their spread.
+    lead = slice(0, min(rank, 32))
     some = slice(0, X.shape[0], -(-X.shape[0] // 32))
-    origin, level = (xp.mean(z, axis=0) for z in (evaluate(take(X, some)), y[some, :]))
+    origin, level = (xp.mean(z, axis=0) for z in (evaluate(take(X, some))[:, lead], y[some, :]))
 
     def products(part: slice) -> tuple[Array, Array, Array]:
         points, roots = take(X, part), xp.sqrt(weights[part])[:, None]
@@ -97,7 +99,7 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
 
         def fill(rows: slice) -> None:
             tile = evaluate(take(points, rows))
-            tile -= origin
+            tile[:, lead] -= origin
             block[rows, :] = tile if shard.weights is None else tile * roots[rows, :]
 
         over_tiles(fill, points, rank)
@@ -121,7 +123,9 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
     scatter = np.hstack([gram, across[1:].T])
     for rows in tiles(rank, 64):
         scatter[rows] -= np.outer(sums[rows], drift)
-    return Moments(weight, np.append(on_host(origin), on_host(level)) + drift, scatter)
+    drift[lead] += on_host(origin)
+    drift[rank:] += on_host(level)
+    return Moments(weight, drift, scatter)
 
 
 def feature_moments(shards: RowShards, features: FeatureMap) -> Moments:

@@ -26,6 +26,7 @@ from colsel._base.errors import InputError
 from colsel._base.threads import tiles
 
 T = TypeVar("T")
+_ROWS = 2**18
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class InMemory:
         self.dtype = host_dtype(whole.X)
 
     def _shards(self) -> Iterator[Shard]:
-        size = 2**22 if on_accelerator(self.whole.X) else 2**18
+        size = 16 * _ROWS if on_accelerator(self.whole.X) else _ROWS
         if self.shape[0] <= size:
             return iter([self.whole])
         return (self.whole.rows(part) for part in tiles(self.shape[0], size))

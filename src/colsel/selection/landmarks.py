@@ -159,10 +159,13 @@ def _weighted(K: Any, weights: Array | None, k: int | None, **options: Any) -> S
     return select(psd_operator(K)[0], k, **options)
 
 
-def _independent(selection: Selection) -> NDArray[np.bool_]:
+def _independent(selection: Selection, included: int) -> NDArray[np.bool_]:
     """Which picks add anything: an included one may not."""
-    rows = take(selection.factor, selection.indices)
-    return on_host(namespace(rows).linalg.diagonal(rows)) != 0
+    kept = np.ones(len(selection.indices), bool)
+    if included:
+        rows = take(selection.factor[:, :included], selection.indices[:included])
+        kept[:included] = on_host(namespace(rows).linalg.diagonal(rows)) != 0
+    return kept
 
 
 def _extend(
@@ -188,7 +191,7 @@ def _extend(
     found = _weighted(K, weights, k, tol=tol, include=np.arange(old), **options)
     if len(found.indices) == old and found.stop_reason == "tol":  # the sample understates the error
         found = _weighted(K, weights, min(k, old + old // 8 + 1), include=np.arange(old), **options)
-    kept = _independent(found)
+    kept = _independent(found, old)
     if not (pivoting or options["refine"]):
         kept[old + 1 :] &= found.errors[old:-1] > stale
     picks = found.indices[kept]
@@ -217,7 +220,7 @@ def _in_one_stage(
     else:
         roots = None if weights is None else namespace(X).sqrt(weights)
         found = _weighted(X if roots is None else X * roots[:, None] * roots, None, k, **options)
-    kept = _independent(found)
+    kept = _independent(found, len(options["include"]))
     centres = Centres(kernel_of, host_rows(X, found.indices[kept]), found.indices[kept])
     features = FeatureMap.ordered(centres, X)
     return Landmarks(features, found.error, found.errors[kept], found.stop_reason)
@@ -263,7 +266,8 @@ def select_landmarks(
             features, count = FeatureMap.ordered(centres, X), len(centres)
             goal = _next_goal(count, limit, tol is not None)
             size = _sample_size(goal) if count < limit else 0
-            barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))  # type: ignore[arg-type]
+            assert centres.indices is not None
+            barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))
             survey = shards.reduce(partial(_survey, features, size, barred, seed), _Survey.merge)
             errors = survey.errors
             if tol is not None and count and errors[-1] <= tol:
