@@ -51,7 +51,7 @@ def reference_timescales(side=150):
 
 def main(folder=None):
     """Learn the model, and check its wells and its slowest timescale."""
-    frames = simulate(walkers=500, frames=1000, rng=np.random.default_rng(0))
+    frames = simulate(walkers=1000, frames=400, rng=np.random.default_rng(0))
     kinetics = learn_kinetics(frames, 3, lag=10, dt=STEP * STEPS_PER_FRAME, rng=0)
     model = kinetics.model
     print(kinetics, model, sep="\n")

@@ -51,13 +51,16 @@ def _parse_scales(context: click.Context, option: click.Parameter, text: str | N
 def _standardized(points: Any) -> Any:
     import numpy as np
 
+    from colsel._base.arrays import is_dask
     from colsel._base.checks import as_matrix, require_finite
 
     if hasattr(points, "tocsr"):
         raise InputError("--standardize would make sparse points dense")
-    require_finite(points := as_matrix(points, "X"), "X")
-    spread = points.std(axis=0)
-    return (points - points.mean(axis=0)) / np.where(np.ptp(points, axis=0) > 0, spread, 1)
+    if not is_dask(points):
+        require_finite(points := as_matrix(points, "X"), "X")
+    figures = points.mean(axis=0), points.std(axis=0), points.max(axis=0) - points.min(axis=0)
+    mean, spread, span = np.asarray(np.stack(figures))  # one pass, if the points are on a cluster
+    return (points - mean) / np.where(span > 0, spread, 1)
 
 
 kernel_options = option_group(

@@ -7,17 +7,18 @@ import click
 
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel.cli._kernels import KernelOptions, _parse_scales, _standardized, kernel_options  # noqa: F401
+from colsel.cli._cluster import Cluster, cluster_options
+from colsel.cli._kernels import KernelOptions, kernel_options
 from colsel.cli._options import Selection, Source, input_options, notes, selection_options
 from colsel.cli._output import Output, output_options, shorten
 
 
 def _holds_matrix(values: Any, with_kernel: bool) -> bool:
     """Whether `values` is the matrix itself. One that is only nearly symmetric is a faulty one."""
-    from colsel._base.arrays import to_host
+    from colsel._base.arrays import is_dask, to_host
 
     n = values.shape[0]
-    if values.shape[1] != n:
+    if values.shape[1] != n or is_dask(values):
         return False
     if hasattr(values, "tocsr"):
         return not with_kernel
@@ -34,9 +35,11 @@ def _holds_matrix(values: Any, with_kernel: bool) -> bool:
 
 def _draw(result: Any, points: Any = None, names: Any = None) -> Any:
     """The error against k, and the picks among the points if there are any."""
+    from colsel._base.arrays import is_dask
     from colsel.plots.figures import new_figure
     from colsel.plots.picks import plot_errors, plot_picks
 
+    points = None if is_dask(points) else points
     figure, axes = new_figure(1, 1 if points is None else 2)
     plot_errors(result.errors, label="relative trace error", ax=axes[0])
     if points is not None:
@@ -53,6 +56,7 @@ def _draw(result: Any, points: Any = None, names: Any = None) -> Any:
     help="What FILE holds. By default a symmetric table is the matrix, and any other is points.",
 )
 @kernel_options
+@cluster_options
 @output_options()
 @input_options
 def command(
@@ -61,6 +65,7 @@ def command(
     output: Output,
     kind: str | None,
     kernel: KernelOptions,
+    cluster: Cluster,
 ) -> None:
     """Pick landmarks among points, or columns of a PSD matrix.
 
@@ -70,7 +75,7 @@ def command(
     import colsel
     from colsel.selection.loop import REASONS
 
-    data = source.matrix()
+    data = cluster.matrix(source)
     values, points = data.values, None
     if kind == "matrix" and kernel.given:
         raise InputError("kernel options are for points, not for --as matrix")

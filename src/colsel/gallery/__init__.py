@@ -1,5 +1,5 @@
 """Test matrices, point sets and chains, made in code."""
 
-import lazy_loader
+from colsel._base.lazy import attach_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

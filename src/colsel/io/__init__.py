@@ -1,5 +1,5 @@
 """Files in and out."""
 
-import lazy_loader
+from colsel._base.lazy import attach_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

@@ -277,7 +277,7 @@ def _matrix_chain(
         values = values.T
         notes.append(f"the columns sum to {total}, so the matrix is taken as column = from")
     elif kind == "rates" and not summing_axis(moves, stays, 0):
-        values = values if stays.any() else moves - diags_array(moves.sum(axis=1))
+        values = values if stays.any() else values - diags_array(moves.sum(axis=1))
         notes.append("row = from is assumed, and the diagonal is rebuilt")
     if kind == "rates":
         chain = Chain.from_rates(values, labels=labels, reversibilize=reversibilize)

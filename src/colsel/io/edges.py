@@ -32,8 +32,8 @@ def named_ends(names: Sequence[Any]) -> list[int]:
 def _edge_columns(path: Path, table: Table, kept: list[int], chosen: bool) -> tuple[list[int], str]:
     """The positions of from, to and any weight; and a note if a column was passed over."""
     note, names = "", table.names or []
-    numbered = len(kept) == 4 or (names[:1] == [""] and kept[0] == 0)
-    if not chosen and numbered and counts_evenly(table.column(kept[0])):
+    unnamed = names[:1] == [""] and kept[:1] == [0]
+    if not chosen and (unnamed or (len(kept) == 4 and counts_evenly(table.column(kept[0])))):
         kept, note = kept[1:], "the first column is taken to number the edges"
     if len(kept) not in (2, 3):
         raise InputError(

@@ -15,13 +15,12 @@ from colsel._base.estimate import Estimate
 from colsel.io.files import PathLike, replacing
 from colsel.io.layout import NUMBER
 
-_SINGULAR = {"indices": "index", "labels": "label", "errors": "error", "s": "singular_value"}
 _MOST_DENSE_STATES = 2000
-_LISTED = ("indices", "labels", "errors", "rows", "columns", "s")
+_LISTED = {"indices": "index", "labels": "label", "errors": "error", "s": "singular_value"}
 
 
 def export_csv(result: Any, path: PathLike, field: str | None = None) -> None:
-    """Write a table of `result` to `path`: by default, a row for each pick.
+    """Write a table of `result` to `path`: a row for each pick, or with no picks its arrays.
 
     Text that a spreadsheet would run as a formula gets an apostrophe in front.
 
@@ -50,15 +49,54 @@ def as_columns(result: Any, field: str | None = None) -> dict[Any, Any]:
         return _array_columns(find_field(result, field), field)
     if hasattr(table := getattr(result, "table", result), "items"):
         return dict(table.items())
-    listed = {name: getattr(result, name, None) for name in _LISTED}
-    listed = {_SINGULAR.get(name, name): part for name, part in listed.items() if part is not None}
-    if not listed:
-        raise InputError(f"name the array to export with --field: one of {_field_names(result)}")
-    first = next(iter(listed.values()))
-    if isinstance(first, tuple | list) and first and np.ndim(first[0]):  # picks for each mode
-        picks = [(mode, pick) for mode, part in enumerate(first) for pick in plain(part)]
-        return {"mode": [mode for mode, _ in picks], "index": [str(pick) for _, pick in picks]}
-    return {name: part for name, part in listed.items() if len(part) == len(first)}
+    return _pick_columns(result) or _all_arrays(result)
+
+
+def _pick_columns(result: Any) -> dict[str, Any] | None:
+    if hasattr(result, "rows") and hasattr(result, "columns"):
+        picks = {"row": result.rows, "column": result.columns}
+        names = [getattr(result, f"{axis}_labels", None) for axis in picks]
+        columns = _stacked("axis", picks)
+        if any(part is not None for part in names):
+            parts = zip(names, picks.values(), strict=True)
+            columns["label"] = [name for own, at in parts for name in (at if own is None else own)]
+        return columns
+    if not len(getattr(result, "indices", getattr(result, "s", ()))):
+        return None
+    listed = {title: getattr(result, name, None) for name, title in _LISTED.items()}
+    listed = {title: part for title, part in listed.items() if part is not None and len(part)}
+    if isinstance(first := next(iter(listed.values()), None), tuple | list) and np.ndim(first[0]):
+        return _stacked("mode", dict(enumerate(first)))
+    return {title: part for title, part in listed.items() if len(part) == len(first)}  # type: ignore[arg-type]
+
+
+def _stacked(title: str, picks: dict[Any, Any]) -> dict[str, Any]:
+    """Several lists of picks, one under another. A pick with several indices has blanks between."""
+    rows = [(key, pick) for key, part in picks.items() for pick in plain(part)]
+    spelled = [" ".join(map(str, np.ravel(pick))) for _, pick in rows]
+    return {title: [key for key, _ in rows], "index": spelled}
+
+
+def _all_arrays(result: Any) -> dict[str, Any]:
+    """A result's arrays: side by side if they are vectors of one length, or else entry by entry."""
+    arrays = {}
+    for name in _field_names(result):
+        value = getattr(result, name)
+        many = isinstance(value, tuple | list)
+        parts = {f"{name}.{i}": part for i, part in enumerate(value)} if many else {name: value}
+        arrays |= {key: to_host(x) for key, x in parts.items() if getattr(x, "ndim", 0)}
+    if not arrays:
+        raise InputError(f"a {type(result).__name__} has no arrays to export")
+    if (
+        len({array.shape for array in arrays.values()}) == 1
+        and next(iter(arrays.values())).ndim < 3
+    ):
+        return {key: x for name in arrays for key, x in _array_columns(arrays[name], name).items()}
+    return {
+        "array": [name for name, array in arrays.items() for _ in range(array.size)],
+        "position": [" ".join(map(str, at)) for x in arrays.values() for at in np.ndindex(x.shape)],
+        "value": [value for array in arrays.values() for value in array.ravel().tolist()],
+    }
 
 
 def macrostate_table(model: Any) -> dict[str, Any]:

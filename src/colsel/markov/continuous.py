@@ -17,7 +17,7 @@ from colsel.markov.counts import check_lag
 from colsel.markov.merging import merge_cells
 from colsel.markov.trajectories import estimate_chain
 
-_FRAMES_PER_CLUSTER = 200
+_FRAMES_PER_CLUSTER = 100
 _KINETIC_VARIANCE = 0.95
 _MOST_MODES = 10
 _TILE = 2**16
@@ -136,14 +136,14 @@ def _slow_modes(runs: list[NDArray[Any]], lag: int, dim: int | None) -> tuple[Fl
 
 
 def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Floats:
-    from sklearn.cluster import KMeans
+    from sklearn.cluster import KMeans, kmeans_plusplus
 
     points = np.concatenate(embedded)
-    size = min(len(points), _FRAMES_PER_CLUSTER * count)
-    points = points[rng.choice(len(points), size, replace=False, shuffle=False)]
-    count = min(count, len(np.unique(points[: 20 * count], axis=0)))
-    kmeans = KMeans(count, n_init=1, max_iter=30, random_state=int(rng.integers(2**31)))
-    return kmeans.fit(points).cluster_centers_
+    points = points[rng.choice(len(points), min(len(points), _FRAMES_PER_CLUSTER * count), False)]
+    distinct = np.unique(points[: 30 * count], axis=0)
+    count, seed = min(count, len(distinct)), int(rng.integers(2**31))
+    start, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=2)
+    return KMeans(count, init=start, n_init=1, max_iter=12).fit(points).cluster_centers_
 
 
 def learn_kinetics(

@@ -1,0 +1,161 @@
+"""The command line: its frame, and `nystrom`, `markov` and `demo`."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import colsel
+from colsel.markov import Chain, compress
+
+POINTS = np.random.default_rng(0).normal(size=(60, 2)) * [1, 30]
+
+
+def answer(result):
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def failure(result):
+    assert result.exit_code != 0 and not result.stdout
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("Error: ") and "COLSEL_TRACEBACK" not in line
+    return line
+
+
+@pytest.fixture
+def points(write):
+    frame = pd.DataFrame(POINTS, columns=["$x$_", "y"]).assign(name=[f"p{i}" for i in range(60)])
+    return write("points.csv", frame.to_csv(index=False))
+
+
+@pytest.fixture
+def rate_file(write, chain):
+    return write("rates.csv", pd.DataFrame(chain.rates, chain.labels, chain.labels).to_csv())
+
+
+def test_help_does_not_import_numpy():
+    script = (
+        "import sys; from colsel.cli import main\n"
+        "for words in [[], *([name] for name in main.list_commands(None))]:\n"
+        "    try: main([*words, '--help'])\n"
+        "    except SystemExit as stop: assert not stop.code\n"
+        "assert 'numpy' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Usage: colsel markov" in done.stdout
+
+
+def test_nystrom_on_points(run, points, tmp_path):
+    outputs = ["-o", tmp_path / "r.npz", "-o", tmp_path / "r.csv", "--plot", tmp_path / "r.svg"]
+    options = ["--row-names", "name", "--standardize", "--gamma", 0.3, "--include", "p7"]
+    found = answer(run("nystrom", points, "-k", 8, *options, "--json", *outputs))
+    kernel = colsel.Kernel((POINTS - POINTS.mean(axis=0)) / POINTS.std(axis=0), gamma=0.3)
+    expected = colsel.nystrom(kernel, 8, include=[7], rng=0)
+    assert found["indices"] == expected.indices.tolist() and found["labels"][0] == "p7"
+    assert found["error"] == pytest.approx(expected.error) and found["input"] == "points"
+    assert colsel.io.load(tmp_path / "r.npz").error == found["error"]
+    assert pd.read_csv(tmp_path / "r.csv")["label"].tolist() == found["labels"]
+    assert "<svg" in (tmp_path / "r.svg").read_text()
+
+
+def test_nystrom_says_whether_it_read_points_or_a_matrix(run, tmp_path):
+    path, K = tmp_path / "K.npy", POINTS @ POINTS.T
+    np.save(path, K)
+    summary = run("nystrom", path, "-k", 5).stdout
+    assert "60×60 matrix" in summary and "Picked 2 of 60" in summary and "rank" in summary
+    assert "--as points" in failure(run("nystrom", path, "-k", 5, "--gamma", 1))
+    assert answer(run("nystrom", path, "-k", 5, "--as", "points", "--json"))["input"] == "points"
+    np.save(path, K + np.eye(60, k=1))
+    assert "not symmetric" in failure(run("nystrom", path, "-k", 5))
+    np.save(path, np.triu(K))
+    assert "60 points" in run("nystrom", path, "-k", 5).stdout
+
+
+def test_the_progress_bar_stays_off_stdout(run, points):
+    result = run("nystrom", points, "--drop", "name", "-k", 5, "--progress", "--json")
+    assert len(answer(result)["indices"]) == 5 and "pick" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-k", 3], "column name"),
+        (["--drop", "name"], "give k"),
+        (["--drop", "name", "-k", 61], "more than the 60"),
+        (["--drop", "name", "-k", "few"], "'few'"),
+        (["--drop", "name", "-k", 3, "--include", 60], "outside"),
+        (["--drop", "name", "-k", 3, "--method", "best"], "best"),
+        (["--drop", "name", "-k", 3, "--out", "nowhere/r.npz"], "no folder"),
+        (["--drop", "name", "-k", 3, "--plot", "r.bmp"], ".png"),
+        (["--speed"], "--speed"),
+    ],
+)
+def test_errors_are_one_line(run, points, arguments, cause):
+    assert cause in failure(run("nystrom", points, *arguments))
+
+
+def test_a_failed_run_leaves_every_output_whole(run, points, write, tmp_path):
+    old = write("r.npz", "earlier")
+    arguments = ["nystrom", points, "--drop", "name", "-k", 3, "-o", old, "-o", tmp_path / "r.csv"]
+    assert "no field" in failure(run(*arguments, "--field", "nothing"))
+    assert old.read_text() == "earlier" and sorted(tmp_path.iterdir()) == [points, old]
+    assert "replace the input" in failure(run(*arguments, "-o", points))
+    assert "does not exist" in failure(run("nystrom", tmp_path / "lost.csv", "-k", 3))
+
+
+def test_markov_uses_the_names_in_the_file(run, rate_file, chain, tmp_path):
+    outputs = ["-o", tmp_path / "r.csv", "--field", "chain.rates", "--json"]
+    found = answer(run("markov", rate_file, "-k", 3, "--include", "s5", *outputs))
+    model = compress(chain, 3, include=["s5"])
+    assert found["labels"] == model.labels.tolist() and found["indices"] == model.indices.tolist()
+    assert found["error"] == pytest.approx(model.error)
+    np.testing.assert_allclose(found["rates"], model.chain.rates)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "r.csv", index_col=0), model.chain.rates)
+    assert "'5'" in failure(run("markov", rate_file, "-k", 3, "--include", 5))
+    assert "3 of 12 states" in run("markov", rate_file, "--timescale", 100).stdout
+
+
+def test_markov_names_the_flag_that_goes_on(run, write):
+    apart = write("apart.txt", "a b\nb c\nx y\n")
+    assert "--largest-component" in failure(run("markov", apart, "-k", 1))
+    assert answer(run("markov", apart, "-k", 1, "--largest-component", "--json"))["labels"] == ["b"]
+    assert answer(run("markov", apart, "-k", 2, "--json"))["timescales"]["lower"] == [None]
+    driven = write("driven.txt", "-3 2 1\n1 -3 2\n2 1 -3\n")
+    assert "--reversibilize" in failure(run("markov", driven, "-k", 2))
+    assert "made reversible" in run("markov", driven, "-k", 2, "--reversibilize").stdout
+
+
+def test_markov_on_trajectories_with_a_report(run, walk, tmp_path, write):
+    np.save(tmp_path / "a.npy", 10 * walk)
+    files = [tmp_path / "a.npy", write("b.txt", "5\n" * 30)]
+    places = write("xy.csv", "state,x,y\n" + "".join(f"{10 * i},{i},{i % 4}\n" for i in range(12)))
+    report = ["--report", tmp_path / "r.html", "--coordinates", places]
+    found = answer(run("markov", *files, "--lag", 10, "--dt", 0.2, "-k", 3, "--json", *report))
+    model = compress(Chain.from_trajectories(10 * walk, 10, dt=0.2), 3)
+    assert found["labels"] == model.labels.tolist() and found["error"] == pytest.approx(model.error)
+    assert found["dropped_states"] == [5] and found["dropped_frames"] == 30 and found["lag"] == 2
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "Choice of lag" in page and page.count("<img") == 4
+
+
+def test_markov_on_features(run, walk, tmp_path):
+    pytest.importorskip("deeptime")
+    frames = np.eye(3)[walk // 4, :2] + np.random.default_rng(0).normal(0, 0.1, (len(walk), 2))
+    np.save(path := tmp_path / "frames.npy", frames)
+    assert "--as features" in failure(run("markov", path, "-k", 3))
+    options = ["--as", "features", "--lag", 5, "--cells", 30, "--plot", tmp_path / "r.png"]
+    found = answer(run("markov", path, "-k", 3, *options, "--json"))
+    expected = Chain.from_trajectories(walk // 4, 5).timescales(2)
+    np.testing.assert_allclose(found["timescales"]["lower"], expected, 0.05)
+
+
+def test_demo(run, tmp_path):
+    found = answer(run("demo", "--json", "--plot", tmp_path / "demo.png"))
+    assert found["error"] < min(found["rivals"].values())
+    assert found["markov"]["timescales"]["resolved"] == [True] * 3
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")

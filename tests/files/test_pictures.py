@@ -1,0 +1,57 @@
+"""Pictures show the model's own figures, and users' text stays text."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from colsel import InputError, plots
+from colsel.markov import Chain, compress
+
+NAMES = ["<b>bold</b>", r"$\bad$", "_hidden", "a & b", *(f"s{i}" for i in range(8))]
+
+
+def test_the_network_shows_population_and_flux(chain):
+    model = compress(chain, 3)
+    edges, nodes = plots.plot_network(model).axes[0].collections
+    assert_allclose(nodes.get_sizes() / nodes.get_sizes().sum(), model.chain.stationary)
+    flux = model.chain.flux.toarray()[np.triu_indices(3, 1)]
+    assert np.argsort(edges.get_linewidths()).tolist() == np.argsort(flux).tolist()
+
+
+def test_memberships_take_coordinates_by_position_or_by_label(chain):
+    model, places = compress(chain, 3), np.random.default_rng(0).random((12, 2))
+    frame = pd.DataFrame(places, chain.labels).iloc[::-1]
+    for coordinates in (places, frame, dict(zip(frame.index, frame.values, strict=True))):
+        stars = plots.plot_memberships(model, coordinates).axes[0].collections[1]
+        assert_allclose(stars.get_offsets(), places[model.indices])
+    with pytest.raises(InputError, match="12 states"):
+        plots.plot_memberships(model, places[1:])
+    with pytest.raises(InputError, match="nothing for state 's11'"):
+        plots.plot_memberships(model, frame[1:])
+
+
+def test_the_report_is_self_contained_and_names_stay_text(tmp_path, rates):
+    model = compress(Chain.from_rates(rates, labels=NAMES), 6, include=NAMES[:4])
+    plots.write_report(model, tmp_path / "r.html", title="<i>mine</i>")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "&lt;b&gt;bold" in page and "&lt;i&gt;mine" in page and "<b>" not in page
+    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
+    assert f"{model.chain.rates[0, 1]:.4g}" in page
+
+
+@pytest.mark.parametrize("k", [1, 2, 4])
+def test_reports_on_the_smallest_and_on_disconnected_models(tmp_path, k):
+    graph = np.ones((4, 4)) if k == 1 else np.kron(np.eye(2), np.ones((2, 2)))
+    plots.write_report(compress(Chain.from_graph(graph), k), tmp_path / "r.html")
+    assert f"{k} of 4 states" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_failed_picture_leaves_the_old_one(write):
+    figure, path = plots.plot_errors([0.5, 0.1, 0]), write("old.png", "earlier")
+    figure.suptitle(r"$\bad$")
+    with pytest.raises(ValueError, match="bad"):
+        plots.save_figure(figure, path)
+    assert path.read_text() == "earlier" and list(path.parent.iterdir()) == [path]

@@ -1,0 +1,173 @@
+"""Every result saves, loads and exports; and a failed write leaves the old file."""
+
+import csv
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import colsel
+from colsel import Estimate, InputError, io, markov, tensor
+from colsel.io.export import plain
+
+A = np.random.default_rng(0).normal(size=(20, 6))
+K, T = A @ A.T, A.reshape(4, 5, 6)
+FRAME = pd.DataFrame(A, columns=["a", ("b", 1), 2, "=d", "é", "f"])
+CHAIN = markov.Chain.from_graph(abs(K), labels=[(i, "x") for i in range(20)])
+RUN = np.random.default_rng(0).integers(4, size=300)
+
+
+def kinetics():
+    pytest.importorskip("deeptime")
+    return markov.learn_kinetics(np.repeat(RUN, 5) + np.tile(A[:, 0], 75) / 9, 2, lag=1, rng=0)
+
+
+RESULTS = {
+    "Nystrom": lambda: colsel.nystrom(K.astype("c8"), 3),
+    "sketch": lambda: colsel.sketch_nystrom(K, 3),
+    "CX": lambda: colsel.cx(FRAME, 3),
+    "TwoSidedID": lambda: colsel.cx(A, 3).two_sided(),
+    "CUR": lambda: colsel.cur(sparse.csr_array(A), 3),
+    "named CUR": lambda: colsel.cur(FRAME, 3),
+    "Cross": lambda: colsel.cross(A, 3),
+    "SVD": lambda: colsel.svd(A, 3),
+    "PCA": lambda: colsel.pca(FRAME, 2),
+    "Maxvol": lambda: colsel.maxvol(A),
+    "Design": lambda: colsel.design(A, 8),
+    "Comparison": lambda: colsel.compare(K, [2, 3], ["nuclear", "uniform"], 2),
+    "Diagnostics": lambda: colsel.diagnose(K, 2),
+    "Chain": lambda: CHAIN,
+    "Compression": lambda: markov.compress(CHAIN, 3),
+    "Projection": lambda: markov.project(CHAIN, A[:, :2]),
+    "TimescaleBounds": lambda: markov.compress(CHAIN, 3).timescale_bounds(),
+    "Kinetics": kinetics,
+    "Advice": lambda: markov.advise_k(CHAIN, 5),
+    "ImpliedTimescales": lambda: markov.implied_timescales(RUN),
+    "Relaxation": lambda: markov.relaxation(markov.compress(CHAIN, 3)),
+    "CoreID": lambda: tensor.core_id(T, (2, 2, 3)),
+    "SatelliteID": lambda: tensor.satellite_id(T, (2, 2, 3)),
+    "Tucker": lambda: tensor.hosvd(T, (2, 2, 3)),
+    "TensorTrain": lambda: tensor.tt_cross(lambda i: 1 / (1 + i.sum(axis=1)), (4, 4, 4), tol=1e-3),
+    "CPTensor": lambda: tensor.moment(A, 3),
+    "SparseTensor": lambda: tensor.SparseTensor([[0, 1], [2, 0], [1, 1]], [1.0, 2.0]),
+}
+
+
+def assert_same(found, expected):
+    if dataclasses.is_dataclass(expected):
+        assert type(found) is type(expected)
+        for field in dataclasses.fields(expected):
+            if field.metadata.get("save", True):
+                assert_same(getattr(found, field.name), getattr(expected, field.name))
+    elif isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(found, expected, check_index_type=False)
+    elif sparse.issparse(expected):
+        assert found.format == expected.format
+        assert_same(found.toarray(), expected.toarray())
+    elif isinstance(expected, dict):
+        assert_same(list(found.items()), list(expected.items()))
+    elif isinstance(expected, tuple | list):
+        assert type(found) is type(expected) and len(found) == len(expected)
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        np.testing.assert_array_equal(found, expected, strict=True)
+        assert getattr(found, "standard_error", 0) == getattr(expected, "standard_error", 0)
+
+
+def test_every_public_result_is_tried():
+    names = {
+        name
+        for module in (colsel, markov, tensor)
+        for name in module.__all__
+        if name[0].isupper() and dataclasses.is_dataclass(getattr(module, name))
+    }
+    assert names <= set(RESULTS)
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_results_save_load_and_export(tmp_path, name):
+    result = RESULTS[name]()
+    io.save(result, tmp_path / "r.npz")
+    loaded = io.load(tmp_path / "r.npz")
+    assert_same(loaded, result)
+    assert repr(loaded) == repr(result)
+    io.export_csv(loaded, tmp_path / "r.csv")
+    table = pd.read_csv(tmp_path / "r.csv")
+    assert len(table) and not table.astype(str).stack().str.contains(r"\[").any()
+
+
+def test_a_loaded_model_still_works(tmp_path):
+    model = markov.compress(CHAIN, 3)
+    io.save({"model": dataclasses.replace(model, error=Estimate(2.0, 0.5))}, tmp_path / "r.npz")
+    loaded = io.load(tmp_path / "r.npz")["model"]
+    assert loaded.error.standard_error == 0.5
+    np.testing.assert_allclose(
+        loaded.propagate((3, "x"), [1, 9]), model.propagate((3, "x"), [1, 9])
+    )
+
+
+def test_a_file_of_format_version_1_loads():
+    saved = io.load(Path(__file__).parent / "data" / "version_1.npz")
+    np.testing.assert_allclose(saved["nystrom"].to_dense(), [[4, 2], [2, 1]])
+    assert saved["nystrom"].error == pytest.approx(2 / 7) and saved["nystrom"].stop_reason == "k"
+    model = saved["model"]
+    assert model.labels.tolist() == ["a", "c"] and model.full.labels.tolist() == ["a", "b", "c"]
+    assert model.chain.mfpt("a", "c") == pytest.approx(3) == model.full.mfpt("a", "c")
+    assert saved["cx"].labels.tolist() == ["y"] and saved["estimate"].standard_error == 0.25
+
+
+@pytest.mark.parametrize(
+    ("tree", "cause"),
+    [
+        ({"version": 2, "result": None}, "version 2"),
+        ({"version": 1, "result": ["dataclass", ["fractions:Fraction", {}]]}, "not a class of"),
+        ({"version": 1, "result": ["dataclass", ["colsel.io.files:Path", {}]]}, "not a class of"),
+        ({"version": 1, "result": ["dataclass", ["colsel:Nystrom", {}]]}, "has no indices"),
+        ({"version": 1, "result": ["array", "lost"]}, "damaged"),
+        (None, "not a saved result"),
+    ],
+)
+def test_other_files_are_refused(tmp_path, tree, cause):
+    members = {"colsel": np.frombuffer(json.dumps(tree).encode(), np.uint8)} if tree else {"A": A}
+    np.savez(tmp_path / "r.npz", **members)
+    with pytest.raises(InputError, match=cause):
+        io.load(tmp_path / "r.npz")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "r.npz"
+    io.save(CHAIN, path)
+    before = path.read_bytes()
+
+    def interrupted(file, **arrays):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(np, "savez", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        io.save(CHAIN, path)
+    with pytest.raises(InputError, match="not plain data"):
+        io.save([print], path)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_csv_keeps_numbers_exact_and_text_as_text(tmp_path):
+    names = ["=1+1", "@x", "-5", 'a,"b"']
+    model = markov.compress(markov.Chain.from_graph(abs(K[:4, :4]), labels=names), 2)
+    io.export_csv(model, tmp_path / "r.csv", "committors")
+    with open(tmp_path / "r.csv", newline="") as file:
+        _, *rows = csv.reader(file)
+    assert [row[0] for row in rows] == ["'=1+1", "'@x", "-5", 'a,"b"']
+    assert np.array_equal(np.array([row[2:] for row in rows], float), model.committors)
+    with pytest.raises(InputError, match="no field 'nothing'"):
+        io.export_csv(model, tmp_path / "r.csv", "nothing")
+
+
+def test_json_is_strict_and_keeps_standard_errors():
+    found = plain({"error": Estimate(1.5, 0.1), "times": np.array([np.inf, 1]), "k": np.int8(2)})
+    assert found == {"error": 1.5, "error_standard_error": 0.1, "times": [None, 1], "k": 2}
