@@ -79,9 +79,11 @@ def bench_slow_decay():
 
 
 def bench_full_precision():
-    """Both are given the same precision; SciPy's reaches more error with it."""
+    """SciPy's precision is set so that it reaches an error under 1e-12 too."""
     A = with_spectrum(10 ** (-12 * np.arange(220) / 150), 3000, 3000)
-    _race_dense("3,000×3,000 of numerical rank 150", A, tol=1e-12, peer_tol=1e-12)
+    _race_dense("3,000×3,000 of numerical rank 150", A, tol=1e-12, peer_tol=1e-13)
+    A = with_spectrum(np.ones(150), 3000, 3000)
+    _race_dense("3,000×3,000 of exact rank 150", A, tol=1e-12, peer_tol=1e-12)
 
 
 def bench_shapes():

@@ -37,6 +37,7 @@ from colsel.linalg.interpolation import (
 )
 from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products, as_products, dense_products
+from colsel.linalg.svd import direct_residual
 from colsel.selection.loop import Options, StopReason
 
 _NONE: Indices = np.empty(0, np.intp)
@@ -59,7 +60,8 @@ def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) 
     if is_sparse(A.stored) and (picked := _among_occupied(A, k, options)):
         return picked
     if A.is_dense and scores == "auto" and (rows := low_rank_rows(A, k, tol)) is not None:
-        return _complete(A, pick_columns(as_products(rows), k, **options).indices, k, options)
+        picked = pick_columns(as_products(rows), k, **options)
+        return _confirmed(A, picked, tol) or _complete(A, picked.indices, k, options)
     if scores == "auto" and _single_pays(A, k, options):
         single = np.empty_like(A.stored, np.complex64 if is_complex(A.stored) else np.float32)
         np.multiply(A.stored, 1 / cast(float, A.norm), out=single, casting="same_kind")
@@ -88,6 +90,21 @@ def _among_occupied(A: Products, k: int | None, options: Options) -> Picked | No
     X[:, columns] = picked.coefficients
     reason = "rank" if picked.stop_reason == "k" and most != k else picked.stop_reason
     return replace(picked, indices=columns[picked.indices], coefficients=X, stop_reason=reason)
+
+
+def _confirmed(A: Products, picked: Picked, tol: float | None) -> Picked | None:
+    """A decomposition of the condensed rows of A, with its error on A, if that meets a tight `tol`.
+
+    The rows hold so nearly all of A that a new fit would barely change the coefficients.
+    """
+    if tol is None or tol > 1e-6 or picked.stop_reason != "tol":
+        return None
+    skeleton, norm = columns_of(A, picked.indices), cast(float, A.norm)
+    error = direct_residual(A.stored, skeleton, picked.coefficients) / norm
+    if error > tol:
+        return None
+    errors = np.sqrt(picked.errors**2 - picked.error**2 + error**2)
+    return replace(picked, error=error, errors=errors, norm=norm, skeleton=skeleton)
 
 
 def _single_pays(A: Products, k: int | None, options: Options) -> bool:
@@ -166,6 +183,10 @@ def _next_picks(
         tol = options["tol"]
         room, options = most, options | Options(scores="auto", tol=tol and tol / 2)
         E = condense(residual, 2 * most + 16, most + 32, rng, wanted)
+    elif 3 * m < n and m <= 512 and 4 * (rank := fit.independent.sum()) > m:
+        # Short columns lose a large share of their dimensions to the picks.
+        basis = np.linalg.qr(on_host(fit.skeleton)[:, fit.independent], "complete")[0]
+        E = like(basis[:, rank:].conj().T, E) @ E
     E *= wanted
     working = as_products(E)
     options = options | Options(exclude=np.flatnonzero(live & barred))

@@ -7,7 +7,7 @@ import numpy as np
 from colsel._base.arrays import Array, conj, is_numpy, namespace, on_host, squared_norms, take
 from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products
-from colsel.linalg.qr import thin_qr
+from colsel.linalg.qr import range_basis
 from colsel.linalg.sketches import gaussian, signs
 
 _WORTH_TRYING = 2e9
@@ -23,7 +23,7 @@ def condense(
     is an unbiased estimate of AᴴA, and equals it when the rank of A is at most `width`.
     """
     m, n = A.shape
-    Q, _ = thin_qr(A.right(gaussian((min(width, m), n), A.reference, rng) * wanted).T)
+    Q = range_basis(A.right(gaussian((min(width, m), n), A.reference, rng) * wanted).T)
     probes = gaussian((extra, m), A.reference, rng) / math.sqrt(extra)
     for _ in range(2):
         probes = probes - (probes @ conj(Q)) @ Q.T

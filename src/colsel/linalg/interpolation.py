@@ -193,6 +193,8 @@ def difference(A: Array, C: Array, X: Array) -> Array:
     size = math.prod(A.shape) * host_dtype(A).itemsize
     require_memory(size, "the residual of A", "ask for a larger error", beside=A)
     result = C @ X
+    if is_numpy(A) and A.size < 2**21:
+        return np.subtract(A, result, out=result)
 
     def subtract(rows: slice) -> None:
         result[rows, :] = A[rows, :] - result[rows, :]

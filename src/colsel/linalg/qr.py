@@ -69,6 +69,25 @@ def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
     return np.vstack([slab.Q @ part for slab, part in zip(slabs, parts, strict=True)]), R
 
 
+def range_basis(Y: Array) -> Array:
+    """Orthonormal columns that span a tall random sketch, however fast its singular values fall.
+
+    A Cholesky step on YᴴY, shifted by its rounding error, gains about six digits of conditioning.
+    """
+    (m, k), eps, Q = Y.shape, float(np.finfo(host_dtype(Y)).eps), Y
+    for _ in range(6 if m >= 8 * k and k >= 32 else 0):
+        gram = on_host(adjoint(Q) @ Q)
+        nearly = abs(gram - np.eye(k)).sum(axis=0).max() < 0.5
+        try:
+            R = np.linalg.cholesky(gram * (1 + np.eye(k) * (0 if nearly else k * eps)), upper=True)
+        except np.linalg.LinAlgError:
+            break
+        Q = Q @ like(invert_upper(R), Q)
+        if nearly:
+            return Q
+    return thin_qr(Y)[0]
+
+
 def independent_qr(C: Array, noise: float) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
     """C[:, kept] = QR and `kept`, without each column that the earlier ones span.
 

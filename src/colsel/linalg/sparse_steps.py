@@ -47,6 +47,12 @@ _dot = kernel(_dot, fastmath={"reassoc", "contract"})
 
 
 @kernel
+def _padded(F: Vector, t: int) -> int:
+    """t columns and some of the zeros after them, so that vector loops leave no remainder."""
+    return min((t + 31) // 32 * 32, F.shape[1])
+
+
+@kernel
 def _residual_column(
     Ph: Rows,
     Qh: Rows,
@@ -72,16 +78,16 @@ def _residual_column(
             for i in range(len(f)):
                 reached[i] |= marks[i]
     g[:] = 0
-    size = 0
+    size, width = 0, _padded(F, t)
     for i in range(len(f)):
         if reached[i] or f[i] != 0:
             row = F[i]
-            value = f[i] - _dot(row, own, t) if reached[i] else f[i]
+            value = f[i] - _dot(row, own, width) if reached[i] else f[i]
             f[i] = 0
             if value.real**2 + value.imag**2 > level * noise[i]:
                 f[i], support[size] = value, i
                 size += 1
-                for s in range(t):
+                for s in range(width):
                     g[s] += np.conj(row[s]) * value
     return size
 
@@ -158,7 +164,7 @@ def greedy_steps(
                 work += 8 * _add_column(Qh, i, f[i], image)
             floor[j] = np.inf
             for i in rows:
-                product = -_dot(F[i], g, t)
+                product = -_dot(F[i], g, _padded(F, t))
                 for p in range(P[0][i], P[0][i + 1]):
                     product += P[2][p] * image[P[1][p]]
                 entry = f[i] * root

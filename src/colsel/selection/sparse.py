@@ -9,7 +9,7 @@ from colsel.selection.exact import LookAhead
 from colsel.selection.pool import ROUND
 from colsel.selection.residual import Proposal, Residual
 
-_WORTH_LOADING = 2e7
+_WORTH_LOADING = 1e7
 """The least n·k² that repays loading compiled code."""
 _IN_CACHE = 4e6
 """Entries read for a pick beyond which making many picks in each pass is faster."""

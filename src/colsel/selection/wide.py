@@ -13,7 +13,7 @@ from colsel.selection.residual import Proposal, Residual
 class ShortSide:
     """Work with the columns of S, which are short, in place of those of K.
 
-    A round starts from the residual W of S and M = WWᴴ, so that diag R² = diag WᴴMW. A pick with
+    A round starts from the residual W of S, in a basis of what the picks leave, and M = WWᴴ, so that diag R² = diag WᴴMW. A pick with
     unit residual q has the factor column f = Wᴴq, and Rf = WᴴPMq, where P projects out the round's
     earlier picks. The round ends once the best score has lost its digits.
     """
@@ -21,18 +21,17 @@ class ShortSide:
     def __init__(self, residual: Residual) -> None:
         operator: Any = residual.operator
         self.residual, self.rest = residual, operator.wide_factor()
-        factor = residual.factor
         picks = np.array(residual.picks, np.intp)
-        useful = factor[picks].diagonal() != 0
-        picks, self.images = picks[useful], adjoint(factor[:, useful])
-        self.basis = (self.rest[:, picks] @ invert_upper(self.images[:, picks])).T
-        """As rows, the unit vectors that `rest` has yet to lose; `images` are their parts in it."""
+        self.taken = self.rest[:, picks[residual.factor[picks].diagonal() != 0]]
+        """Columns that span what `rest` has yet to lose."""
 
     def propose(self, count: int) -> Proposal | None:
         residual, guard = self.residual, self.residual.guard
-        if len(self.basis):
-            self.rest = self.rest - self.basis.T @ self.images
+        if lost := self.taken.shape[1]:
+            self.rest = adjoint(np.linalg.qr(self.taken, "complete")[0][:, lost:]) @ self.rest
         W, count = self.rest, min(count, 2 * ROUND, len(self.rest))
+        if not count:
+            return None
         M = W @ adjoint(W)
         norms = real(np.einsum("ij,ij->j", conj(W), M @ W))
         diagonal, floor = squared_norms(W, 0), residual.floor.copy()
@@ -57,7 +56,7 @@ class ShortSide:
             norms -= real((2 * conj(v)) @ W * conj(f))
             diagonal -= squares(f)
             picks.append(j)
-        self.basis, self.images = Q[: len(picks)], images[: len(picks)]
+        self.taken, images = Q[: len(picks)].T, images[: len(picks)]
         if not picks:
             return None
-        return Proposal(np.array(picks), invert_upper(self.images[:, picks]), adjoint(self.images))
+        return Proposal(np.array(picks), invert_upper(images[:, picks]), adjoint(images))
