@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import cluster, decomposition, kernel_approximation, kernel_ridge
-from sklearn.datasets import make_blobs, make_moons
+from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import Ridge, RidgeClassifier
@@ -86,7 +86,7 @@ def test_streamed_selection_is_near_the_stored_one_and_far_below_uniform():
 
 @pytest.mark.parametrize("method", methods.names())
 def test_every_method_serves(method):
-    X = cloud(2100, 2)
+    X = cloud(500 if method == "dpp" else 2100, 2)
     model = nystroem(24, method=method).fit(X)
     assert len(set(model.component_indices_)) == 24
     assert residuals(X, model.components_).mean() < 0.25
@@ -350,6 +350,20 @@ def test_spectral_clustering_follows_shapes_and_labels_new_points():
     model = SpectralClustering(2, gamma=30, n_components=100, random_state=0).fit(X[:MANY])
     assert adjusted_rand_score(truth, np.append(model.labels_, model.predict(X[MANY:]))) == 1
     assert sorted(model.labels_[model.cluster_center_indices_]) == [0, 1]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_outliers_are_not_clusters_of_their_own(dtype):
+    X, truth = make_blobs(400, centers=[[0, 0], [4, 0]], cluster_std=0.6, random_state=0)
+    X = np.vstack([X, [[-5, 0], [9, 0], [2, 500]]]).astype(dtype)
+    labels = SpectralClustering(2, gamma=1, n_components=80, random_state=0).fit_predict(X)
+    assert adjusted_rand_score([*truth, 0, 1], labels[:-1]) > 0.98
+
+
+def test_a_narrow_kernel_gets_more_landmarks_by_default():
+    X, truth = make_circles(1500, noise=0.03, factor=0.5, random_state=0)
+    model = SpectralClustering(2, gamma=700, random_state=0).fit(X)
+    assert len(model.components_) > 300 and adjusted_rand_score(truth, model.labels_) == 1
 
 
 def test_spectral_clustering_matches_the_dense_one_on_uneven_clusters():

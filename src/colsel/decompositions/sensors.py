@@ -21,6 +21,8 @@ Floats: TypeAlias = NDArray[np.float64]
 _CAUTION = 3.0
 """Left-out residuals understate d: neighbours share them, and snapshots close in time are alike."""
 _LEAST_VARIANCE = 1e-10
+_EXACT_PICKS = 10
+_FEW_SITES = 1400
 
 
 class _Covariance:
@@ -93,6 +95,19 @@ def _field_model(centred: Floats, count: int | None) -> tuple[Floats, Floats]:
     return modes, rest + 1e-3 * rest.mean()
 
 
+def _pick(covariance: _Covariance, k: int, include: Indices, **options: Any) -> Indices:
+    """The first picks matter most and get exact scores. Among many sites the rest are sampled."""
+    first, scores = len(include) + _EXACT_PICKS, "exact"
+    if (
+        first < k
+        and covariance.n > _FEW_SITES
+        and options["method"] == "nuclear"
+        and not options["refine"]
+    ):
+        include, scores = select(covariance, first, include=include, **options).indices, "sampled"
+    return select(covariance, k, include=include, scores=scores, **options).indices
+
+
 def place_sensors(
     snapshots: Floats, k: int, mode_count: int | None, noise: float, **options: Any
 ) -> Sensors:
@@ -104,7 +119,7 @@ def place_sensors(
     modes, rest = _field_model(centred, mode_count)
     rest += _LEAST_VARIANCE * (squared_norms(modes, 1).max() or 1.0)
     unexplained = rest + (noise / unit) ** 2
-    sites = select(_Covariance(modes, unexplained), k, progress=False, **options).indices
+    sites = _pick(_Covariance(modes, unexplained), k, **options)
     spread = np.sqrt(unexplained[sites])[:, None]
     U, s, Vh = np.linalg.svd(modes[sites] / spread, full_matrices=False)
     gain = (U / spread * (s / (1 + s * s))) @ Vh

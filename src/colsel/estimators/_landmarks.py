@@ -103,7 +103,12 @@ class LandmarkEstimator(BaseEstimator):
         return partial(Kernel, kernel=_Pairwise(kernel, parameters))
 
     def _find_features(
-        self, shards: RowShards, count: int | None, name: str, indefinite: bool = False
+        self,
+        shards: RowShards,
+        count: int | None,
+        name: str,
+        indefinite: bool = False,
+        tol: float | None = None,
     ) -> FeatureMap:
         """Find `count` landmarks, a parameter called `name`, and record them as attributes."""
         n, d = shards.shape
@@ -115,7 +120,11 @@ class LandmarkEstimator(BaseEstimator):
             if count is None and self.tol is None:
                 raise InputError(f"give {name}, tol or both")
         if self.landmarks is None and (self.method != "uniform" or self.tol is not None):
-            options = {"tol": self.tol, "method": self.method, "rng": generator(self.random_state)}
+            options = {
+                "tol": tol or self.tol,
+                "method": self.method,
+                "rng": generator(self.random_state),
+            }
             found = select_landmarks(shards, self._kernel_of(), count, **options)
             features, self.error_, self.stop_reason_ = (
                 found.features,

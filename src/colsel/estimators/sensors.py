@@ -39,7 +39,7 @@ class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             masked in every snapshot. The rebuilt field is NaN there.
         method: How to select, as in `colsel.nystrom`.
         refine: Improve the sites by swaps.
-        random_state: The seed, for the methods that draw.
+        random_state: The seed. Among thousands of sites, picks after the tenth use sampled scores.
 
     Attributes:
         sensors_: The sites, in the order they were picked. `transform` reads them in that order.
@@ -70,7 +70,7 @@ class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         mask: Any = None,
         method: str = "nuclear",
         refine: bool = False,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_sensors = n_sensors
         self.n_modes = n_modes
@@ -120,6 +120,7 @@ class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             exclude=field.searchsorted(exclude),
             method=self.method,
             refine=self.refine,
+            progress=False,
             rng=generator(self.random_state),
         )
         self.sensors_, self.n_modes_ = field[self._sensors.sites], self._sensors.modes.shape[1]

@@ -13,9 +13,12 @@ from colsel._base.errors import InputError
 from colsel.decompositions.embeddings import cluster_memberships, principal_components
 from colsel.estimators._inputs import COUNT, checked_points, clamped
 from colsel.estimators._landmarks import KERNELS, LandmarkEstimator
-from colsel.operators.shards import InMemory, Shard
+from colsel.operators.features import FeatureMap
+from colsel.operators.shards import InMemory, RowShards, Shard
 
-_LANDMARKS = 300
+_LANDMARKS, _MORE_LANDMARKS = 300, 1500
+_NARROW = 0.02
+"""A trace error above this shows a kernel too narrow for the usual number of landmarks."""
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstimator):
@@ -26,8 +29,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstim
 
     Args:
         n_components: The number of components, which are zero past the rank. None keeps all.
-        n_landmarks: The number of landmarks k. The default is 300 or four for each component,
-            whichever is more; with `tol`, it is as many as that needs.
+        n_landmarks: The number of landmarks k. The default is 300, or four for each component,
+            and up to 1,500 if the trace error is over 2%. With `tol` it is as many as that needs.
 
     Attributes:
         eigenvalues_: Those of the centred kernel matrix, largest first.
@@ -78,8 +81,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstim
         self._validate_params()
         shards = self._shards(X, reset=True)
         wanted = clamped(self.n_components, shards.shape[0], "n_components", "n_samples")
-        count = _landmark_count(self.n_landmarks, self.tol, wanted, shards.shape[0])
-        features = self._find_features(shards, count, "n_landmarks")
+        features = _enough_features(self, shards, "n_landmarks", wanted)
         self.eigenvalues_, self._scores = principal_components(shards, features, wanted)
         self._n_features_out = len(self.eigenvalues_)
         return self
@@ -99,8 +101,8 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
     Args:
         n_clusters: The number of clusters.
         affinity: A positive semidefinite kernel with no negative values, as `Nystroem` names it.
-        n_components: The number of landmarks. The default is 300 or four for each cluster,
-            whichever is more; with `tol`, it is as many as that needs.
+        n_components: The number of landmarks. The default is 300, or four for each cluster,
+            and up to 1,500 if the trace error is over 2%. With `tol` it is as many as that needs.
 
     Attributes:
         labels_: The cluster of each training row.
@@ -156,8 +158,7 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         n = data.X.shape[0]
         if self.n_clusters > n:
             raise InputError(f"n_samples={n} should be >= n_clusters={self.n_clusters}")
-        count = _landmark_count(self.n_components, self.tol, self.n_clusters, n)
-        features = self._find_features(InMemory(data), count, "n_components")
+        features = _enough_features(self, InMemory(data), "n_components", self.n_clusters)
         self._memberships, picks = cluster_memberships(data, features, self.n_clusters)
         if len(picks) < self.n_clusters:
             warnings.warn(
@@ -177,9 +178,15 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         return abs(self._memberships(data)).argmax(axis=1)
 
 
-def _landmark_count(
-    given: int | None, tol: float | None, outputs: int | None, n: int
-) -> int | None:
-    if given is not None or tol is not None:
-        return given
-    return min(max(_LANDMARKS, 4 * (outputs or 0)), n)
+def _enough_features(
+    model: LandmarkEstimator, shards: RowShards, name: str, outputs: int | None
+) -> FeatureMap:
+    """The features of the landmarks that the parameter `name` asks for, or of enough of them."""
+    given, n = getattr(model, name), shards.shape[0]
+    if given is not None or model.tol is not None:
+        return model._find_features(shards, given, name)
+    count = min(max(_LANDMARKS, 4 * (outputs or 0)), n)
+    features = model._find_features(shards, count, name)
+    if (model.error_ or 0) > _NARROW and count < min(_MORE_LANDMARKS, n):
+        features = model._find_features(shards, min(_MORE_LANDMARKS, n), name, tol=_NARROW / 2)
+    return features

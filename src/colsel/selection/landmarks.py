@@ -242,9 +242,10 @@ def select_landmarks(
 ) -> Landmarks:
     """Pick `k` rows as landmarks, or as many as bring the relative trace error to `tol`.
 
-    It takes three passes, at 0, k/12 and k/3 landmarks, and one more for each further factor of
+    It takes three passes, at 0, k/16 and k/4 landmarks, and one more for each further factor of
     10⁴ by which the error falls. With `tol` or `measure`, a last pass makes the errors exact.
-    `refine` swaps the picks of the last stage. Without `kernel_of`, the rows are those of a kernel matrix in memory.
+    `refine` swaps the picks of the last stage.
+    Without `kernel_of`, the rows are those of a kernel matrix in memory.
     """
     n, rng = shards.shape[0], np.random.default_rng(rng)
     check_size(k, tol, n, "rows")
@@ -294,5 +295,5 @@ def _sample_size(k: int) -> int:
 
 def _next_goal(count: int, limit: int, open_ended: bool) -> int:
     """How many landmarks to have at the next pass."""
-    goal = next((goal for goal in (limit // 12, limit // 3) if goal > 1.5 * count), limit)
+    goal = next((goal for goal in (limit // 16, limit // 4) if goal > 1.5 * count), limit)
     return min(goal, max(3 * count, 256)) if open_ended else goal
