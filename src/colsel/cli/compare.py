@@ -101,7 +101,7 @@ def command(
     if is_chain:
         from colsel.io.chains import read_chain
 
-        reading = {"lag": lag, "temperature": temperature} | source.keywords()
+        reading: dict[str, Any] = {"lag": lag, "temperature": temperature} | source.keywords()
         A = read_chain(source.file, kind=None if kind == "chain" else kind, **reading)
         A = A.largest_component() if largest_component else A
         notes().extend(A.notes)

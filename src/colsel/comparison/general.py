@@ -16,6 +16,7 @@ from colsel._base.arrays import Array, Indices, adjoint, conj, is_sparse, on_hos
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel._base.threads import tiles
 from colsel.comparison import lanczos
 from colsel.comparison.drawing import Drawing
 from colsel.comparison.figures import (
@@ -183,11 +184,16 @@ class GeneralProblem:
         noise = 8 * epsilon(self.A.reference) * self.largest
         return root(lanczos.spectral_norms(apply, start, noise**2, self.largest**2, 2 * noise))
 
-    def _trace(self, item: Projected, count: int) -> Figures:
+    def _trace(self, item: Projected) -> Figures:
         """All residuals share the same probes, so that their ratios are sharper than they are."""
         probes = np.sign(self._random_rows(_PROBES, np.random.default_rng(0)))
-        counts = np.full(_PROBES, count)
-        return lanczos.root_trace(lambda rows: self._normal(item, counts, rows), probes)
+
+        def some(counts: Indices) -> Figures:
+            return lanczos.root_traces(
+                lambda rows, active: self._normal(item, counts[active], rows), probes, len(counts)
+            )
+
+        return np.hstack([some(item.counts[part]) for part in tiles(len(item.counts), 8)])
 
     def _remaining_squares(self, item: Projected) -> Figures:
         lengths = np.sqrt(squared_norms(item.B, 1))
@@ -211,7 +217,7 @@ class GeneralProblem:
         if "spectral" in norms:
             found["spectral"] = self._spectral(item)
         if "trace" in norms:
-            found["trace"] = np.hstack([self._trace(item, count) for count in item.counts])
+            found["trace"] = self._trace(item)
         return found
 
     def measure(self, batch: Sequence[Any], norms: Sequence[str]) -> list[Errors]:
@@ -228,5 +234,5 @@ class GeneralProblem:
         best = Projected(left.T, values[:, None] * right, np.array([len(values)]))
         rest = {"frobenius": self._remaining_squares(best), "trace": exact(np.nan)}
         if "trace" in norms:
-            rest["trace"] = self._trace(best, len(values))
+            rest["trace"] = self._trace(best)
         return Spectrum.of(values, adjoint(right), size, count, rest)

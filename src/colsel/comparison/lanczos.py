@@ -76,7 +76,7 @@ def spectral_norms(
     while len(state.active) and state.steps < _MOST_STEPS:
         state.advance(max(state.steps // 8, 3) if state.steps else 6)
         last = state.steps - 1
-        for row in state.active:
+        for row in state.active.tolist():
             values, vectors = state.ritz(row, select="i", select_range=(last, last))
             value, doubt = max(values[0], 0), state.betas[row, last] * abs(vectors[-1, 0])
             done = doubt <= _RESIDUAL * value + noise + squared * value**0.5
@@ -86,20 +86,21 @@ def spectral_norms(
     return result
 
 
-def root_trace(apply: Callable[[NDArray[Any]], NDArray[Any]], probes: NDArray[Any]) -> Figures:
-    """tr √R for a positive semidefinite R, by Gauss quadrature on each row of `probes`.
+def root_traces(apply: Apply, probes: NDArray[Any], count: int) -> Figures:
+    """tr √R for `count` positive semidefinite R, by Gauss quadrature on each row of `probes`.
 
     The quadrature errs upwards, by about its last change. That is part of the standard error.
     """
-    state = _Recurrences(lambda rows, _: apply(rows), probes, _MOST_NODES)
-    lengths, before = squared_norms(probes, 1), np.inf
+    width, before = len(probes), np.inf
+    start = np.tile(probes, (count, 1))
+    state = _Recurrences(lambda rows, active: apply(rows, active // width), start, _MOST_NODES)
     while True:
         state.advance(state.steps or 8)
-        rules = (state.ritz(row, lapack_driver="stev") for row in state.active)
+        rules = (state.ritz(row, lapack_driver="stev") for row in range(len(start)))
         sums = [np.sqrt(nodes.clip(min=0)) @ vectors[0] ** 2 for nodes, vectors in rules]
-        result = mean_of(lengths * sums)
-        change, before = abs(before - result[0, 0]), result[0, 0]
-        if change <= 1e-3 * before or state.steps == _MOST_NODES:
+        result = mean_of(squared_norms(probes, 1) * np.reshape(sums, (count, width)))
+        change, before = abs(before - result[0]), result[0]
+        if (change <= 2e-3 * before).all() or state.steps == _MOST_NODES:
             result[1] = np.hypot(result[1], change)
             return result
 

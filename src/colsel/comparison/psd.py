@@ -260,7 +260,7 @@ class PSDProblem:
         if self.sampled:
             assert isinstance(self.operator, Kernel)
             spectrum = sampling.sampled_spectrum(self.operator, count, self.rng)
-        elif self.matrix is not None and n <= 300 + 6 * wanted:
+        elif self.matrix is not None and n <= 150 + 6 * wanted:
             values, vectors = np.linalg.eigh(on_host(self.matrix))
             spectrum = Spectrum.of(values[::-1].clip(min=0), vectors[:, ::-1], n, count, NOTHING)
         else:
@@ -269,7 +269,7 @@ class PSDProblem:
             values, vectors = leading_eigenpairs(K, wanted, n=n, reference=reference, accuracy=1e-9)
             vectors = on_host(vectors)
             factor = vectors * np.sqrt(values)
-            rest = {"frobenius": self._remaining_squares(factor, values @ values)}
+            rest = {"frobenius": self._remaining_squares(factor, float(values @ values))}
             rest["trace"] = self._trace(factor, values)
             spectrum = Spectrum.of(values, vectors, n, count, rest)
         self.largest = spectrum.values[0]
