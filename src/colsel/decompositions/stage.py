@@ -111,7 +111,9 @@ class Stage:
         steady = np.all(self.pivots > epsilon(factor) ** 0.5 * self.norms[indices])
         if not (len(indices) and steady and (met or len(indices) == self.k)):
             return None
-        if not has_digits(traces[-1], self.unpicked[-1], factor):
+        # An estimated trace keeps the rounding errors of the picked columns too.
+        terms = traces[0] if self.A.stored is None else self.unpicked[-1]
+        if not has_digits(traces[-1], terms, factor):
             return None
         inverse = like(invert_upper(self.triangle), factor)
         support: Any = slice(None)
@@ -123,7 +125,7 @@ class Stage:
             X = inverse @ adjoint(factor)
         X = with_identity(X, indices)
         weights = (on_host(squared_norms(take(X, support, axis=1), 1)) - 1).clip(min=0)
-        if not has_digits(traces[-1], self.unpicked[-1] + self.norms[indices] @ weights, factor):
+        if not has_digits(traces[-1], terms + self.norms[indices] @ weights, factor):
             return None
         norm = math.sqrt(traces[0] / self.scale)
         seen = getattr(self.selection.residual.operator, "seen", None)

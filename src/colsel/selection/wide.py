@@ -13,9 +13,10 @@ from colsel.selection.residual import Proposal, Residual
 class ShortSide:
     """Work with the columns of S, which are short, in place of those of K.
 
-    A round starts from the residual W of S, in a basis of what the picks leave, and M = WWᴴ, so that diag R² = diag WᴴMW. A pick with
-    unit residual q has the factor column f = Wᴴq, and Rf = WᴴPMq, where P projects out the round's
-    earlier picks. The round ends once the best score has lost its digits.
+    A round starts from the residual W of S, in a basis of what the picks leave, and M = WWᴴ, so
+    that diag R² = diag WᴴMW. A pick with unit residual q has the factor column f = Wᴴq, and Rf =
+    WᴴPMq, where P projects out the round's earlier picks. The round ends once the best score has
+    lost its digits.
     """
 
     def __init__(self, residual: Residual) -> None:
