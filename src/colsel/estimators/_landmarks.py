@@ -120,7 +120,7 @@ class LandmarkEstimator(BaseEstimator):
             if count is None and self.tol is None:
                 raise InputError(f"give {name}, tol or both")
         if self.landmarks is None and (self.method != "uniform" or self.tol is not None):
-            options = {
+            options: Any = {
                 "tol": tol or self.tol,
                 "method": self.method,
                 "rng": generator(self.random_state),

@@ -3,15 +3,15 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from colsel._base.arrays import Array
+from colsel.estimators._inputs import KeepsPrecision
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.operators.features import embed
 
 
-class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstimator):
+class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimator):
     """Features whose inner products approximate a kernel. It replaces scikit-learn's `Nystroem`.
 
     `fit` needs O(k²) memory beyond the data. `X` may also be a torch, CuPy or Dask array, and the
@@ -73,11 +73,6 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstima
         self.landmarks = landmarks
         self.random_state = random_state
         self.n_jobs = n_jobs
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the landmarks. `y` is not used."""

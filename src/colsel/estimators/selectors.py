@@ -18,6 +18,7 @@ from colsel.estimators._inputs import (
     FLOATS,
     NOT_NEGATIVE,
     SEED,
+    KeepsPrecision,
     checked_points,
     clamped,
     generator,
@@ -72,7 +73,7 @@ class _Selector(BaseEstimator):
         return self
 
 
-class ColumnSelector(SelectorMixin, _Selector):
+class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
     """Keep the features from which all the features are best rebuilt by least squares.
 
     It does not look at `y`, and it neither centres nor scales: put a scaler before it if the
@@ -120,11 +121,6 @@ class ColumnSelector(SelectorMixin, _Selector):
         self.include = include
         self.exclude = exclude
         self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the features."""

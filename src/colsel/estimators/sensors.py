@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, check_array
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from colsel._base.arrays import Array
@@ -16,13 +16,14 @@ from colsel.estimators._inputs import (
     FLOATS,
     NOT_NEGATIVE,
     SEED,
+    KeepsPrecision,
     clamped,
     generator,
     positions,
 )
 
 
-class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
     """Pick the sites whose readings best predict a field, and rebuild the field from them.
 
     Rows of `X` are snapshots, and columns are sites. Each sensor is the one that lowers the
@@ -81,11 +82,6 @@ class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.method = method
         self.refine = refine
         self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def _snapshots(self, X: Any, reset: bool = False) -> Array:
         if not reset:
@@ -160,7 +156,7 @@ class SensorPlacement(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
 def _filled(X: Any) -> Any:
     """`X`, with NaN for the masked entries of a masked array."""
-    return X.astype(np.result_type(X, np.float32)).filled(np.nan) if np.ma.isMA(X) else X
+    return np.ma.filled(X.astype(np.result_type(X, np.float32)), np.nan) if np.ma.isMA(X) else X
 
 
 def _read(X: Array, sites: Array) -> Array:

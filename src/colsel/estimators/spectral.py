@@ -3,15 +3,14 @@
 import warnings
 from typing import Any, ClassVar, Self
 
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array
 from colsel._base.errors import InputError
 from colsel.decompositions.embeddings import cluster_memberships, principal_components
-from colsel.estimators._inputs import COUNT, checked_points, clamped
+from colsel.estimators._inputs import COUNT, KeepsPrecision, checked_points, clamped
 from colsel.estimators._landmarks import KERNELS, LandmarkEstimator
 from colsel.operators.features import FeatureMap
 from colsel.operators.shards import InMemory, RowShards, Shard
@@ -21,7 +20,7 @@ _NARROW = 0.02
 """A trace error above this shows a kernel too narrow for the usual number of landmarks."""
 
 
-class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstimator):
+class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimator):
     """Principal components of the Nyström features, in O(nk²) time and O(k²) memory.
 
     `kernel`, `gamma`, `degree`, `coef0`, `kernel_params`, `method`, `tol`, `landmarks` and
@@ -70,11 +69,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LandmarkEstim
         self.tol = tol
         self.landmarks = landmarks
         self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the landmarks and find the components. `y` is not used."""
