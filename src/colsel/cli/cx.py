@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from colsel._base.estimate import describe
+from colsel.cli._cluster import Cluster, cluster_options
 from colsel.cli._options import Selection, Source, input_options, selection_options
 from colsel.cli._output import Output, output_options
 
@@ -18,8 +19,11 @@ def names(labels: Any, indices: Any) -> list[Any]:
 @input_options
 @selection_options
 @click.option("--rows", is_flag=True, help="Pick rows, not columns.")
+@cluster_options
 @output_options()
-def command(source: Source, selection: Selection, rows: bool, output: Output) -> None:
+def command(
+    source: Source, selection: Selection, rows: bool, cluster: Cluster, output: Output
+) -> None:
     """Pick the columns from which the rest of a table or matrix is best rebuilt."""
     from dataclasses import replace
 
@@ -29,7 +33,7 @@ def command(source: Source, selection: Selection, rows: bool, output: Output) ->
     from colsel.decompositions.cx import AXES
     from colsel.selection.loop import REASONS
 
-    data, axis = source.matrix(), int(not rows)
+    data, axis = cluster.matrix(source), int(not rows)
     labels = data.row_labels if rows else data.column_labels
     result = cx(data.values, axis=axis, **selection.keywords(labels))
     picks = names(labels, result.indices)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from colsel.cli._cluster import Cluster, cluster_options
 from colsel.cli._options import Source, input_options, seed_option
 from colsel.cli._output import Output, output_options, shorten
 
@@ -18,12 +19,13 @@ accuracy_option = click.option(
 @click.option("--tol", type=float, help="Stop at this relative error.")
 @accuracy_option
 @seed_option
+@cluster_options
 @output_options()
-def command(source: Source, output: Output, seed: int, **options: Any) -> None:
+def command(source: Source, cluster: Cluster, output: Output, seed: int, **options: Any) -> None:
     """Find the leading singular values and vectors of a matrix."""
     import colsel
 
-    result = colsel.svd(source.matrix().values, rng=seed, **options)
+    result = colsel.svd(cluster.matrix(source).values, rng=seed, **options)
     output.emit(
         result,
         [repr(result), f"Singular values: {shorten(f'{value:.6g}' for value in result.s)}"],

@@ -1,0 +1,45 @@
+site_name: colsel
+theme:
+  name: material
+  font: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            docstring_options: { warnings: false }
+markdown_extensions: [tables, pymdownx.superfences]
+nav:
+  - index.md
+  - Guides:
+      - nystrom.md
+      - cx.md
+      - markov.md
+      - trajectories.md
+      - svd.md
+      - maxvol.md
+      - tensors.md
+      - estimators.md
+      - scaling.md
+      - files.md
+      - command-line.md
+  - Choosing a method:
+      - selection.md
+      - selectors.md
+      - sketches.md
+      - comparing.md
+      - bestiary.md
+  - Examples:
+      - examples.md
+      - low-rank-examples.md
+  - migrating.md
+  - performance.md
+  - limits.md
+  - mathematics.md
+  - api.md
+  - contributing.md

@@ -1,0 +1,51 @@
+"""The command line on Parquet and Zarr data, on a cluster."""
+
+import json
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from distributed import LocalCluster
+
+import colsel
+from colsel.cli import main
+
+X = np.random.default_rng(0).normal(size=(6000, 4)) * [1, 9, 1, 3]
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, [*map(str, arguments), "--json"])
+    return json.loads(result.stdout) if result.exit_code == 0 else result.stderr
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **local) as cluster:
+        yield "--scheduler", cluster.scheduler_address
+
+
+def test_zarr_starts_a_local_cluster(tmp_path):
+    da.from_array(X, (2000, 2)).to_zarr(tmp_path / "X.zarr")
+    found = run("svd", tmp_path / "X.zarr", "-k", 2, "--drop", 1)
+    expected = np.linalg.svd(X[:, [0, 2, 3]], compute_uv=False)[:2]
+    assert found["singular_values"] == pytest.approx(expected)
+    assert "Dask cluster" in found["notes"][0]
+
+
+def test_parquet_on_a_given_scheduler(tmp_path, scheduler):
+    path, out = tmp_path / "X.parquet", tmp_path / "result.npz"
+    pd.DataFrame(X, columns=list("abcd")).assign(name="x").to_parquet(path, row_group_size=2000)
+    assert "name" in run("cx", path, "-k", 2, *scheduler)
+    assert run("cx", path, "-k", 2, "--drop", "name", *scheduler)["labels"] == ["b", "d"]
+    options = ["-k", 30, "--drop", "name", "--standardize"]
+    found = run("nystrom", path, *options, "--out", out, *scheduler)
+    assert found["error"] < 1.05 * run("nystrom", path, *options)["error"]
+    assert 1 - np.sum(colsel.io.load(out).factor ** 2) / len(X) == pytest.approx(found["error"])
+
+
+def test_other_formats_are_refused(tmp_path, scheduler):
+    np.save(tmp_path / "X.npy", X)
+    assert ".parquet or .zarr" in run("svd", tmp_path / "X.npy", "-k", 2, *scheduler)
