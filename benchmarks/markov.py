@@ -130,6 +130,6 @@ def bench_chain_dense():
 
 
 def bench_chain_sparse():
-    for side in 60, 250:
+    for side in 60, 120:
         chain = gallery.landscape(side, 6, depth=4)
         _analyses("grid", sparse.csr_matrix(sparse.eye(side**2) + chain.rates / (2 * side**2)), 5)

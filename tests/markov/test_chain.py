@@ -173,11 +173,11 @@ def test_timescales(route, chain):
 
 
 def test_a_nearly_periodic_walk_is_slow():
-    walk = 0.999 * np.kron([[0, 1], [1, 0]], np.full((60, 60), 1 / 60)) + 0.001 * np.eye(120)
+    walk = 0.999 * np.kron([[0, 1], [1, 0]], np.full((80, 80), 1 / 80)) + 0.001 * np.eye(160)
     assert Chain.from_transition_matrix(walk).timescales(1) == pytest.approx(-1 / np.log(0.998))
 
 
-@pytest.mark.parametrize("n", [12, 110])
+@pytest.mark.parametrize("n", [12, 150])
 def test_all_timescales_of_a_stiff_chain(n):
     """By the matrix-tree theorem, a line's decay rates multiply to Π flux / Π π."""
     chain = gallery.birth_death(n, decades=60)

@@ -302,3 +302,16 @@ def test_threads_can_share_a_chain():
     with ThreadPoolExecutor(3) as pool:
         first, *rest = pool.map(lambda _: compress(chain, 4, rng=0).indices, range(3))
     assert all(np.array_equal(first, other) for other in rest)
+
+
+def test_nearly_dependent_committors_do_not_overstate_a_timescale():
+    flux = np.diag([1e-30, 1, 1e-30], 1)
+    chain = Chain.from_flux(flux + flux.T, [1e-30, 1, 1, 1e-30])
+    lower, upper = compress(chain, 2, include=[0, 3]).timescale_bounds()
+    assert lower[0] <= chain.timescales(1)[0] <= upper[0]
+
+
+def test_projective_dynamics_from_a_very_rare_state():
+    chain = Chain.from_rates([[0, 2e-90], [2, 0]])
+    reduced = compress(chain, 2).propagate(1, 0.5, "projective")
+    assert_allclose(reduced, [1 - np.exp(-1), np.exp(-1)])

@@ -4,16 +4,18 @@ A row of an n×8 block is one cache line, so a sparse kernel serves eight vector
 price of one. Numba does not vectorize loops this short by itself.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from colsel.linalg.kernels import Floats, Ints, kernel
 
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 WIDTH = 8
 AHEAD = np.uint64(48)
 """How many sparse entries early a row is prefetched. Index arrays are padded by this many."""

@@ -159,7 +159,7 @@ def _fitted_logs(rates: Any, back: Floats, logs: Floats, components: Indices) ->
     if gaps.max() > 30 * TOLERANCE:
         return None
     solver = Laplacian(with_entries(rates, np.ones(rates.nnz))).grounded(leaders(logs, components))
-    change = solver.solve(np.bincount(target, gaps, len(logs))[:, None], 1e-6)[:, 0]
+    change = solver.solve(np.bincount(target, gaps, len(logs)).astype(float)[:, None], 1e-6)[:, 0]
     return logs + change if (gaps - (change[target] - change[origin])).max() < _ROUNDING else None
 
 

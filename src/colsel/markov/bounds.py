@@ -58,7 +58,7 @@ def propagator_bound(
         steps = np.maximum(np.round(started / chain.lag), 1)
         smooth, swinging = 4 / math.e**2 / steps, chain.oscillation**steps
         extra = 2 * k * smooth + (len(chain) + k) * swinging if nuclear else 2 * (smooth + swinging)
-        slope = slope + nuclear * 27 / math.e**3 / (steps**2 * chain.lag)
+        slope = slope + nuclear * 27 / math.e**3 / steps / steps / chain.lag
     size = 1.0 if p0 is None else np.linalg.norm(check_start(chain, p0) / np.sqrt(chain.stationary))
     return resting_on(
         error, np.where(times > 0, size * (slope * error + extra), np.inf), size * slope
@@ -85,12 +85,19 @@ class TimescaleBounds:
         return iter((self.lower, self.upper))
 
 
-def brackets(chain: Chain, rates: Floats, spectral_error: float, m: int) -> TimescaleBounds:
-    """Brackets on the `m` slowest timescales, from a projection's nonzero decay `rates`."""
+def brackets(
+    chain: Chain, rates: Floats, spectral_error: float, m: int, doubt: Floats | float = 0.0
+) -> TimescaleBounds:
+    """Brackets on the `m` slowest timescales, from a projection's nonzero decay `rates`.
+
+    `doubt` is the fraction by which rounding may have lengthened each projected timescale.
+    """
     frozen = np.full(chain.components.max(), np.inf)
-    lower = np.concatenate([frozen, 1 / rates, np.zeros(m)])[:m]
-    upper = lower + spectral_error + getattr(spectral_error, "standard_error", 0.0)
+    sure = -np.sort(-np.maximum(1 - doubt, 0) / rates)
+    lower, upper = (np.concatenate([frozen, x, np.zeros(m)])[:m] for x in (sure, 1 / rates))
+    upper += spectral_error + getattr(spectral_error, "standard_error", 0.0)
     if (lag := chain.lag) is not None:
+        lower *= 1 - 1e-12  # near one lag, the logarithm would magnify rounding
         lower, upper = (
             as_timescales(1 / np.maximum(x, lag), lag) * (x > lag) for x in (lower, upper)
         )

@@ -82,14 +82,20 @@ class Compression:
         return bounds.resting_on(self.error, self.error + error_rises(self.chain, self._overlaps))
 
     @cached_property
-    def _projective(self) -> tuple[Floats, Floats]:
-        """The projective model's nonzero decay rates, and its modes as mixtures of committors."""
+    def _projective(self) -> tuple[Floats, Floats, Floats]:
+        """The projective model's nonzero decay rates, and its modes as mixtures of committors.
+
+        Committors can be all but dependent, so their overlaps are raised by a rounding error. The
+        third array bounds the share of each timescale that comes from that.
+        """
         mass = self.chain.stationary
-        root = np.sqrt(mass)[:, None]
-        overlaps = self._overlaps / root / root.T + 4e-16 * len(mass) * np.eye(len(mass))
+        root, shift = np.sqrt(mass)[:, None], 1e-14 + 4e-16 * len(mass)
+        overlaps = self._overlaps / root / root.T + shift * np.eye(len(mass))
         whitening = np.linalg.inv(np.linalg.cholesky(overlaps))
-        rates, vectors = graded_modes(whitening @ graded_factor(self.chain.flux.toarray(), mass))
-        return rates, whitening.T @ vectors / root
+        factor = whitening @ graded_factor(self.chain.flux.toarray(), mass)
+        rates, vectors = graded_modes(factor, mass.min() < 1e-10)
+        vectors = whitening.T @ vectors
+        return rates, vectors / root, 2 * shift * (vectors**2).sum(axis=0)
 
     def restrict(self, p: Any) -> Floats:
         """The macrostates' probabilities for a state or a distribution of the full chain."""
@@ -112,7 +118,7 @@ class Compression:
         if _is_induced(kind):
             dynamics.room_for(self.full, dynamics.check_times(self.full, times))
             return self.lift(self.chain.propagate(self.restrict(p0), times))
-        rates, mixtures = self._projective
+        rates, mixtures, _ = self._projective
         return relax(self.full, self.committors @ mixtures, rates, p0, times)
 
     def bound(self, t: Any, p0: Any = None, kind: str = "induced", norm: str = "nuclear") -> Any:
@@ -133,7 +139,8 @@ class Compression:
     def timescale_bounds(self, m: int | None = None) -> bounds.TimescaleBounds:
         """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default."""
         m = len(self.chain) - 1 if m is None else check_count(m, "m", len(self.full) - 1)
-        return bounds.brackets(self.full, self._projective[0], self.spectral_error, m)
+        rates, _, doubt = self._projective
+        return bounds.brackets(self.full, rates, self.spectral_error, m, doubt)
 
     def transform(self, trajectory: Any) -> Any:
         """The number of the last pick visited, at each frame of a trajectory of state labels.
@@ -143,6 +150,7 @@ class Compression:
         """
         if self.full.directory.is_single(trajectory):
             raise InputError("trajectory must be a sequence of state labels")
+        trajectory = trajectory if hasattr(trajectory, "__len__") else list(trajectory)
         if isinstance(next(iter(trajectory), None), np.ndarray | list):
             return [self.transform(part) for part in trajectory]
         states = self.full.directory.search(trajectory)

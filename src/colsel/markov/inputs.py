@@ -35,6 +35,9 @@ def state_vector(values: Any, names: Directory, name: str, least: float = 0) -> 
     n = len(names.labels)
     if isinstance(values, Mapping) or hasattr(values, "iloc"):
         positions, given = names.positions(list(values.keys()), name), dict(values).values()
+        if least and len(positions) < n:
+            missing = np.setdiff1d(np.arange(n), positions)[0]
+            raise InputError(f"{name} has no value for state {names.name(missing)}")
         values = np.zeros(n)
         values[positions] = list(given)
     values = to_host(as_floats(values, name))
@@ -61,7 +64,9 @@ def _read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, F
     if hasattr(matrix, "columns") and matrix.shape[0] == matrix.shape[1]:
         if set(matrix.columns) == set(matrix.index):
             matrix = matrix[matrix.index]
-        labels = matrix.index if labels is None else labels
+        if labels is None:  # a table read with a header alone has its names in the columns
+            numbered = np.array_equal(matrix.index, np.arange(len(matrix)))
+            labels = matrix.columns if numbered else matrix.index
     matrix = as_matrix(matrix, name)
     dense, n = not is_sparse(matrix), matrix.shape[0]
     matrix = to_host(matrix) if dense else matrix

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from colsel._base.arrays import to_host
 from colsel._base.checks import as_matrix, require_finite
-from colsel._base.errors import InputError
+from colsel._base.errors import InputError, NumericalError
 from colsel._base.estimate import Estimate, describe
 from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
@@ -34,7 +34,13 @@ def relax(chain: Chain, modes: Floats, rates: Floats, p0: Any, times: Any) -> Fl
         spans = np.maximum(spectrum.as_timescales(rates * chain.lag, 1.0), 1e-3)
         decay = np.exp(-steps / spans) * np.where(chain.lag * rates > 1, 1 - 2 * (steps % 2), 1)
     settled = np.bincount(components, p0) / np.bincount(components, chain.stationary)
-    return chain.stationary * (settled[components] + (decay * (p0 @ modes)) @ modes.T)
+    amplitudes = decay * (p0 @ modes)
+    if (abs(amplitudes) @ abs(chain.stationary @ modes) > 1e-6).any():  # a mode carries no net mass
+        raise NumericalError(
+            "p0 is on states too rare for the projection's modes to be accurate there: start from "
+            "more populated states, or use the induced model"
+        )
+    return chain.stationary * (settled[components] + amplitudes @ modes.T)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +104,8 @@ def project(chain: Chain, basis: Any, *, symmetrized: bool = False) -> Projectio
     edges, triangle = sparse.triu(chain.flux).tocoo(), np.zeros((kept.sum(), kept.sum()))
     for part in tiles(edges.nnz, 2**15):
         steps = (functions[edges.row[part]] - functions[edges.col[part]]) @ mixing
-        triangle = np.linalg.qr(np.vstack([triangle, np.sqrt(edges.data[part, None]) * steps]), "r")
+        stacked = np.vstack([triangle, np.sqrt(edges.data[part, None]) * steps])
+        triangle = np.asarray(np.linalg.qr(stacked, "r"))
     rates, turn = spectrum.graded_modes(triangle.T)
     vectors = vectors @ turn
     errors = chain.laplacian.attempt(lambda laplacian: _errors(chain, laplacian, vectors, rates))

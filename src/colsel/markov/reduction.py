@@ -64,16 +64,17 @@ def induce(chain: Chain, operator: InverseLaplacian) -> tuple[Floats, Chain]:
 def error_rises(coarse: Chain, overlaps: Floats) -> Floats:
     """How much the error was above its final value after each pick, given QᵀΠQ.
 
-    The picks are freed one by one from the last, with no subtraction.
+    The picks are freed one by one from the last, with no subtraction. Row a of `mixtures` gives the
+    committor of pick a while it is the last, as a sum of the final committors.
     """
-    flux, overlaps, rises = coarse.flux.toarray(), overlaps.copy(), np.full(len(coarse), np.inf)
-    rises[-1] = 0
-    for a in range(len(coarse) - 1, 0, -1):
-        if not (escape := flux[a, :a].sum()):
-            break
-        rises[a - 1] = rises[a] + overlaps[a, a] / escape
-        shares = flux[a, :a] / escape
-        flux[:a, :a] += np.outer(shares, flux[a, :a])
-        cross = np.outer(shares, overlaps[a, :a] + shares * (overlaps[a, a] / 2))
-        overlaps[:a, :a] += cross + cross.T
-    return rises
+    k, flux = len(coarse), coarse.flux.toarray()
+    shares, mixtures, escapes = np.zeros((k, k)), np.eye(k), np.zeros(k)
+    for a in range(k - 1, 0, -1):
+        later = slice(a + 1, k)
+        row = flux[a, :a] + (escapes[later] * shares[later, a]) @ shares[later, :a]
+        mixtures[a, later] = shares[later, a] @ mixtures[later, later]
+        escapes[a] = row.sum()
+        shares[a, :a] = row / (escapes[a] or 1.0)
+    own = (mixtures @ overlaps * mixtures).sum(axis=1)
+    gains = np.divide(own, escapes, out=np.full(k, np.inf), where=escapes > 0)
+    return np.append(np.cumsum(gains[:0:-1])[::-1], 0)

@@ -15,16 +15,19 @@ from colsel.markov.balance import leaders
 if TYPE_CHECKING:
     from colsel.markov.chain import Chain
 
-_SMALL = 100
+_SMALL = 140
 _JACOBI_STATES = 2000
 
 
-def graded_modes(factor: Floats) -> tuple[Floats, Floats]:
-    """The nonzero eigenvalues, ascending, and eigenvectors of B Bᵀ for a graded factor B."""
+def graded_modes(factor: Floats, graded_rows: bool = False) -> tuple[Floats, Floats]:
+    """The nonzero eigenvalues, ascending, and eigenvectors of B Bᵀ for a graded factor B.
+
+    With `graded_rows`, the tiny entries of the eigenvectors matter too.
+    """
     if not factor.size:
         return np.empty(0), factor
     vectors, values, _ = np.linalg.svd(factor, full_matrices=False)
-    if values[-1] > 1e-5 * values[0]:
+    if values[-1] > 1e-5 * values[0] and not graded_rows:
         return values[::-1] ** 2, vectors[:, ::-1]
     from scipy.linalg.lapack import dgejsv
 
@@ -48,14 +51,18 @@ def timescales(chain: "Chain", count: int) -> Floats:
     n, frozen = len(chain), int(chain.components.max())
     if count <= frozen:
         return np.full(count, np.inf)
-    count, rates = count - frozen, None
-    if n > _SMALL:
+    count -= frozen
+    rates: Floats
+    if n <= _SMALL:
+        rates = np.linalg.eigvalsh(_generator(chain)(np.eye(n)))[1 + frozen :]
+        rates[rates < 1e-5 * rates[-1]] = np.nan
+    else:
         rates = chain.laplacian.attempt(lambda laplacian: _slowest_rates(chain, laplacian, count))
-    if rates is None or (n <= _JACOBI_STATES and np.isnan(rates).any()):
+        if chain.lag is not None and oscillation(chain, 1 - chain.lag * rates[-1]) > 0:
+            fastest = _fastest_rates(chain, min(count, n - 1 - frozen - count), 1e-10)
+            rates = np.append(rates, fastest)  # eigenvalues near −1 decay slowly too
+    if n <= _JACOBI_STATES and np.isnan(rates).any():
         rates = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))[0]
-    elif chain.lag is not None and chain.oscillation > max(1 - chain.lag * rates[-1], 0):
-        fastest = _fastest_rates(chain, min(count, n - 1 - frozen - count), 1e-10)
-        rates = np.append(rates, fastest)  # eigenvalues near −1 decay slowly too
     return np.append(np.full(frozen, np.inf), -np.sort(-as_timescales(rates, chain.lag))[:count])
 
 
@@ -80,24 +87,25 @@ def _slowest_rates(chain: "Chain", laplacian: Laplacian, count: int) -> Floats:
     return 1 / np.where(times > floor * times[0], times, np.nan)
 
 
-def _fastest_rates(chain: "Chain", count: int, accuracy: float) -> Floats:
+def _generator(chain: "Chain") -> Callable[[Floats], Floats]:
+    """Products with L."""
     root, exits = np.sqrt(chain.stationary)[:, None], chain.exit_rates[:, None]
-
-    def apply(block: Floats) -> Floats:
-        return exits * block - chain.flux @ (block / root) / root
-
-    return (
-        leading_eigenpairs(apply, count, n=len(chain), accuracy=accuracy)[0]
-        if count
-        else root[:0, 0]
-    )
+    flux = chain.flux.toarray() if chain.flux.nnz > len(chain) ** 2 / 8 else chain.flux
+    return lambda block: exits * block - flux @ (block / root) / root
 
 
-def oscillation(chain: "Chain") -> float:
-    """An upper bound on −μ over the transition matrix's eigenvalues μ; 0 if none is negative."""
+def _fastest_rates(chain: "Chain", count: int, accuracy: float) -> Floats:
+    if not count:
+        return np.empty(0)
+    return leading_eigenpairs(_generator(chain), count, n=len(chain), accuracy=accuracy)[0]
+
+
+def oscillation(chain: "Chain", harmless: float = 0.0) -> float:
+    """An upper bound on −μ over the transition matrix's eigenvalues μ; 0 if under `harmless`."""
     assert chain.lag is not None
-    fastest = 2 * chain.exit_rates.max()
-    if chain.lag * fastest > 1:
-        accuracy = 1e-9 if len(chain) <= _SMALL else 1e-5
-        fastest = min(fastest, _fastest_rates(chain, 1, accuracy)[0] * (1 + 100 * accuracy))
-    return float(np.clip(chain.lag * fastest - 1, 0, 1))
+    bound, harmless = 2 * chain.lag * chain.exit_rates.max() - 1, np.fmax(harmless, 0)
+    for accuracy in 1e-3, 1e-9 if len(chain) <= _SMALL else 1e-5:
+        if bound > harmless:
+            fastest = _fastest_rates(chain, 1, accuracy)[0] * (1 + 50 * accuracy)
+            bound = min(bound, chain.lag * fastest - 1)
+    return float(min(bound, 1)) if bound > harmless else 0.0

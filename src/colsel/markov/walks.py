@@ -23,7 +23,8 @@ def simulate(
     """The positions of a walk from `state` at times 0, dt, 2dt, …"""
     n, result, done = len(chain), np.empty(frames, np.intp), 0
     jumps = frames * dt * chain.flux.sum()
-    if chain.laplacian.dense and jumps > 10 * frames + n**3 / 50:
+    most = max(jumps, frames * dt * chain.exit_rates.max() / 1e3)  # a rare start may be a busy one
+    if chain.laplacian.dense and most > 10 * frames + n**3 / 50:
         matrix = sparse.csr_array(by_squaring(chain, np.eye(n), np.full(n, dt)))
         for path in _paths(matrix, state, rng):
             result[done : done + len(path)] = path[: frames - done]

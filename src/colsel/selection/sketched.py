@@ -37,7 +37,7 @@ def _downdate(block: Array, factor: Array, coefficients: Array) -> Array:
         block[rows, :] -= factor[rows, :] @ coefficients
         return squared_norms(block[rows, :], 1) / block.shape[1]
 
-    return arrays.namespace(block).concat(arrays.map_tiles(update, *block.shape, block))
+    return arrays.namespace(block).concat(arrays.map_tiles(update, block.shape[0], PROBES, block))
 
 
 class ProbedResidual(Residual):
@@ -79,7 +79,8 @@ class Sketched:
     def __init__(self, residual: Residual, rng: np.random.Generator) -> None:
         self.residual, self.rng, xp = residual, rng, residual.xp
         usual = (64, 4) if is_entrywise(residual.operator) else (4, 2)
-        self.batch, self.quota = getattr(residual.operator, "rounds", usual)
+        rounds: tuple[int, int] = getattr(residual.operator, "rounds", usual)
+        self.batch, self.quota = rounds
         self.held = np.full(min(_HELD_BATCHES * max(self.batch, 16), residual.n), -1)
         """The index whose residual column is in each row of `columns`, or −1."""
         self.columns = xp.zeros_like(arrays.empty((len(self.held), residual.n), residual.factor))
@@ -169,7 +170,8 @@ class Sketched:
         held, pivots = self.held[slots], core.diagonal().real
         live = pivots > on_host(take(residual.floor, held))
         roots = np.sqrt(np.where(live, pivots, np.inf))[:, None]
-        values, vectors = np.linalg.eigh(core / roots / roots.T)
+        # LAPACK can fail to converge on entries hundreds of decades apart.
+        values, vectors = np.linalg.eigh(np.round(core / roots / roots.T, 14))
         kept = values > 1e-3
         basis = vectors[:, kept] / np.sqrt(values[kept]) / roots
         explained = on_host(take(self.columns, finalists, axis=1))[slots].T @ basis
@@ -197,7 +199,7 @@ class Sketched:
                 self.columns[slot, part] = columns[part, column]
             return arrays.conj(self.columns[:, part]) @ columns[part, :]
 
-        products = on_host(sum(arrays.map_tiles(insert, *columns.shape, columns)))
+        products = on_host(sum(arrays.map_tiles(insert, self.residual.n, len(fresh), columns)))
         self.gram[:, slots], self.gram[slots] = products, adjoint(products)
 
     def _calibrate(self, indices: Indices, exact: NDArray[Any]) -> None:
