@@ -55,7 +55,7 @@ def test_the_gpu_checks_need_only_the_scientific_stack():
     code = """
 import sys
 from importlib.machinery import PathFinder
-absent = "numba pandas psutil tqdm click matplotlib pyarrow polars rich lazy_loader".split()
+absent = "numba pandas psutil tqdm click matplotlib pyarrow polars rich".split()
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
 import numpy, torch

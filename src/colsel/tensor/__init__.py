@@ -1,5 +1,5 @@
 """Tensor interpolative decompositions, the higher-order SVD and tensor-train cross."""
 
-import lazy_loader
+from colsel._base.lazy import attach_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)
