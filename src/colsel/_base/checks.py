@@ -140,7 +140,7 @@ def check_size(k: Any, tol: Any, limit: int, what: str = "columns") -> None:
     if k is None and tol is None:
         raise InputError("give k (how many to pick), tol (the relative error to stop at) or both")
     if k is not None:
-        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
+        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or int(k) < 1:
             raise InputError(f"k must be a positive integer, not {k!r}; a tolerance goes in tol=")
         if k > limit:
             raise InputError(f"k = {k} is more than the {limit} {what} there are to pick from")

@@ -31,8 +31,8 @@ def row_partitioned(x: Any, name: str) -> Array:
     return x.rechunk(dict.fromkeys(range(1, x.ndim), -1)) if x.ndim > 1 else x
 
 
-def _apply(function: Callable[[Shard], T], start: int, *blocks: Array) -> T:
-    return function(checked_shard(*blocks, start=start))
+def _apply(function: Callable[[Shard], T], start: int, X: Array, y: Array, weights: Array) -> T:
+    return function(checked_shard(X, y, weights, start))
 
 
 def _merge(merge: Callable[[T, T], T], *results: T) -> T:

@@ -129,7 +129,8 @@ def check_hermitian(K: Array, size: float, name: str) -> None:
         require_finite(K, name)
         gaps = abs(K - adjoint(K))
         if gaps.max() > limit:
-            _not_hermitian(K, *divmod(int(gaps.argmax()), K.shape[0]), name)
+            i, j = divmod(int(gaps.argmax()), K.shape[0])
+            _not_hermitian(K, i, j, name)
         return
     xp, parts = namespace(K), tiles(K.shape[0], 128 if is_numpy(K) else 4096)
 

@@ -68,7 +68,7 @@ def _swapped(
     operator, xp = residual.operator, residual.xp
     # An included pick that added nothing has no direction of its own.
     useful = where_true(squared_norms(selection.factor, 0) > 0)
-    picks, fixed = selection.indices[useful], np.count_nonzero(useful < fixed)
+    picks, fixed = selection.indices[useful], int(np.sum(useful < fixed))
     # A dropped pick puts residual back where there is little now, so sample by K as well as by R.
     left = xp.clip(residual.diagonal, min=0.0) / (residual.traces[-1] or 1.0)
     importance = left + residual.start / (residual.traces[0] or 1.0)
