@@ -29,10 +29,13 @@ def deeptime_msm(dtrajs, lag, sparse=False):
     return MaximumLikelihoodMSM(sparse=sparse).fit_fetch(counts.submodel_largest())
 
 
+def quietly(function, *arguments):
+    with warnings.catch_warnings(action="ignore"):
+        return function(*arguments)
+
+
 def pcca(msm, k):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return msm.pcca(k)
+    return quietly(msm.pcca, k)
 
 
 def race_to_model(job, dtrajs, lag, k):
@@ -65,9 +68,9 @@ def bench_simulated():
     for side, frames in ((6, 10_000), (20, 1_000_000)):
         run = gallery.landscape(side, 4, depth=5).simulate(frames, dt=0.01, rng=0)
         race_to_model(f"{side**2} states, {frames:,} frames", run, 2, 4)
-    run = gallery.landscape(70, 4, depth=3).simulate(4_000_000, dt=0.001, rng=0)
+    run = gallery.landscape(45, 4, depth=3).simulate(2_000_000, dt=0.002, rng=0)
     race(
-        "4,900 states, 4,000,000 frames, estimate",
+        "2,025 states, 2,000,000 frames, estimate",
         lambda: Chain.from_trajectories(run, 1).stationary,
         {"deeptime, sparse": lambda: deeptime_msm(run, 1, sparse=True).stationary_distribution},
         lambda stationary: f"largest π {stationary.max():.5g}",
@@ -87,14 +90,18 @@ def bench_features():
         def theirs(X=X, cells=cells):
             embedded = TICA(5, dim=2).fit_fetch(X).transform(X)
             clusters = KMeans(cells, max_iter=12, fixed_seed=0)
-            run = clusters.fit_fetch(embedded[:: -(-len(X) // (100 * cells))]).transform(embedded)
+            run = quietly(clusters.fit_fetch, embedded[:: -(-len(X) // (100 * cells))]).transform(
+                embedded
+            )
             return pcca(deeptime_msm(run, 5), 3).coarse_grained_transition_matrix
+
+        def ours(X=X, cells=cells):
+            kinetics = learn_kinetics(X, 3, lag=5, dim=2, cells=cells, rng=0)
+            return kinetics.model.chain.transition_matrix
 
         race(
             f"{frames:,} frames of {features} features, to 3 states",
-            lambda X=X, cells=cells: (
-                learn_kinetics(X, 3, lag=5, dim=2, cells=cells, rng=0).model.chain.transition_matrix
-            ),
+            ours,
             {"deeptime: TICA, k-means, PCCA+": theirs},
             lambda matrix: f"slowest timescale {timescales(matrix, 5)[0]:.0f}",
         )

@@ -1,7 +1,7 @@
 """From raw frames of diffusion among three wells to three states and the rates between them.
 
 `python examples/three_wells.py [FOLDER]` checks the model against a fine grid, and writes a
-report into FOLDER. It needs the deeptime extra.
+picture and a report into FOLDER. It needs the deeptime extra.
 """
 
 import sys
@@ -67,8 +67,9 @@ def main(folder=None):
     assert abs(found[0] / reference[0] - 1) < 0.1
 
     if folder:
-        from colsel.plots import write_report
+        from colsel.plots import plot_model, save_figure, write_report
 
+        save_figure(plot_model(kinetics), Path(folder) / "three_wells.png")
         write_report(kinetics, Path(folder) / "three_wells.html", title="Three wells")
 
 

@@ -152,6 +152,7 @@ def test_several_trajectories(tmp_path, write):
     for source in sources:
         runs = read_trajectories(source)
         assert [np.ma.compressed(run).tolist() for run in runs] == [STATES, STATES[:5]]
+    assert read_trajectories(write("gap.txt", "1\nNA\n-2\n"))[0].tolist() == [1, None, -2]
     named = read_trajectories(write("n.csv", "state\nhalf open\nshut\nhalf open\n"))
     assert named[0].tolist() == ["half open", "shut", "half open"]
 

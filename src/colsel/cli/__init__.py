@@ -42,7 +42,7 @@ class _Commands(click.Group):
         """Run a command, and end any failure with one line and a nonzero exit."""
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: _say("Warning", message)  # type: ignore[assignment]
+                warnings.showwarning = lambda message, *_: _say("Warning", message)
                 sys.exit(super().main(args, prog_name or "colsel", standalone_mode=False, **extra))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()

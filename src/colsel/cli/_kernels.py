@@ -44,7 +44,7 @@ class KernelOptions:
 def _parse_scales(context: click.Context, option: click.Parameter, text: str | None) -> Any:
     if text is None:
         return None
-    scales = [click.FLOAT.convert(item, option, context) for item in text.split(",")]
+    scales = [click.FLOAT(item, option, context) for item in text.split(",")]
     return scales[0] if len(scales) == 1 else scales
 
 

@@ -160,7 +160,7 @@ selection_options = option_group(
     click.option("--method", metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …"),
     click.option("--scores", type=click.Choice(["auto", "exact", "sampled", "sketched"])),
     click.option("--refine", is_flag=True, help="Improve the picks by swaps."),
-    list_option("--include", help="Always pick these: names, or positions from 0."),
+    list_option("--include", help="Always pick these, by name; from 0 if they have none."),
     list_option("--exclude", help="Never pick these."),
     seed_option,
     progress_option,

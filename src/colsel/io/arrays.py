@@ -115,7 +115,7 @@ def _read_matlab(path: Path) -> dict[str, Any]:
         raise ValueError("it has version 7.3: save it again with MATLAB's -v7") from error
     except (MatReadError, TypeError, IndexError) as error:
         raise ValueError(error) from error
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, value in variables.items():
         if name.startswith("__"):
             continue

@@ -77,7 +77,8 @@ def read_chain_and_runs(
     """`read_chain`, and the trajectories if the files hold any."""
     if kind not in (None, *KINDS):
         raise InputError(f"kind must be one of {KINDS}, not {kind!r}")
-    path, content = paths[0], None
+    path = paths[0]
+    content: Chain | Runs | None = None
     if len(paths) == 1 and (path.is_dir() or path.name in _PATHSAMPLE):
         if temperature is None:
             raise InputError(f"{path} is read as PATHSAMPLE data, which needs --temperature")

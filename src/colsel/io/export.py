@@ -79,7 +79,7 @@ def _stacked(title: str, picks: dict[Any, Any]) -> dict[str, Any]:
 
 def _all_arrays(result: Any) -> dict[str, Any]:
     """A result's arrays: side by side if they are vectors of one length, or else entry by entry."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name in _field_names(result):
         value = getattr(result, name)
         many = isinstance(value, tuple | list)

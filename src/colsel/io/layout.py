@@ -13,7 +13,7 @@ from colsel.io.files import open_file, suffix
 NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.I | re.A)
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(?:e[+-]?\d+)?", re.I | re.A)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
+MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
 _COMMENT = re.compile(r"\s*[#%]+(\s|$)")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _QUOTED = re.compile(r'"[^"]*"')
@@ -63,12 +63,13 @@ def is_number(cell: str) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    return not is_number(cell) and cell.lower() not in _MISSING
+    return not is_number(cell) and cell.lower() not in MISSING
 
 
 def _read_head(path: Path, skip: int) -> tuple[int, str, list[str]]:
     """The count of lines before the first one with content, the last comment, and some lines."""
-    start, comment, lines, size = 0, "", [], 0
+    start, comment, size = 0, "", 0
+    lines: list[str] = []
     with open_file(path, "rt") as file:
         for line in file:
             if not lines:
@@ -110,7 +111,7 @@ def _drop_titles(rows: list[Row], delimiter: str | None) -> list[Row]:
             title = sum(map(bool, cells)) == 1 and filled > 1
             title |= len(cells) < width - 1 and not any(map(is_number, cells))
         else:
-            title = all_numbers and (len(cells) != width or _is_word(below[0]))
+            title = all_numbers and (len(cells) != width or all(map(_is_word, below)))
         if not (title and _is_word(cells[0])):
             return rows[position:]
     return rows[-1:]

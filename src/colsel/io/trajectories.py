@@ -1,5 +1,6 @@
 """Read discrete trajectories."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from numpy.typing import NDArray
 from colsel._base.arrays import is_sparse
 from colsel._base.errors import InputError
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
-from colsel.io.cells import Table, counts_evenly
+from colsel.io.cells import Table, Text, counts_evenly
 from colsel.io.files import PathLike, suffix
+from colsel.io.layout import MISSING
 from colsel.io.matrices import Column, as_names, kept_columns, read_matrix
 from colsel.io.tables import read_table
 
 _HEADERS = {"state", "states", "microstate", "microstates", "cluster", "label", "dtraj"}
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
 TIMES = {"time", "t", "frame", "step"}
 Runs = tuple[list[NDArray[Any]], list[str]]
 
@@ -69,22 +72,23 @@ def runs_in_table(
         notes.append(f"each of {len(kept):,} columns of {path.name} is one trajectory")
     runs = []
     for position in kept:
-        run = table.column(position)
-        if position in table.text:
-            if not table.names and run[0].lower() in _HEADERS and (run[1:] != run[0]).all():
-                run = run[1:]
-            run = _with_gaps(run)
-        runs.append(run)
+        text = table.text.get(position)
+        runs.append(table.column(position) if text is None else _states(text, bool(table.names)))
     return runs, notes
 
 
-def _with_gaps(run: NDArray[Any]) -> NDArray[Any]:
-    """A column of text, with its empty cells masked; as integers if the others all are."""
-    if not (empty := run == "").any():
-        return run
-    filled = np.where(empty, "0", run)
-    whole = np.strings.isdecimal(filled).all() and np.strings.str_len(filled).max() < 19
-    return np.ma.array(filled.astype(np.int64) if whole else run, mask=empty)
+def _states(text: Text, has_header: bool) -> NDArray[Any]:
+    """A column of names with its empty cells masked; or of integers, with NA masked too."""
+    words, codes = text.words, text.codes
+    if not has_header and words[codes[0]].lower() in _HEADERS and (codes[1:] != codes[0]).all():
+        codes = codes[1:]
+    whole = np.array([bool(_INTEGER.fullmatch(word)) for word in words.tolist()])
+    missing = np.isin(np.strings.lower(words), [*MISSING, "nan"])
+    if whole.any() and (whole | missing).all():
+        words = np.where(whole, words, "0").astype(np.int64)
+    else:
+        missing = words == ""
+    return np.ma.array(words[codes], mask=missing[codes]) if missing.any() else words[codes]
 
 
 def read_runs(

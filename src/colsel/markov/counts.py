@@ -1,6 +1,8 @@
 """Count the transitions in discrete trajectories."""
 
+import functools
 import numbers
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from scipy.sparse import coo_array, csr_array
 from colsel._base.arrays import Indices, to_host
 from colsel._base.errors import InputError
 from colsel._base.threads import tiles
+from colsel.markov.labels import as_names
 
 _CHUNK = 2**18
 _DENSE_CELLS = 2**20
@@ -28,7 +31,7 @@ class Visits:
 
 def check_lag(lag: Any, dt: Any = 1.0) -> None:
     """Check a lag in frames, and the time `dt` between frames."""
-    if isinstance(lag, bool) or not isinstance(lag, numbers.Real) or not lag >= 1 or lag % 1:
+    if isinstance(lag, bool) or not isinstance(lag, numbers.Real) or not float(lag) >= 1 or lag % 1:
         raise InputError(
             f"lag must be a positive whole number of frames, not {lag!r}; "
             "the time between frames goes in dt"
@@ -105,9 +108,8 @@ def _encode_names(runs: list[NDArray[Any]]) -> tuple[NDArray[Any], list[Any]]:
             )
     else:
         names = [int(name) if isinstance(name, float) else name for name in names]
-    kinds = set(map(type, names))
-    plain = kinds in ({int}, {str}, {float}, {bool}) or kinds == {int, float}
-    labels = np.array(sorted(names)) if plain else np.fromiter(names, object, len(names))
+    labels = as_names(names)
+    labels = labels if labels.dtype == object else np.sort(labels)
     code = dict.fromkeys(seen, len(names)) | {name: i for i, name in enumerate(labels.tolist())}
     return labels, [
         np.repeat(np.fromiter(map(code.__getitem__, states), np.intp), np.diff(at, append=run.size))
@@ -141,12 +143,15 @@ def count_transitions(visits: Visits, lag: int) -> Any:
     source, target = (
         part[0] if len(runs) == 1 else np.concatenate(part) for part in (before, after)
     )
-    if (cells := (n + 1) ** 2) > _DENSE_CELLS:
+    if (cells := (n + 1) ** 2) > max(_DENSE_CELLS, 4 * len(source)):
         counts = coo_array((np.ones(len(source)), (source, target)), (n + 1, n + 1))
         return counts.tocsr()[:n, :n]
-    dense = np.zeros(cells, np.intp)
-    for tile in tiles(len(source), max(_CHUNK, cells)):
+
+    def count(tile: slice) -> Indices:
         pairs = source[tile] * (n + 1)
         pairs += target[tile]
-        dense += np.bincount(pairs, minlength=cells)
-    return csr_array(dense.reshape(n + 1, n + 1)[:n, :n], dtype=float)
+        return np.bincount(pairs, minlength=cells)
+
+    dense = functools.reduce(operator.iadd, map(count, tiles(len(source), max(_CHUNK, 4 * cells))))
+    seen = np.flatnonzero(dense > 0)
+    return csr_array((dense[seen].astype(float), divmod(seen, n + 1)), (n + 1, n + 1))[:n, :n]

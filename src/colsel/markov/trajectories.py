@@ -49,7 +49,7 @@ def chain_of_visits(visits: Visits, lag: int, dt: float) -> Chain:
         notes.append(f"{missing:,} frames have no state, and are not counted")
     if short := [len(run) for run in visits.codes if len(run) <= lag]:
         notes.append(f"{len(short):,} trajectories ({sum(short):,} frames) are within one lag")
-    if chain.labels.dtype.kind == "i" and chain.labels[0] == -1 and chain.labels[1] == 0:
+    if chain.labels.dtype.kind == "i" and chain.labels[0] == -1 and chain.labels[-1] > 1:
         notes.append("-1 is taken as a state; if it marks unassigned frames, mask them or use NaN")
     dropped = chain.dropped_frames + missing
     return dataclasses.replace(chain, notes=tuple(notes), dropped_frames=dropped)
@@ -113,7 +113,7 @@ def reversible_estimate(counts: Any) -> tuple[Any, NDArray[np.float64]]:
         *(part[off] for part in (pairs.data.real, pairs.data.imag)),
     )
     both, starts = forward + backward, np.searchsorted(x, np.arange(n + 1)).astype(y.dtype)
-    ground = np.bincount(x, both).argmax(keepdims=True)
+    ground = np.array([np.bincount(x, both).argmax()])
     u, drift = np.zeros(n), np.inf
     for _ in range(_MOST_STEPS):
         ahead = np.exp((u[x] - u[y]) / 2)
@@ -122,7 +122,7 @@ def reversible_estimate(counts: Any) -> tuple[Any, NDArray[np.float64]]:
         if drift > _STALE:
             hessian = csr_array((both / total**2, y, starts), (n, n))
             solver, drift = Laplacian(hessian).grounded(ground), 0.0
-        descent = np.bincount(x, (forward * behind - backward * ahead) / total)
+        descent: Any = np.bincount(x, (forward * behind - backward * ahead) / total)
         descent[ground] = 0
         step = solver.solve(descent[:, None], 1e-6)[:, 0] if descent.any() else descent
         stride = abs(step[x] - step[y]).max()

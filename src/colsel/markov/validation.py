@@ -200,7 +200,8 @@ def advise_k(chain: Chain, most: int = 20, **options: Any) -> Advice:
     A pick lowers ε by about the timescale that it resolves, so that gap mirrors a spectral gap.
     `options` are those of `compress`.
     """
-    model = compress(chain, min(check_count(most, "most"), len(chain)), **options)
+    choices = len(chain) - len(set(chain.positions(options.get("exclude", ())).tolist()))
+    model = compress(chain, min(check_count(most, "most"), choices), **options)
     errors = np.asarray(model.errors, float)
     first = int(np.isfinite(errors).argmax())  # ε is infinite until every component has a pick
     gains = np.maximum(-np.diff(errors[first:]), 0)

@@ -34,7 +34,8 @@ def new_figure(rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.6
 
 def state_colors(k: int) -> NDArray[np.float64]:
     """k×3 colours, the same in every picture. They repeat only after 48."""
-    palette = [*COLORS, *colormaps["tab20b"](range(20)), *colormaps["tab20"](range(20))]
+    mixed = (12 + 9 * np.arange(20)) % 20  # these maps list the shades of one hue together
+    palette = [*COLORS, *colormaps["tab20b"](mixed), *colormaps["tab20"](mixed)]
     return np.resize(to_rgba_array(palette)[:, :3], (k, 3))
 
 
