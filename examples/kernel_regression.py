@@ -49,7 +49,7 @@ def main(folder=None, data=None):
 
         figure, (axes,) = new_figure()
         for method, values in errors.items():
-            axes.semilogy(counts, values, "o-", label=method)
+            axes.plot(counts, values, "o-", label=method)
         axes.set(xlabel="landmarks", ylabel="test RMSE", xticks=counts)
         axes.legend()
         save_figure(figure, Path(folder) / "kernel_regression.png")
