@@ -10,11 +10,13 @@ import numpy as np
 from colsel._base.arrays import (
     Array,
     adjoint,
+    empty,
     host_dtype,
     is_complex,
     is_numpy,
     is_sparse,
     like,
+    map_tiles,
     namespace,
     real,
     squared_norms,
@@ -144,17 +146,27 @@ class Radial(KernelFunction):
 
     def prepare(self, X: Array) -> Array:
         xp = namespace(X)
-        X = (X - like(self.centre, X)) * like(self.scale, X)
-        X = xp.concat([xp.real(X), xp.imag(X)], axis=1) if is_complex(X) else X
-        with np.errstate(over="ignore"):
-            norms = squared_norms(X, 1)[:, None]
-        if not xp.max(norms) < float(np.finfo(host_dtype(X)).max) / 8:
+        centre, scale = like(self.centre, X), like(self.scale, X)
+        prepared = empty((X.shape[0], X.shape[1] * (1 + is_complex(X)) + 2), real(centre))
+
+        def fill(rows: slice) -> None:
+            with np.errstate(over="ignore"):
+                x = X[rows, :] - centre
+                x *= scale
+                prepared[rows, -2] = -squared_norms(x, 1)
+            prepared[rows, :-2] = (
+                xp.concat([xp.real(x), xp.imag(x)], axis=1) if is_complex(x) else x
+            )
+            prepared[rows, -1] = 1.0
+
+        map_tiles(fill, X.shape[0], X.shape[1], X, threads=False)
+        if not -xp.min(prepared[:, -2]) < float(np.finfo(host_dtype(X)).max) / 8:
             raise InputError("the points' squared distances overflow: rescale them or the kernel")
-        return xp.concat([X, -norms, xp.ones_like(norms)], axis=1)
+        return prepared
 
     def __call__(self, A: Array, B: Array) -> Array:
         xp = namespace(A)
-        exponent = A @ xp.concat([2 * B[:, :-2], B[:, -1:], B[:, -2:-1]], axis=1).T
+        exponent = _dual(A) @ B.T if A.shape[0] < B.shape[0] else A @ _dual(B).T
         far = B[:, -2] < -self.near
         if xp.any(far):
             close = exponent > xp.where(far, B[:, -2] / 16, math.inf)
@@ -169,6 +181,11 @@ class Radial(KernelFunction):
         if self.nu == math.inf:
             return np.exp(exponent, out=exponent) if is_numpy(A) else xp.exp(exponent)
         return _matern(xp.sqrt(xp.abs(exponent)), self.nu)
+
+
+def _dual(A: Array) -> Array:
+    """(2x, 1, −‖x‖²) for each prepared row."""
+    return namespace(A).concat([2 * A[:, :-2], A[:, -1:], A[:, -2:-1]], axis=1)
 
 
 def _matern(r: Array, nu: float) -> Array:

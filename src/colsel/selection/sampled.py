@@ -56,16 +56,17 @@ class Sampled:
 
     def __init__(self, residual: Residual, rng: np.random.Generator) -> None:
         self.residual, self.rng = residual, rng
-        # A round costs pool·rows·k here and n·picks·k to eliminate, so large n affords more.
-        self.size = int(min(max(1.9 * math.sqrt(residual.n), 256), 1024))
-        self.rows = (16 if on_accelerator(residual.start) else 3) * self.size
 
     def propose(self, count: int) -> Proposal | None:
         residual = self.residual
-        indices, _ = sample(residual.live_diagonal(), self.size, self.rng)
+        # A round costs pool·rows·k here and n·picks·k to eliminate, so large n affords more.
+        wanted = min(1.9 * math.sqrt(residual.n), 4 * (len(residual.picks) + count))
+        size = int(min(max(wanted, 256), 1024))
+        row_count = (16 if on_accelerator(residual.start) else 3) * size
+        indices, _ = sample(residual.live_diagonal(), size, self.rng)
         if not len(indices):
             return None
-        rows, weights = sample_rows(residual, indices, self.rows, self.rng)
+        rows, weights = sample_rows(residual, indices, row_count, self.rng)
 
         def read(part: slice) -> tuple[Array, Array]:
             block = residual.block(rows[part], indices)
@@ -75,7 +76,7 @@ class Sampled:
         shares = core_count() if is_tiled(residual.operator) else 1
         parts = thread_map(read, tiles(len(rows), max(len(rows) // shares + 1, len(indices))))
         core = parts[0][0][: len(indices), :]
-        pool = Pool(residual, indices, min(count, self.size // 64 * 16), core=core)
+        pool = Pool(residual, indices, min(count, size // 64 * 16), core=core)
         maximize_with_gram(pool, sum(gram for _, gram in parts), drop=_STALE)
         return pool.proposal()
 
