@@ -1,18 +1,24 @@
 """Refuse at once what cannot fit."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from colsel._base.errors import SizeError
 
 _ALWAYS_FITS = 2**28
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def memory_limit() -> int:
-    """The bytes this process could still allocate: the machine's memory, or its own cap."""
+    """The bytes this process could still allocate: the machine's, its container's or its cap's."""
     import psutil
 
-    process = psutil.Process()
-    limit = psutil.virtual_memory().total - process.memory_info().rss
+    process, total = psutil.Process(), psutil.virtual_memory().total
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no container, or "max"
+            total = min(total, int(Path(path).read_text()))
+    limit = total - process.memory_info().rss
     if hasattr(process, "rlimit"):
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
         if cap != psutil.RLIM_INFINITY:

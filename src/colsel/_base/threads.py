@@ -4,9 +4,12 @@ import functools
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+from colsel._base.interrupts import run_on_threads
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -70,14 +73,27 @@ def thread_map(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
     items = list(items)
     if len(items) < 2 or core_count() == 1:
         return [function(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
+    queue = deque(enumerate(items))
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, Exception] = {}
 
-    threads = min(core_count(), len(items))
-    with (
-        serial_blas(),
-        ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "busy", True)) as pool,
-    ):
-        return list(pool.map(function, items))
+    def work() -> None:
+        _worker.busy = True
+        while not errors:
+            try:
+                position, item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                results[position] = function(item)
+            except Exception as error:
+                errors[position] = error
+
+    with serial_blas():
+        run_on_threads([work] * min(core_count(), len(items)))
+    if errors:
+        raise errors.pop(min(errors))
+    return results
 
 
 def tiles(length: int, size: int) -> list[slice]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Array, Indices, adjoint, is_sparse, on_host, squared_norms
 from colsel._base.checks import check_constraints, check_size, operand
 from colsel._base.estimate import Estimate, describe
+from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import labels_of, product_svd, skeleton_of
 from colsel.decompositions.svd import SVD
@@ -64,10 +65,12 @@ class CUR:
     def __matmul__(self, v: Any) -> Array:
         return self.C @ (self.coefficients @ operand(v, self.shape[1], self.coefficients))
 
+    @interruptible
     def to_dense(self) -> Array:
         """The m×n approximation."""
         return self.C @ self.coefficients
 
+    @interruptible
     def svd(self) -> SVD:
         """The singular value decomposition of the approximation, in O((m + n)k²) time."""
         return SVD(*product_svd(self.C, self.coefficients), self.error, self.stop_reason)
@@ -114,6 +117,7 @@ def _product_norm(C: Array, D: Array) -> float:
     return math.sqrt(on_host(squared_norms(beside(thin_qr(block)[1], D) @ D, 1)).sum())
 
 
+@interruptible
 def cur(
     A: Any,
     k: int | None = None,

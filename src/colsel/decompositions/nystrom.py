@@ -12,6 +12,7 @@ from colsel._base.arrays import Array, Indices, adjoint, host_dtype, is_dask, li
 from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
+from colsel._base.interrupts import interruptible
 from colsel.linalg.qr import thin_qr
 from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator
@@ -51,11 +52,13 @@ class Nystrom:
     def __matmul__(self, v: Any) -> Array:
         return self.factor @ (adjoint(self.factor) @ operand(v, self.shape[0], self.factor))
 
+    @interruptible
     def to_dense(self) -> Array:
         """The n×n approximation."""
         return self.factor @ adjoint(self.factor)
 
     @cached_property
+    @interruptible
     def _spectrum(self) -> tuple[Array, Array]:
         if is_dask(self.factor):
             from colsel.decompositions.svd import svd
@@ -106,6 +109,7 @@ def _positive(shift: float) -> float:
     return float(shift)
 
 
+@interruptible
 def nystrom(K: Any, k: int | None = None, **options: Unpack[Options]) -> Nystrom:
     """Approximate a positive semidefinite matrix from `k` of its columns.
 

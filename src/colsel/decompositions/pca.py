@@ -11,6 +11,7 @@ from colsel._base.arrays import Array, adjoint, is_sparse, like, namespace, on_h
 from colsel._base.checks import as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
+from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.decompositions.svd import decompose
 from colsel.linalg.krylov import beside, epsilon
@@ -60,6 +61,7 @@ class PCA:
         """The Marchenko–Pastur edge, σ²(1 + √(features/samples))²: where noise's variances end."""
         return edges(self.noise_variance, *self.law_shape)[1]
 
+    @interruptible
     def transform(self, X: Any) -> Array:
         """The scores of new samples. Sparse ones are not made dense."""
         names = getattr(X, "columns", None)
@@ -72,6 +74,7 @@ class PCA:
         weights = adjoint(self.components / self.scale)
         return X @ weights - self.mean @ weights if is_sparse(X) else (X - self.mean) @ weights
 
+    @interruptible
     def inverse_transform(self, scores: Any) -> Array:
         """The samples that these `scores` stand for."""
         return (scores @ self.components) * self.scale + self.mean
@@ -228,6 +231,7 @@ def _test_spectrum(
         squares, rest, complete = found.values**2, (error * (A.norm or 0)) ** 2, reason == "rank"
 
 
+@interruptible
 def pca(
     X: Any,
     k: int | None = None,

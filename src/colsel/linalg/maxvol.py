@@ -18,6 +18,7 @@ from colsel._base.arrays import Array, Indices, like, namespace, take, to_host
 from colsel._base.checks import safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_blas
+from colsel.linalg.lapack import lapack
 
 NO_ROWS: Indices = np.empty(0, np.intp)
 _SMALL = 2**15
@@ -105,8 +106,9 @@ def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
 
 def _inverse(square: NDArray[Any], limit: float) -> NDArray[Any] | None:
     """The inverse, unless multiplying by it would amplify rounding errors beyond `limit`."""
-    (gesv,) = get_lapack_funcs(("gesv",), (square,))
-    *_, inverse, singular = gesv(square.T, np.eye(len(square), dtype=square.dtype))
+    r, factors = len(square), np.array(square.T, order="F")
+    inverse = np.eye(r, dtype=square.dtype, order="F")
+    singular = lapack("gesv", r, r, factors, r, np.empty(r, np.intc), inverse, r)
     with np.errstate(all="ignore"):
         trusted = not singular and (abs(inverse) @ abs(square).max(axis=0)).max() <= limit
     return inverse.T if trusted else None

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from colsel._base import arrays
 from colsel._base.arrays import Array, adjoint, conj, like, namespace, on_host, to_host
 from colsel._base.estimate import Estimate
+from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.krylov import (
     Basis,
@@ -128,6 +129,7 @@ class _Bidiagonalization(Lanczos):
         return Triplets(left, np.sqrt(squares), conj(right))
 
 
+@interruptible
 def _lapack(A: Products, k: int) -> Triplets:
     m, n = A.shape
     size = (3 * m * n + 5 * m * m) * arrays.host_dtype(A.reference).itemsize

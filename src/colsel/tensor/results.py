@@ -7,6 +7,7 @@ from typing import Any
 from colsel._base.arrays import Array, Indices, host_dtype, to_host
 from colsel._base.errors import import_extra
 from colsel._base.estimate import describe
+from colsel._base.interrupts import interruptible
 from colsel.tensor.checks import require_dense
 from colsel.tensor.formats import as_tensor
 
@@ -53,6 +54,7 @@ class Tucker:
     def _stable_form(self) -> tuple[Any, list[Array]]:
         return self.core, self.factors
 
+    @interruptible
     def to_dense(self) -> Array:
         """The approximation as an array."""
         itemsize = host_dtype(self.factors[0]).itemsize

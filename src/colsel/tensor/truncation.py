@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from colsel._base.arrays import Array, adjoint, conj, like
+from colsel._base.interrupts import interruptible
 from colsel.decompositions.svd import SVD, svd
 from colsel.tensor.contraction import row_products
 from colsel.tensor.cp import CPTensor
@@ -81,6 +82,7 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tu
     )
 
 
+@interruptible
 def hosvd(T: Any, ranks: Any = None, *, tol: float | None = None, rng: Any = 0) -> Tucker:
     """The sequentially truncated higher-order SVD: the yardstick for an interpolative form's error.
 
