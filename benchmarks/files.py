@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.io
+from pyarrow import csv as arrow_csv
 from scipy import sparse
 
 import colsel
@@ -58,7 +59,12 @@ def bench_large_files():
     edges = pd.DataFrame(rng.integers(9999, size=(300_000, 2)), columns=["from", "to"])
     S = sparse.random_array((10**5, 10**5), density=1e-4, format="csr", rng=0)
     for name, write, peers, options in [
-        ("X.csv", partial(frame.to_csv, index=False), {"pd.read_csv": pd.read_csv}, {}),
+        (
+            "X.csv",
+            partial(frame.to_csv, index=False),
+            {"pd.read_csv": pd.read_csv, "Arrow's read_csv": arrow_csv.read_csv},
+            {},
+        ),
         ("X.parquet", frame.to_parquet, {"pd.read_parquet": pd.read_parquet}, {}),
         ("X.npy", lambda path: np.save(path, X), {"np.load": np.load}, {}),
         ("S.npz", lambda path: sparse.save_npz(path, S), {"load_npz": sparse.load_npz}, {}),

@@ -71,10 +71,13 @@ def read_delimited(
     names = [str(position) for position in range(len(layout.sample[0][1]))]
     words, number = pa.dictionary(pa.int32(), pa.string()), pa.from_numpy_dtype(dtype)
     kinds = {name: words if j in faults else number for j, name in enumerate(names)}
+    block = min(max(path.stat().st_size // 8, 2**20), 2**22)
     with pa.input_stream(str(path), "gzip" if is_gzipped(path) else None) as stream:
         table = csv.read_csv(
             stream,
-            csv.ReadOptions(column_names=names, skip_rows=layout.sample[0][0] - 1),
+            csv.ReadOptions(
+                column_names=names, block_size=block, skip_rows=layout.sample[0][0] - 1
+            ),
             csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=bool(faults)),
             csv.ConvertOptions(column_types=kinds, null_values=[], decimal_point=decimal),
         )
