@@ -35,7 +35,7 @@ nav:
       - comparing.md
       - bestiary.md
   - Examples:
-      - examples.md
+      - applications.md
       - low-rank-examples.md
   - migrating.md
   - performance.md

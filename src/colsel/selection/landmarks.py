@@ -48,8 +48,6 @@ from colsel.operators.shards import (
 from colsel.selection.guard import Guard
 from colsel.selection.loop import Selection, StopReason, select
 
-_SAMPLE = 3
-"""Sampled rows for each landmark."""
 _LEAST_SAMPLE = 2000
 _HELD_OUT = 400
 _STALE = 1e-4
@@ -239,20 +237,22 @@ def select_landmarks(
     rng: Any = None,
     progress: bool | None = None,
     measure: bool = False,
+    rows_each: int = 3,
 ) -> Landmarks:
     """Pick `k` rows as landmarks, or as many as bring the relative trace error to `tol`.
 
     It takes three passes, at 0, k/16 and k/4 landmarks, and one more for each further factor of
     10⁴ by which the error falls. With `tol` or `measure`, a last pass makes the errors exact.
-    `refine` swaps the picks of the last stage.
+    `refine` swaps the picks of the last stage. Samples hold `rows_each` rows for each landmark.
     Without `kernel_of`, the rows are those of a kernel matrix in memory.
     """
     n, rng = shards.shape[0], np.random.default_rng(rng)
     check_size(k, tol, n, "rows")
     include, exclude = check_constraints(include, exclude, n, k)
     if k is not None:
-        require_memory((_SAMPLE + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
-    if isinstance(shards, InMemory) and (kernel_of is None or n <= _sample_size(k or 0) + (k or 0)):
+        require_memory((rows_each + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
+    few = n <= max(rows_each * (k or 0), _LEAST_SAMPLE) + (k or 0)
+    if isinstance(shards, InMemory) and (kernel_of is None or few):
         options = {"method": method, "include": include, "exclude": exclude, "rng": rng}
         options |= {"tol": tol, "refine": refine, "progress": progress}
         return _in_one_stage(shards.whole, kernel_of, k, **options)
@@ -266,7 +266,7 @@ def select_landmarks(
         while True:
             features, count = FeatureMap.ordered(centres, X), len(centres)
             goal = _next_goal(count, limit, tol is not None)
-            size = _sample_size(goal) if count < limit else 0
+            size = max(rows_each * goal, _LEAST_SAMPLE) if count < limit else 0
             assert centres.indices is not None
             barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))
             survey = shards.reduce(partial(_survey, features, size, barred, seed), _Survey.merge)
@@ -287,10 +287,6 @@ def select_landmarks(
             if len(centres) == limit and tol is None and not measure and not len(exclude):
                 features = FeatureMap.ordered(centres, X)
                 return Landmarks(features, _estimate(features, survey, X), None, "k")
-
-
-def _sample_size(k: int) -> int:
-    return max(_SAMPLE * k, _LEAST_SAMPLE)
 
 
 def _next_goal(count: int, limit: int, open_ended: bool) -> int:
