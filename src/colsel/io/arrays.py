@@ -1,7 +1,7 @@
 """Read NumPy, SciPy, Matrix Market, MATLAB and METIS files."""
 
-import itertools
 import re
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ ARRAY_FORMATS = {
     ".graph": "a METIS graph",
 }
 _MAPPED_FROM = 2**26
+_ODD_NUMBER = re.compile(rb"(?<!\S)[-+.\d]*\d[,dD]\S+")
 
 
 def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
@@ -73,9 +74,12 @@ def _read_matrix_market(path: Path) -> Any:
     from scipy.io import mmread
 
     with open_file(path) as file:
-        lines = (line for line in file if line.strip() and not line.startswith(b"%"))
-        sizes, *entries = [*itertools.islice(lines, 24)] or [b""]
-    if odd := re.search(rb"\S*\d[,dD]\S+", b"".join(entries)):  # SciPy would cut it short
+        text = file.read()
+    line = re.search(rb"^[^%\n]*\d.*", text, re.MULTILINE)
+    sizes, start = (line[0], line.end()) if line else (b"", 0)
+    # SciPy would cut these numbers short. Looking for single bytes first is far quicker.
+    suspect = any(text.find(mark, start) >= 0 for mark in (b",", b"d", b"D"))
+    if suspect and (odd := _ODD_NUMBER.search(text, start)):
         raise ValueError(f"numbers need a point and an e exponent, unlike {odd[0].decode()!r}")
     if re.fullmatch(rb"\s*\d+(\s+\d+){1,2}\s*", sizes):
         rows, columns, *stored = map(int, sizes.split())
@@ -84,7 +88,7 @@ def _read_matrix_market(path: Path) -> Any:
             f"{path}, whose header gives the sizes {sizes.decode().strip()},",
             "check the header, or use a larger machine",
         )
-    return mmread(path, spmatrix=False)
+    return mmread(BytesIO(text) if is_gzipped(path) else path, spmatrix=False)
 
 
 def _read_metis(path: Path) -> Any:

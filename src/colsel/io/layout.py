@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from colsel._base.errors import InputError
@@ -131,11 +132,22 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
         return any("." in cell for cells in body for cell in cells[:2])
     words = [j for j in numeric if _is_word(first[j])]
     if words and any(is_number(first[j]) for j in numeric):
-        raise InputError(
-            f"{path}, line {line}, has numbers beside the text {first[words[0]]!r}: "
-            "say whether it names the columns, with --header or --no-header"
-        )
-    return bool(words)
+        doubt = f"has numbers beside the text {first[words[0]]!r}"
+    elif _is_scale(first[:width]) and not _is_scale(body[0][:width]):
+        doubt = f"rises in equal steps from {first[0]}, as years or wavelengths do"
+    else:
+        return bool(words)
+    raise InputError(
+        f"{path}, line {line}, {doubt}: say whether it names the columns, "
+        "with --header or --no-header"
+    )
+
+
+def _is_scale(cells: list[str]) -> bool:
+    if len(cells) < 3 or not all(cell.isdecimal() and 3 <= len(cell) <= 4 for cell in cells):
+        return False
+    steps = {int(after) - int(before) for before, after in pairwise(cells)}
+    return len(steps) == 1 and steps.pop() > 0
 
 
 def find_decimal(path: Path, rows: list[Row]) -> str:
