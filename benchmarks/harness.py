@@ -1,5 +1,8 @@
 """Time colsel beside its peers: best of three warm calls, side by side in one process."""
 
+import ctypes
+import gc
+import sys
 import threading
 import time
 
@@ -13,6 +16,9 @@ HEADER = (
 
 def peak_memory(call):
     """Run `call`; return its result and the most resident memory it added, in bytes."""
+    gc.collect()
+    if sys.platform == "linux":  # or the call would reuse freed memory unseen
+        ctypes.CDLL(None).malloc_trim(0)
     process, done = psutil.Process(), threading.Event()
     start = peak = process.memory_info().rss
 
