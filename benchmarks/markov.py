@@ -85,7 +85,7 @@ def bench_compress_million_grid():
 def bench_compress_dense():
     from deeptime.markov import pcca
 
-    for n, k in (100, 4), (1000, 10), (2500, 10):
+    for n, k in (100, 4), (1000, 10), (2000, 10):
         T = clustered(n, k)
         race(
             f"dense transition matrix to {k} macrostates, n = {n:,}",

@@ -9,7 +9,7 @@ import numpy as np
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
 from colsel._base.memory import memory_limit, require_memory
-from colsel.linalg.grounded import Floats, invert_in_place
+from colsel.linalg.grounded import Floats, eliminate_panel, invert_panel
 
 if TYPE_CHECKING:
     from colsel.linalg.ordering import Pattern
@@ -36,15 +36,44 @@ class Solver(Protocol):
 
 
 class DenseInverse:
-    """The whole inverse, as `matrix`."""
+    """Dense elimination in place. The whole inverse is formed only when it is asked for."""
 
     def __init__(self, weights: Floats, leak: Floats) -> None:
-        invert_in_place(weights, leak)
-        self.matrix, self.diagonal = weights, weights.diagonal()
+        self._factor, start, n = weights, 0, len(leak)
+        self._panels: list[tuple[int, int]] = []
+        while start < n:
+            stop = min(start + max((n - start) // 4, 32), n)
+            fill, leaked = eliminate_panel(weights[start:stop, start:], leak[start:stop])
+            weights[stop:, stop:] += fill
+            leak[stop:] += leaked
+            self._panels.append((start, stop))
+            start = stop
+
+    @property
+    def matrix(self) -> Floats:
+        """The inverse, which takes the factor's place."""
+        matrix = self._factor
+        while self._panels:
+            start, stop = self._panels.pop()
+            invert_panel(matrix[start:stop, start:], matrix[stop:, stop:])
+            matrix[stop:, start:stop] = matrix[start:stop, stop:].T
+        return matrix
+
+    @property
+    def diagonal(self) -> Floats:
+        """The diagonal of the inverse."""
+        return self.matrix.diagonal()
 
     def solve(self, right: Floats, tol: float = 0, floor: float | None = None) -> Floats:
         """The inverse times `right`."""
-        return self.matrix @ right
+        if not self._panels:
+            return self.matrix @ right
+        x = right.astype(float)
+        for start, stop in self._panels:
+            x[stop:] += self._factor[start:stop, stop:].T @ x[start:stop]
+        for start, stop in reversed(self._panels):
+            x[start:stop] = self._factor[start:stop, start:] @ x[start:]
+        return x
 
 
 class Laplacian:
