@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, TypeVar, cast
 
+from colsel._base.errors import SizeError
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGE = 2**20  # entries; nothing that is done to fewer takes a second in one call
@@ -111,10 +113,8 @@ def _can_move() -> bool:
     )
 
 
-def run_interruptibly(task: Callable[[], Any]) -> Any:
-    """`task()`, with the caller's context variables and scikit-learn settings."""
-    if not _can_move():
-        return task()
+def _moved(task: Callable[[], Any]) -> Any:
+    """`task()` on another thread, with the caller's context variables and scikit-learn settings."""
     sklearn, context = sys.modules.get("sklearn"), contextvars.copy_context()
     settings = sklearn.config_context(**sklearn.get_config()) if sklearn else nullcontext()
 
@@ -163,12 +163,23 @@ def _worth_moving(arguments: Iterable[Any]) -> bool:
 
 
 def interruptible(function: F) -> F:
-    """Make large calls of `function` stop at Ctrl-C. Its library calls must release the GIL."""
+    """Make large calls of `function` stop at Ctrl-C. Its library calls must release the GIL.
+
+    An allocation that fails where no `require_memory` foresaw it becomes a `SizeError` too.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if _can_move() and _worth_moving((*args, *keywords.values())):
-            return run_interruptibly(lambda: function(*args, **keywords))
-        return function(*args, **keywords)
+        try:
+            if _can_move() and _worth_moving((*args, *keywords.values())):
+                return _moved(lambda: function(*args, **keywords))
+            return function(*args, **keywords)
+        except SizeError:
+            raise
+        except MemoryError as error:
+            raise SizeError(
+                f"{function.__name__} does not fit in memory ({str(error) or 'none is left'}): "
+                "give it a smaller input or fewer picks, or keep its result in factored form"
+            ) from error
 
     return cast(F, call)

@@ -2,20 +2,19 @@
 
 import functools
 import operator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from colsel._base.arrays import Array, host_dtype, like, namespace, on_host
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.threads import serial_blas
 from colsel.decompositions.moments import Moments, feature_moments
 from colsel.decompositions.nystrom import nystrom
+from colsel.linalg.lapack import lapack
 from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
 from colsel.operators.shards import RowShards, Shard, host_rows
 
@@ -58,12 +57,11 @@ class NormalEquations:
         rank = self.features.rank
         if alpha.size == 1 and alpha[0] > 0 and rank:
             matrix, right = np.hsplit(self.moments.scatter, [rank])
-            matrix = matrix.copy()
+            matrix, weights = matrix.copy(), right.copy("F")
             matrix.flat[:: rank + 1] += alpha[0]
-            with suppress(LinAlgError), serial_blas():  # singular: take the least-norm solution
-                factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-                weights = cho_solve(factor, right, check_finite=False)
-                return self._expansion(weights, self.moments.mean[rank:])
+            with serial_blas():  # if it is singular, take the least-norm solution
+                if not lapack("posv", "L", *weights.shape, matrix.T, rank, weights, rank):
+                    return self._expansion(weights, self.moments.mean[rank:])
         _, vectors, right = self._spectrum
         return self._expansion(vectors @ (self._gains(alpha) * right), self.moments.mean[rank:])
 

@@ -55,7 +55,7 @@ def clamped(count: Any, limit: int, name: str, what: str) -> Any:
     """`count`, or with a warning `limit` if that is less."""
     if count is None or count <= limit:
         return count
-    warnings.warn(f"{name} > {what}: {name}={count} was lowered to {limit}", stacklevel=4)
+    warnings.warn(f"{name} > {what}: {name}={count} was lowered to {limit}", stacklevel=5)
     return limit
 
 

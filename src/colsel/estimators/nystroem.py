@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from colsel._base.arrays import Array
+from colsel._base.interrupts import interruptible
 from colsel.estimators._inputs import KeepsPrecision
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.operators.features import embed
@@ -74,6 +75,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the landmarks. `y` is not used."""
         self._validate_params()
@@ -90,6 +92,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         transform = self._features.transform.T.astype(self.components_.dtype)
         return np.pad(transform, ((0, self._n_features_out - len(transform)), (0, 0)))
 
+    @interruptible
     def transform(self, X: Any) -> Array:
         """The features of `X`. A precomputed kernel has one column for each training row."""
         return embed(self._shards(X), self._features, self._n_features_out)

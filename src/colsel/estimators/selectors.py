@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array, Indices
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel.decompositions.cx import cx
 from colsel.estimators._inputs import (
     COUNT,
@@ -65,7 +66,7 @@ class _Selector(BaseEstimator):
         found = cx(X, count, axis=axis, progress=False, **options)
         if found.stop_reason == "rank" and size is not None:
             message = f"selected only {len(found.indices)} of {count}: they already span all of X"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
         self.indices_, self.coefficients_ = found.indices, found.coefficients
         self.error_, self.errors_, self.stop_reason_ = found.error, found.errors, found.stop_reason
         self.support_ = np.zeros(n, bool)
@@ -122,6 +123,7 @@ class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
         self.exclude = exclude
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the features."""
         return self._select(X, 1, "n_features_to_select")
@@ -130,6 +132,7 @@ class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
         check_is_fitted(self)
         return self.support_
 
+    @interruptible
     def reconstruct(self, X: Any) -> Array:
         """All the features, from those that `transform` kept. `inverse_transform` gives zeros."""
         check_is_fitted(self)
@@ -176,6 +179,7 @@ class SampleSelector(_Selector):
         self.exclude = exclude
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the samples."""
         return self._select(X, 0, "n_samples_to_select")

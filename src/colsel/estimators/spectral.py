@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel.decompositions.embeddings import cluster_memberships, principal_components
 from colsel.estimators._inputs import COUNT, KeepsPrecision, checked_points, clamped
 from colsel.estimators._landmarks import KERNELS, LandmarkEstimator
@@ -70,6 +71,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
         self.landmarks = landmarks
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the landmarks and find the components. `y` is not used."""
         self._validate_params()
@@ -80,6 +82,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
         self._n_features_out = len(self.eigenvalues_)
         return self
 
+    @interruptible
     def transform(self, X: Any) -> Array:
         """The rows' coordinates along the components."""
         shards = self._shards(X)
@@ -145,6 +148,7 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         """Another name for `affinity`."""
         return self.affinity
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is not used."""
         self._validate_params()
@@ -159,12 +163,13 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
                 f"found {len(picks)} clusters, not {self.n_clusters}, since that is the rank of "
                 "the landmarks' affinities: there are too few distinct points or landmarks",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         self.cluster_center_indices_ = picks
         self.labels_ = abs(self._memberships(data)).argmax(axis=1)
         return self
 
+    @interruptible
     def predict(self, X: Any) -> Array:
         """The cluster of each row of `X`."""
         check_is_fitted(self)

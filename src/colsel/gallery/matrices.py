@@ -6,12 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
+from colsel._base.memory import require_memory
 
 Floats = NDArray[np.float64]
 
 
+def _require_room(rows: int, columns: int) -> None:
+    require_memory(32 * rows * columns, f"a {rows:,}×{columns:,} example", "make it smaller")
+
+
 def gaussian_cloud(n: int = 1000, features: int = 2, *, rng: Any = None) -> Floats:
     """`n` standard normal points."""
+    _require_room(n, features)
     return np.random.default_rng(rng).standard_normal((n, features))
 
 
@@ -20,6 +27,7 @@ def spiral(n: int = 1000, *, turns: float = 4.0) -> Floats:
 
     Uniform sampling misses the outer arm, and the largest-diagonal rule neglects the centre.
     """
+    _require_room(n, 2)
     along = np.linspace(0, 1, n) ** 3
     angle, radius = 2 * np.pi * turns * along, 10 * np.exp(4 * (along - 1))
     return radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
@@ -31,6 +39,7 @@ def smiley(n: int = 1000, *, rng: Any = None) -> Floats:
     mouth = n // 10
     if n < 10:
         raise InputError(f"a smiley needs at least 10 points, not {n}")
+    _require_room(n, 2)
     around = np.linspace(0, 2 * np.pi, n - 2 * eye - mouth, endpoint=False)
     across = np.linspace(-5, 5, mouth)
     centres = np.repeat([[-4.0, 4.0], [4.0, 4.0]], eye, axis=0)
@@ -49,6 +58,7 @@ def kahan(n: int, *, theta: float = 1.2, perturbation: float = 25.0) -> Floats:
     Row i is sin(θ)ⁱ·(0, …, 1, −cos θ, …, −cos θ). The diagonal is raised by `perturbation`
     rounding units times (n, …, 1), so that rounding errors do not cause pivoting.
     """
+    _require_room(n, n)
     triangle = np.eye(n) - np.cos(theta) * np.triu(np.ones((n, n)), 1)
     nudge = perturbation * np.finfo(float).eps * np.arange(n, 0, -1)
     return np.sin(theta) ** np.arange(n)[:, None] * triangle + np.diag(nudge)
@@ -56,6 +66,7 @@ def kahan(n: int, *, theta: float = 1.2, perturbation: float = 25.0) -> Floats:
 
 def hilbert(n: int) -> Floats:
     """The positive definite matrix 1/(i + j + 1), whose eigenvalues fall geometrically."""
+    _require_room(n, n)
     return 1 / (np.add.outer(np.arange(n), np.arange(n)) + 1)
 
 
@@ -63,7 +74,7 @@ def _orthonormal(n: int, rank: int, dtype: Any, rng: np.random.Generator) -> NDA
     gaussian: Any = rng.standard_normal((n, rank))
     if np.dtype(dtype).kind == "c":
         gaussian = gaussian + 1j * rng.standard_normal((n, rank))
-    basis, triangle = np.linalg.qr(gaussian)
+    basis, triangle = interruptible(np.linalg.qr)(gaussian)
     return basis * np.sign(triangle.diagonal())
 
 
@@ -82,8 +93,9 @@ def with_singular_values(
     """A matrix with these singular values (then zeros) and uniformly random singular vectors."""
     spectrum, rng = _spectrum(values, min(shape) if shape else None), np.random.default_rng(rng)
     rank = len(spectrum)
+    _require_room(*(shape or (rank, rank)))
     left, right = (_orthonormal(n, rank, dtype, rng) for n in shape or (rank, rank))
-    return ((left * spectrum) @ right.conj().T).astype(dtype, copy=False)
+    return interruptible(np.matmul)(left * spectrum, right.conj().T).astype(dtype, copy=False)
 
 
 def with_eigenvalues(
@@ -91,6 +103,7 @@ def with_eigenvalues(
 ) -> NDArray[Any]:
     """A positive semidefinite n×n matrix with these eigenvalues (then zeros)."""
     spectrum = _spectrum(values, n)
-    basis = _orthonormal(n or len(spectrum), len(spectrum), dtype, np.random.default_rng(rng))
-    matrix = (basis * spectrum) @ basis.conj().T
+    _require_room(n := n or len(spectrum), n)
+    basis = _orthonormal(n, len(spectrum), dtype, np.random.default_rng(rng))
+    matrix = interruptible(np.matmul)(basis * spectrum, basis.conj().T)
     return ((matrix + matrix.conj().T) / 2).astype(dtype, copy=False)

@@ -1,13 +1,12 @@
 """Read NumPy, SciPy, Matrix Market, MATLAB and METIS files."""
 
-import re
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.io.files import is_gzipped, open_file, reading, suffix
 
@@ -20,9 +19,9 @@ ARRAY_FORMATS = {
     ".graph": "a METIS graph",
 }
 _MAPPED_FROM = 2**26
-_ODD_NUMBER = re.compile(rb"(?<!\S)[-+.\d]*\d[,dD]\S+")
 
 
+@interruptible
 def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
     """The arrays in `path` by name, or only `variable`. A lone array's name is empty."""
     ending = suffix(path)
@@ -31,8 +30,12 @@ def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
             arrays = _read_numpy(path)
         elif ending == ".mat":
             arrays = _read_matlab(path)
+        elif ending == ".graph":
+            arrays = {"": _read_metis(path)}
         else:
-            arrays = {"": (_read_metis if ending == ".graph" else _read_matrix_market)(path)}
+            from colsel.io.market import read_matrix_market
+
+            arrays = {"": read_matrix_market(path)}
     if variable is None:
         return arrays
     if variable not in arrays:
@@ -60,7 +63,11 @@ def _read_numpy(path: Path) -> dict[str, Any]:
         from scipy.sparse import load_npz
 
         file.seek(0)
-        return {"": _checked(load_npz(file))}
+        matrix = _checked(load_npz(file))
+        require_memory(
+            8 * max(matrix.shape), f"{path}, of shape {matrix.shape},", "check its shape"
+        )
+        return {"": matrix}
 
 
 def _checked(matrix: Any) -> Any:
@@ -68,27 +75,6 @@ def _checked(matrix: Any) -> Any:
     if hasattr(matrix, "check_format"):
         matrix.check_format()
     return matrix
-
-
-def _read_matrix_market(path: Path) -> Any:
-    from scipy.io import mmread
-
-    with open_file(path) as file:
-        text = file.read()
-    line = re.search(rb"^[^%\n]*\d.*", text, re.MULTILINE)
-    sizes, start = (line[0], line.end()) if line else (b"", 0)
-    # SciPy would cut these numbers short. Looking for single bytes first is far quicker.
-    suspect = any(text.find(mark, start) >= 0 for mark in (b",", b"d", b"D"))
-    if suspect and (odd := _ODD_NUMBER.search(text, start)):
-        raise ValueError(f"numbers need a point and an e exponent, unlike {odd[0].decode()!r}")
-    if re.fullmatch(rb"\s*\d+(\s+\d+){1,2}\s*", sizes):
-        rows, columns, *stored = map(int, sizes.split())
-        require_memory(
-            16 * stored[0] + 8 * max(rows, columns) if stored else 8 * rows * columns,
-            f"{path}, whose header gives the sizes {sizes.decode().strip()},",
-            "check the header, or use a larger machine",
-        )
-    return mmread(BytesIO(text) if is_gzipped(path) else path, spmatrix=False)
 
 
 def _read_metis(path: Path) -> Any:
@@ -110,17 +96,10 @@ def _read_metis(path: Path) -> Any:
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:
-    from scipy.io.matlab import MatReadError, loadmat
+    from colsel.io.matlab import read_variables
 
-    try:
-        with open_file(path) as file:
-            variables = loadmat(file, spmatrix=False)
-    except NotImplementedError as error:
-        raise ValueError("it has version 7.3: save it again with MATLAB's -v7") from error
-    except (MatReadError, TypeError, IndexError) as error:
-        raise ValueError(error) from error
     arrays: dict[str, Any] = {}
-    for name, value in variables.items():
+    for name, value in read_variables(path).items():
         if name.startswith("__"):
             continue
         if value.dtype.names and value.size == 1:  # a struct, such as SuiteSparse's Problem

@@ -80,5 +80,6 @@ def counts_evenly(column: NDArray[Any]) -> bool:
     """Whether `column` rises by equal steps, as row numbers and times do."""
     if column.dtype.kind not in "iuf" or len(column) < 3:
         return False
-    steps = np.diff(column)
-    return bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
+    with np.errstate(all="ignore"):
+        steps = np.diff(column)
+        return bool(0 < steps[0] < np.inf and np.allclose(steps, steps[0], rtol=1e-3, atol=0))

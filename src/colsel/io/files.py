@@ -3,8 +3,6 @@
 import gzip
 import os
 import shutil
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,14 +39,16 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise
     except MemoryError as error:
         raise SizeError(
-            f"{path} does not fit in memory, or its header is wrong: {error}"
+            f"{path} does not fit in memory ({error}): check its header, or use a larger machine"
         ) from error
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text (it has the byte {error.object[error.start]:#04x}): "
             "save it as UTF-8, or give it the ending of its format"
         ) from error
-    except (ValueError, OverflowError, OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+    except ImportError:
+        raise
+    except Exception as error:  # damaged bytes make the libraries' readers raise almost anything
         raise InputError(f"{path} cannot be read as {what}: {error}") from error
 
 

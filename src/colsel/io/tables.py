@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel.io.cells import Table, Text
 from colsel.io.files import ENCODING, is_gzipped, open_file, reading, suffix
 from colsel.io.layout import NUMBER, Layout, find_decimal, find_layout, is_number, split_rows
@@ -21,6 +22,7 @@ _WIDE = 256  # columns from which Arrow is the slower
 _EDGE = 16  # columns at each side of a wide table that are searched for text
 
 
+@interruptible
 def read_table(
     path: Path,
     *,

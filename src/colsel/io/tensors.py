@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel.io.arrays import ARRAY_FORMATS
 from colsel.io.files import PathLike, open_file, reading, suffix
 from colsel.io.matrices import Matrix, read_matrix
@@ -14,6 +15,7 @@ from colsel.tensor.sparse import SparseTensor
 _COMMENTS = ("#", "%")
 
 
+@interruptible
 def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None = None) -> Matrix:
     """Read an array from .npy, .npz or .mat, or a `SparseTensor` from .tns or other text.
 

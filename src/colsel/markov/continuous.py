@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices, to_host
 from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError, import_extra
+from colsel._base.interrupts import interruptible
 from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import check_count
@@ -146,6 +147,7 @@ def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Fl
     return KMeans(count, init=start, n_init=1, max_iter=12).fit(points).cluster_centers_
 
 
+@interruptible
 def learn_kinetics(
     trajectories: Any,
     k: int | None = None,

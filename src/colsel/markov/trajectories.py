@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError, NumericalError
+from colsel._base.interrupts import interruptible
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov.chain import Chain
 from colsel.markov.counts import Visits, check_lag, count_transitions, encode
@@ -23,6 +24,7 @@ class NotConnected(InputError):
     """No two states reach each other."""
 
 
+@interruptible
 def estimate_chain(dtrajs: Any, lag: int = 1, *, dt: float = 1.0) -> Chain:
     """The most likely reversible chain behind discrete trajectories.
 
@@ -55,6 +57,7 @@ def chain_of_visits(visits: Visits, lag: int, dt: float) -> Chain:
     return dataclasses.replace(chain, notes=tuple(notes), dropped_frames=dropped)
 
 
+@interruptible
 def chain_from_counts(counts: Any, lag: float = 1.0, *, labels: Any = None) -> Chain:
     """The most likely reversible chain, given `counts[x, y]` transitions from x to y in `lag`."""
     counts = csr_array(as_matrix(counts, "counts"), dtype=float)

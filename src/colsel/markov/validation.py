@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
+from colsel._base.interrupts import interruptible
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import Chain, check_count
 from colsel.markov.compression import Compression, compress
@@ -44,6 +45,7 @@ class ImpliedTimescales:
         return {"lag": self.lags, **columns, "dropped frames": self.dropped_frames}
 
 
+@interruptible
 def implied_timescales(
     dtrajs: Any, lags: Any = None, m: int = 3, *, dt: float = 1.0
 ) -> ImpliedTimescales:
@@ -117,12 +119,14 @@ def _telling_times(model: Compression) -> Floats:
     return lag * np.unique(np.geomspace(max(first / lag, 1), max(last / lag, 10), _TIMES).round())
 
 
+@interruptible
 def local_equilibrium(model: Compression, pick: Any) -> Floats:
     """The equilibrium distribution within the macrostate of the state labelled `pick`."""
     weights = model.full.stationary * model.committors[:, model.chain.positions([pick])[0]]
     return weights / weights.sum()
 
 
+@interruptible
 def relaxation(
     model: Compression, p0: Any = None, times: Any = None, *, kind: str = "induced"
 ) -> Relaxation:
@@ -194,6 +198,7 @@ class Advice:
         return {"k": np.arange(1, len(self.errors) + 1), "error": self.errors}
 
 
+@interruptible
 def advise_k(chain: Chain, most: int = 20, **options: Any) -> Advice:
     """Follow ε up to `most` picks, and find where a gap in the picks' gains suggests stopping.
 

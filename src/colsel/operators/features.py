@@ -29,6 +29,7 @@ from colsel._base.checks import require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas, tiles
+from colsel.linalg.lapack import lapack
 from colsel.operators.kernel import Kernel
 from colsel.operators.shards import RowShards, Shard
 
@@ -129,19 +130,18 @@ class FeatureMap:
 
         The diagonal is raised by its rounding error, so that features never exceed the kernel.
         """
-        from scipy.linalg import get_lapack_funcs
-
         matrix = centres.matrix(X)
         if not len(centres):
             return FeatureMap(centres, matrix, True)
-        factorize, invert = get_lapack_funcs(("potrf", "trtri"), (matrix,))
         diagonal = matrix.diagonal().copy()
         for raised in np.finfo(centres.points.dtype).eps * 8.0 ** np.arange(1, 6):
             np.fill_diagonal(matrix, (1 + raised) * diagonal)
             with serial_blas():
-                lower, failed = factorize(matrix.T, lower=True)
-                if not failed:
-                    transform = invert(lower, lower=True)[0].T
+                lower = matrix.T.copy("F")
+                if not lapack("potrf", "L", len(lower), lower, len(lower)):
+                    transform = np.triu(lower.T)
+                    lower[:] = transform.T
+                    lapack("trtri", "L", "N", len(lower), transform.T, len(lower))
                     deflation = _deflation(lower, transform, centres.points.dtype)
                     return FeatureMap(centres, transform, True, deflation)
         raise InputError("the kernel is not positive semidefinite on the landmarks")

@@ -22,6 +22,7 @@ from colsel._base.arrays import (
 )
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
 from colsel.operators.kernel_functions import kernel_function
@@ -44,6 +45,7 @@ class Kernel:
 
     scores = ("sampled", "exact", "sketched")
 
+    @interruptible
     def __init__(
         self, X: Any, kernel: str | Callable[..., Array] = "rbf", **parameters: Any
     ) -> None:
@@ -118,6 +120,7 @@ class Kernel:
             require_finite(block, "the kernel")
         return block
 
+    @interruptible
     def fourier_features(self, count: int, rng: Any = None) -> Array:
         """Random n×`count` features Z with E[ZZᵀ] = K, for "rbf", "laplacian" and "matern"."""
         from colsel.operators.fourier import fourier_features
@@ -165,6 +168,7 @@ class Kernel:
         map_tiles(fill, self.n, len(indices), result)
         return result
 
+    @interruptible
     def to_dense(self) -> Array:
         """The whole matrix."""
         return self.columns(np.arange(self.n))

@@ -17,7 +17,7 @@ def _deferred(name: str) -> property:
 
     def read(result: Any) -> Any:
         if isinstance(value := vars(result)[name], functools.partial):
-            value = vars(result)[name] = value()
+            value = vars(result)[name] = interruptible(value.func)(*value.args, **value.keywords)
         return value
 
     return property(read, lambda result, value: vars(result).update({name: value}))
