@@ -6,7 +6,7 @@ if d_j ≥ min(safe·K_jj, share·max live d). One that is not may still be pick
 d_j > outstanding·K_jj and its score is over twice the best safe one, as uncentred data needs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,14 @@ class Guard:
     def of(dtype: Any) -> "Guard":
         """The guard for a floating dtype."""
         return _DOUBLE if np.finfo(dtype).bits > 32 else _SINGLE
+
+    def coarser(self) -> list["Guard"]:
+        """Guards for entries that have fewer digits than their dtype, down to about six."""
+        return [
+            replace(_SINGLE, eps=eps, live=30 * eps, outstanding=300 * eps, lost=self.lost)
+            for eps in (1e-12, 1e-9, 1e-6)
+            if eps > self.eps
+        ]
 
     def admitted(self, norms: Array, diagonal: Array, start: Array, floor: Array) -> Array:
         """The scores `norms / diagonal`, with −1 where a column may not be picked.

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
@@ -19,7 +20,7 @@ from colsel._base.threads import serial_blas
 from colsel.selection import methods
 from colsel.selection.guard import Guard
 from colsel.selection.pool import ROUND
-from colsel.selection.residual import Residual
+from colsel.selection.residual import IndefiniteError, Residual
 from colsel.selection.rules import Listed, Request, Rule
 
 StopReason: TypeAlias = Literal["k", "tol", "rank"]
@@ -100,7 +101,6 @@ def select(
         operator.scores[0] if scores == "auto" else scores,
         np.random.default_rng(rng),
     )
-    thresholds = guard or Guard.of(host_dtype(operator.reference))
     make_rule = methods.find(method, operator, request).rule
 
     with (
@@ -108,22 +108,44 @@ def select(
         serial_blas() if is_tiled(operator) else nullcontext(),
     ):
 
-        def run(rule_for: Callable[[Residual], Rule]) -> Selection:
-            limit = k or operator.n
-            capacity = limit if tol is None else min(limit, ROUND)
-            residual = _start(operator, capacity, thresholds, request.rng)
+        def run(guard: Guard, rule_for: Callable[[Residual], Rule]) -> Selection:
+            capacity = k if k and tol is None else min(k or operator.n, ROUND)
+            residual = _start(operator, capacity, guard, request.rng)
             residual.retire(exclude)
             included = Listed(residual, include, keep_dead=True)
             while proposal := included.propose(len(include)):
                 residual.eliminate(proposal)
-            return _run(residual, rule_for, limit, tol, report)
+            return _run(residual, rule_for, k, tol, report)
 
-        selection = run(lambda residual: make_rule(residual, request))
+        first = partial(run, rule_for=lambda residual: make_rule(residual, request))
+        usual = Guard.of(host_dtype(operator.reference))
+        selection = first(guard) if guard else _at_its_precision(first, usual)
         if refine:
             from colsel.selection.swaps import refined
 
-            selection = refined(selection, len(include), exclude, request.rng, run)
+            rerun = partial(run, selection.residual.guard)
+            with suppress(IndefiniteError):  # the swapped picks magnify rounding errors
+                selection = refined(selection, len(include), exclude, request.rng, rerun)
     return selection
+
+
+def _at_its_precision(run: Callable[[Guard], Selection], guard: Guard) -> Selection:
+    """Run a selection, with a coarser guard if the matrix proves to have been rounded.
+
+    A matrix that came from text or from float32 has small negative eigenvalues, which greedy seeks
+    out and magnifies. A badly conditioned `include` does the same to ordinary rounding errors.
+    """
+    passed, message = None, ""
+    for trial in (guard, *guard.coarser()):
+        try:
+            if (selection := run(trial)).residual.is_nearly_definite():
+                return selection
+            passed = selection if trial is guard else passed
+        except IndefiniteError as error:
+            message = message or str(error)  # the error itself would keep the factor alive
+    if passed is None:
+        raise InputError(message)
+    return passed
 
 
 def _start(
@@ -140,14 +162,17 @@ def _start(
 def _run(
     residual: Residual,
     rule_for: Callable[[Residual], Rule],
-    limit: int,
+    k: int | None,
     tol: float | None,
     report: Callable[[int], None],
 ) -> Selection:
-    fixed, rule = len(residual.picks), None
+    fixed, limit, rule = len(residual.picks), k or residual.n, None
 
     def target() -> float:
-        return -math.inf if tol is None else tol * residual.traces[0]
+        """The trace to get under. An estimated one must do so by three standard errors."""
+        if tol is None:
+            return -math.inf
+        return tol * residual.traces[0] - 3 * residual.standard_error()
 
     while len(residual.picks) < limit and not (residual.picks and residual.traces[-1] <= target()):
         rule = rule or rule_for(residual)
@@ -159,7 +184,7 @@ def _run(
         report(len(residual.picks))
 
     traces, count = np.array(residual.traces), len(residual.picks)
-    reason: StopReason = "k" if count == limit else "rank"
+    reason: StopReason = "k" if count == k else "rank"
     if count and traces[-1] <= target():
         count, reason = max(fixed, 1 + int(np.argmax(traces[1:] <= target()))), "tol"
     indices = np.array(residual.picks[:count], np.intp)

@@ -28,6 +28,10 @@ from colsel._base.protocols import PSDOperator, is_entrywise, is_tiled
 from colsel.selection.guard import Guard
 
 
+class IndefiniteError(InputError):
+    """The residual is more negative than the guard's rounding errors explain."""
+
+
 @dataclass(frozen=True)
 class Proposal:
     """The next picks S, in order. Their factor columns are R[:, S] @ transform."""
@@ -156,11 +160,17 @@ class Residual:
         worst = int(self.xp.argmin(margin))
         if not margin[worst] >= 0:
             ratio = float(self.diagonal[worst]) / (float(self.xp.max(self.start)) or 1.0)
-            raise InputError(
+            raise IndefiniteError(
                 f"the matrix is not positive semidefinite: after {len(self.picks)} picks, entry "
                 f"{worst} of the residual diagonal is {ratio:.3g} times the largest diagonal "
-                "entry; colsel.cx picks columns of any matrix"
+                "entry. Rounding to under six digits can cause this; colsel.cx picks columns of "
+                "any matrix"
             )
+
+    def is_nearly_definite(self) -> bool:
+        """Whether the negative entries of diag R are too small to falsify the trace."""
+        negative = self.xp.sum(self.xp.clip(self.diagonal, max=0.0))
+        return -float(negative) <= max(self.guard.live, 1e-11) * self.traces[0] + self.trace() / 1e3
 
     def _allocate(self, capacity: int) -> Array:
         reference = self.operator.reference

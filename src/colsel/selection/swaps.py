@@ -38,7 +38,8 @@ def refined(
         picks, complete = _swapped(selection, fixed, exclude, rng)
         trial = run(lambda residual, picks=picks: Among(residual, picks))  # type: ignore[misc]
         shorter = len(trial.indices) < len(selection.indices)
-        if trial.stop_reason != "rank" and (shorter or trial.error <= selection.error * (1 + 1e-9)):
+        sound = trial.stop_reason != "rank" and trial.residual.is_nearly_definite()
+        if sound and (shorter or trial.error <= selection.error * (1 + 1e-9)):
             selection = trial
         if complete or len(selection.indices) == fixed:
             break
