@@ -52,8 +52,11 @@ def as_floats(x: Any, name: str) -> Array:
         )
     require_numeric_columns(x, name)
     try:
-        x = np.asarray(x)
-        x = x.astype(float) if x.dtype == object else x
+        given, x = x, np.asarray(x)
+        if x.dtype == object:  # as from a table with mixed or nullable columns
+            x = np.where(given.isna(), np.nan, x) if hasattr(given, "isna") else x
+            x = x.astype(complex)
+            x = x if np.nan_to_num(x.imag).any() else x.real.copy()
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array of numbers: {error}") from error
     return x.astype(_working_dtype(x.dtype, name), copy=False)

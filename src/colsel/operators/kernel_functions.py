@@ -75,6 +75,30 @@ class Custom(KernelFunction):
         return xp.concat([real(xp.asarray(xp.linalg.diagonal(b), copy=True)) for b in blocks])
 
 
+class SparseDistances(Custom):
+    """A kernel of the distances between sparse points.
+
+    The median of each feature is taken off, so that a shift cancels no digits. Only a feature that
+    most points have has a median other than zero, so the points stay sparse.
+    """
+
+    def __init__(self, X: Any, function: Callable[..., Array], parameters: dict[str, Any]) -> None:
+        super().__init__(function, parameters, lambda A: np.ones(A.shape[0], A.dtype))
+        rows = X[:: max(X.shape[0] // 256, 1)]
+        common = np.flatnonzero(2 * rows.count_nonzero(axis=0) > rows.shape[0])
+        centre = np.zeros((1, X.shape[1]), X.dtype)
+        centre[0, common] = _centre(rows[:, common])
+        self.centre = type(X)(centre)
+
+    def prepare(self, X: Array) -> Array:
+        if not is_sparse(X):
+            return X - self.centre.toarray()
+        return X - self.centre[np.zeros(X.shape[0], int)] if self.centre.nnz else X
+
+    def __call__(self, A: Array, B: Array) -> Array:
+        return super().__call__(A, B).astype(np.result_type(A.dtype, B.dtype), copy=False)
+
+
 class Polynomial(KernelFunction):
     """(gamma·⟨x, y⟩ + coef0)^degree, on rows of unit length if `normalize`."""
 
@@ -240,10 +264,13 @@ def kernel_function(X: Array, kernel: Any, parameters: dict[str, Any]) -> Kernel
         if values.dtype.kind not in "iuf" or values.shape not in shapes or not np.all(values > 0):
             each = f", or {X.shape[1]} of them" if name == "length_scale" else ""
             raise InputError(f"{name} must be a positive number{each}, not {given[name]!r}")
+    for name in set(given) & {"gamma", "coef0", "degree"}:
+        if np.asarray(given[name]).dtype.kind not in "iuf" or not np.isfinite(given[name]):
+            raise InputError(f"{name} must be a finite number, not {given[name]!r}")
     if "gamma" in given and "length_scale" in given:
         raise InputError("give gamma or length_scale, not both")
     if kernel == "chi2" or is_sparse(X):
-        return _from_sklearn(kernel, given)
+        return _from_sklearn(X, kernel, given)
     gamma, lengths = given.get("gamma", 1 / X.shape[1]), np.asarray(given.get("length_scale", 1.0))
     if kernel == "laplacian":
         return Laplacian(X, (1 if "length_scale" in given else gamma) / lengths)
@@ -257,12 +284,14 @@ def kernel_function(X: Array, kernel: Any, parameters: dict[str, Any]) -> Kernel
     return _polynomial(X, given)
 
 
-def _from_sklearn(kernel: str, given: dict[str, Any]) -> KernelFunction:
+def _from_sklearn(X: Any, kernel: str, given: dict[str, Any]) -> KernelFunction:
     from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
 
     if kernel == "matern" or "length_scale" in given:
         raise InputError("the Matérn kernel and length_scale need dense points: use X.toarray()")
     function = PAIRWISE_KERNEL_FUNCTIONS[kernel]
+    if kernel in ("rbf", "laplacian"):
+        return SparseDistances(X, function, given)
     return Custom(function, given, partial(_sklearn_diagonal, kernel, given))
 
 
