@@ -157,7 +157,8 @@ def cur(
     error = math.hypot(columns.error, added)
     if isinstance(columns.error, Estimate):
         error = Estimate(error, columns.error.standard_error)
-    reason: StopReason = "rank" if "rank" in (rows.stop_reason, columns.stop_reason) else "k"
+    reasons = rows.stop_reason, columns.stop_reason
+    reason: StopReason = "k" if "k" in reasons and "rank" not in reasons else "rank"
     reason = "tol" if tol is not None and error <= tol and C.shape[1] else reason
     labels = labels_of(A, 0, rows.indices), labels_of(A, 1, columns.indices)
     return CUR(rows.indices, columns.indices, C, U * scale, R, coefficients, error, reason, *labels)

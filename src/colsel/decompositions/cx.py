@@ -15,6 +15,7 @@ from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.stage import Picked
 from colsel.decompositions.svd import SVD
 from colsel.linalg.interpolation import columns_of
+from colsel.linalg.krylov import unit_scale
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import thin_qr
 from colsel.selection.loop import REASONS, Options, StopReason
@@ -137,9 +138,10 @@ def product_svd(left: Array, right: Array) -> tuple[Array, Array, Array]:
     left, right = dense(left), dense(right)
     if not left.shape[1]:
         return left, like(np.empty(0), left), right
-    (Q, R), (P, S) = thin_qr(left), thin_qr(right.T)
+    a, b = unit_scale(left), unit_scale(right)
+    (Q, R), (P, S) = thin_qr(left * a), thin_qr(right.T * b)
     U, values, Vh = np.linalg.svd(R @ S.T, full_matrices=False)
-    return Q @ like(U, Q), like(values, Q), like(Vh, P) @ P.T
+    return Q @ like(U, Q), like(values / a / b, Q), like(Vh, P) @ P.T
 
 
 def labels_of(A: Any, axis: int, indices: Indices) -> NDArray[Any] | None:

@@ -10,13 +10,14 @@ from colsel._base import arrays
 from colsel._base.arrays import Array, adjoint, is_sparse, like, namespace, on_host
 from colsel._base.checks import as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
-from colsel._base.estimate import describe
+from colsel._base.estimate import Estimate, describe
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
-from colsel.decompositions.svd import decompose
+from colsel.decompositions.svd import SVD, decompose, phases
 from colsel.linalg.krylov import beside, epsilon
 from colsel.linalg.marchenko_pastur import Noise, count_significant, edges
 from colsel.linalg.products import Products, as_products
+from colsel.linalg.qr import thin_qr
 from colsel.linalg.svd import gram_is_cheaper, truncate
 
 
@@ -72,7 +73,12 @@ class PCA:
             raise InputError(f"X has {X.shape[1]} features, but the components have {features}")
         require_finite(X, "X")
         weights = adjoint(self.components / self.scale)
-        return X @ weights - self.mean @ weights if is_sparse(X) else (X - self.mean) @ weights
+        if not is_sparse(X):
+            return (X - self.mean) @ weights
+        # Only the mean of a full column can dwarf its spread, so those are centred outright.
+        direct = self.mean * (X.count_nonzero(axis=0) == X.shape[0])
+        X = type(X)((X.data - direct[X.indices], X.indices, X.indptr), X.shape)
+        return X @ weights - (self.mean - direct) @ weights
 
     @interruptible
     def inverse_transform(self, scores: Any) -> Array:
@@ -232,6 +238,26 @@ def _test_spectrum(
 
 
 @interruptible
+def _projected(A: Products, found: SVD) -> SVD:
+    """`found`, with U·diag(s) = AV, so that the scores are what `transform` gives.
+
+    Lanczos on a wide matrix makes UᴴA = diag(s)·Vᴴ instead. One more product lowers the error too.
+    """
+    if not found.s.shape[0] or not A.norm or found.error < 1e3 * epsilon(A.reference):
+        return found
+    images = A.right(arrays.conj(found.Vh)).T
+    gain = on_host(arrays.squared_norms(images - found.U * found.s, 0)).sum() / A.norm**2
+    Q, R = thin_qr(images)
+    U, values, Vh = np.linalg.svd(R)
+    Vh = like(Vh, Q) @ found.Vh
+    turns = phases(Vh)
+    error = max(found.error**2 - gain, 0.0) ** 0.5
+    if isinstance(found.error, Estimate):
+        error = Estimate(error, found.error.standard_error)
+    U = Q @ (like(U, Q) * turns.T)
+    return SVD(U, like(values, Q), Vh * arrays.conj(turns), error, found.stop_reason)
+
+
 def pca(
     X: Any,
     k: int | None = None,
@@ -273,6 +299,9 @@ def pca(
         squares, count, noise, complete = _test_spectrum(A, model, None, whole, rng)
         k = count
     found = decompose(A, 1 if k == 0 else k, tol, accuracy, rng)
+    exact = "gram" in vars(A) and 4 * found.s.shape[0] > A.shape[0]
+    if A.shape[0] <= A.shape[1] and not exact:
+        found = _projected(A, found)
     values, norm = on_host(found.s)[:k], A.norm or 0.0
     if not automatic:
         known = values**2, 0.0 if found.stop_reason == "rank" else (found.error * norm) ** 2

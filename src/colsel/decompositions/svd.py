@@ -46,7 +46,7 @@ class SVD:
         return f"SVD({m}×{n}, k={k}, error={describe(self.error)}, {REASONS[self.stop_reason]})"
 
 
-def _phases(rows: Array) -> Array:
+def phases(rows: Array) -> Array:
     """The phase of the largest entry of each row, as a column."""
     xp = namespace(rows)
     if not is_complex(rows):
@@ -63,9 +63,9 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
         raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
     (left, values, right), error, reason = truncate(A, k, tol, accuracy, rng)
     if values.size:
-        phases = _phases(right)
-        left *= phases
-        right *= conj(phases)
+        turns = phases(right)
+        left *= turns
+        right *= conj(turns)
     return SVD(left.T, like(values, left), right, error, reason)
 
 

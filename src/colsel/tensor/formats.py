@@ -98,6 +98,9 @@ def relative_error(
         else:
             bases, triangles = zip(*(namespace(x).linalg.qr(x) for x in factors), strict=True)
             fitted: Any = core.multiply(triangles)
+            if isinstance(fitted, CPTensor):  # large factors magnify the core's own cancellation
+                unit, size = fitted.normalized()
+                terms = max(terms, float(size * np.linalg.norm(unit.weights)) ** 2)
             overlap = fitted.inner(T.multiply([adjoint(basis) for basis in bases]))
             missed = T.squared_norm - 2 * overlap + fitted.squared_norm
         if missed > _RESOLVED * max(T.squared_norm, terms) and T.squared_norm > 0:
