@@ -3,6 +3,7 @@
 Picking the factor column f changes w by Re(f̄ ∘ (‖f‖²f − 2Rf)), so each pick needs a product with K.
 """
 
+from itertools import combinations_with_replacement
 from typing import cast
 
 import numpy as np
@@ -53,6 +54,17 @@ def exact_rule(residual: Residual) -> Rule:
         return SparseFactor(LookAhead(residual))
     small = residual.n <= _IN_CACHE and is_entrywise(residual.operator)
     return WholePool(residual) if small else LookAhead(residual)
+
+
+def _all_norms(residual: Residual) -> Array:
+    """diag R², from the tiles of one triangle of R."""
+    norms, parts = residual.xp.zeros_like(residual.start), tiles(residual.n, 1024)
+    for rows, columns in combinations_with_replacement(parts, 2):
+        tile = residual.block(rows, columns)
+        norms[rows] += squared_norms(tile, 1)
+        if rows != columns:
+            norms[columns] += squared_norms(tile, 0)
+    return norms
 
 
 class WholePool:
@@ -126,8 +138,11 @@ class LookAhead:
     def _recompute(self) -> None:
         residual, xp = self.residual, self.residual.xp
         stale = where_true((self.norms < 1e3 * self.noise) & (residual.diagonal > residual.floor))
-        parts = tiles(len(stale), max(2**22 // residual.n, 16))
-        fresh = xp.concat([squared_norms(residual.columns(stale[part]), 0) for part in parts])
+        if is_entrywise(residual.operator) and 3 * len(stale) > residual.n:
+            stale, fresh = np.arange(residual.n), _all_norms(residual)
+        else:
+            parts = tiles(len(stale), max(2**22 // residual.n, 16))
+            fresh = xp.concat([squared_norms(residual.columns(stale[part]), 0) for part in parts])
         # Rf comes from Kf by cancellation, so later updates still carry errors of the size of K.
         noise = residual.guard.lost * xp.sqrt(fresh) * xp.sqrt(take(self.original, stale))
         self.norms = put(self.norms, stale, to_host(fresh))

@@ -23,8 +23,8 @@ from colsel.selection.sampled import sample
 
 _RANK = 256
 _EACH = 8
-_FITS = 0.8
-"""The share of the residual's trace that a useful model holds."""
+_MISSES = 0.2
+"""The most of the residual's trace that a useful model leaves out."""
 
 
 def forecast(residual: Residual, norms: Array, steps: int) -> Indices | None:
@@ -35,17 +35,19 @@ def forecast(residual: Residual, norms: Array, steps: int) -> Indices | None:
     """
     rng = np.random.default_rng(len(residual.picks))
     landmarks, _ = sample(residual.live_diagonal(), _RANK, rng)
-    columns = on_host(residual.columns(landmarks))
     diagonal, start, floor = map(on_host, (residual.diagonal, residual.start, residual.floor))
+    core = on_host(residual.block(landmarks, landmarks))
     sizes = np.sqrt(diagonal[landmarks])
-    values, vectors = np.linalg.eigh(columns[landmarks] / np.outer(sizes, sizes))
-    kept = values > max(1e-8, -10 * values[0])
+    values, vectors = np.linalg.eigh(core / np.outer(sizes, sizes))
+    least = max(1e-8, -10 * values[0])
+    # The share of each landmark that the others leave over estimates what the model misses.
+    if np.mean(1 / (squares(vectors) @ (1 / values.clip(min=least)))) > _MISSES:
+        return None
+    kept, columns = values > least, on_host(residual.columns(landmarks))
     scale = diagonal.max()
     basis = vectors[:, kept] / np.sqrt(values[kept] * scale) / sizes[:, None]
     G = single(tall_product(columns, basis), 1.0)
     gram, S = adjoint(G) @ G, np.eye(G.shape[1], dtype=columns.dtype)
-    if gram.trace().real < _FITS * diagonal.sum() / scale:
-        return None
 
     norms = on_host(norms) / scale**2
     diagonal, start, floor = diagonal / scale, start / scale, floor / scale
