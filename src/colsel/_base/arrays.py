@@ -84,6 +84,16 @@ def like(values: Any, reference: Array) -> Array:
     return namespace(reference).asarray(np.array(values, order="C"), device=device(reference))
 
 
+def epsilon(x: Array) -> float:
+    """The spacing of the floats of `x` at one."""
+    return float(np.finfo(host_dtype(x)).eps)
+
+
+def beside(values: NDArray[Any], reference: Array) -> Array:
+    """Host `values` with the very dtype and device of `reference`."""
+    return like(values.astype(host_dtype(reference), copy=False), reference)
+
+
 def empty(shape: tuple[int, ...], reference: Array) -> Array:
     """An unfilled array with the library, device and dtype of `reference`."""
     return namespace(reference).empty(shape, dtype=reference.dtype, device=device(reference))
@@ -201,3 +211,13 @@ def draw(weights: Array, quantiles: NDArray[np.float64]) -> tuple[Indices, float
     cumulative = xp.cumulative_sum(xp.astype(weights, xp.float64, copy=False))
     found = xp.searchsorted(cumulative, like(1 - quantiles, cumulative) * cumulative[-1])
     return np.minimum(to_host(found), weights.shape[0] - 1), float(cumulative[-1])
+
+
+def with_identity(X: Array, indices: Indices) -> Array:
+    """X with the identity matrix at the columns `indices`. A NumPy array is changed in place."""
+    if is_numpy(X):
+        X[:, indices] = np.eye(len(indices), dtype=X.dtype)
+        return X
+    xp = namespace(X)
+    own = like(indices, X)[:, None] == like(np.arange(X.shape[1]), X)
+    return xp.where(xp.any(own, axis=0), xp.astype(own, X.dtype), X)

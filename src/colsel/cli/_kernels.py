@@ -52,12 +52,16 @@ def _standardized(points: Any) -> Any:
     import numpy as np
 
     from colsel._base.arrays import is_dask
-    from colsel._base.checks import as_matrix, require_finite
+    from colsel._base.checks import as_matrix, require_finite, safe_scale
 
     if hasattr(points, "tocsr"):
         raise InputError("--standardize would make sparse points dense")
     if not is_dask(points):
         require_finite(points := as_matrix(points, "X"), "X")
+        # Powers of two cost no digits, and keep the squares in range.
+        points = points * np.array(
+            [safe_scale(x, points.dtype) for x in abs(points).max(axis=0)], points.dtype
+        )
     figures = points.mean(axis=0), points.std(axis=0), points.max(axis=0) - points.min(axis=0)
     mean, spread, span = np.asarray(np.stack(figures))  # one pass, if the points are on a cluster
     return (points - mean) / np.where(span > 0, spread, 1)

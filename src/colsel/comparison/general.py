@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, adjoint, conj, is_sparse, on_host, squared_norms
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    conj,
+    epsilon,
+    is_sparse,
+    on_host,
+    squared_norms,
+)
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
@@ -36,7 +45,6 @@ from colsel.decompositions.columns import Picked, pick_columns
 from colsel.decompositions.leverage import find_scores
 from colsel.decompositions.sketching import mixing_rows
 from colsel.linalg.interpolation import NOISE, columns_of
-from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import independent_qr
 from colsel.linalg.svd import Triplets, leading_triplets, residual_norm

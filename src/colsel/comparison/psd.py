@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, Indices, adjoint, conj, on_host, squared_norms
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    beside,
+    conj,
+    epsilon,
+    on_host,
+    squared_norms,
+)
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
@@ -33,7 +42,7 @@ from colsel.comparison.figures import (
 from colsel.comparison.methods import Method
 from colsel.decompositions import leverage
 from colsel.decompositions.sketching import SAMPLERS, Sketch
-from colsel.linalg.krylov import beside, epsilon, leading_eigenpairs
+from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.products import frobenius_norm
 from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import (
     Indices,
-    is_complex,
+    epsilon,
     is_sparse,
     like,
     on_host,
+    single,
     squared_norms,
 )
 from colsel._base.checks import check_constraints, check_size
@@ -35,7 +36,6 @@ from colsel.linalg.interpolation import (
     shortened,
     steadied,
 )
-from colsel.linalg.krylov import epsilon
 from colsel.linalg.products import Products, as_products, dense_products
 from colsel.linalg.svd import direct_residual
 from colsel.selection.loop import Options, StopReason
@@ -63,12 +63,9 @@ def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) 
         picked = pick_columns(as_products(rows), k, **options)
         return _confirmed(A, picked, tol) or _complete(A, picked.indices, k, options)
     if scores == "auto" and _single_pays(A, k, options):
-        single = np.empty_like(A.stored, np.complex64 if is_complex(A.stored) else np.float32)
-        np.multiply(A.stored, 1 / cast(float, A.norm), out=single, casting="same_kind")
-        indices = Stage(dense_products(single, 1.0, 1.0), k, options, hedge=True).trusted(
-            len(include)
-        )
-        del single
+        rough = dense_products(single(A.stored, 1 / cast(float, A.norm)), 1.0, 1.0)
+        indices = Stage(rough, k, options, hedge=True).trusted(len(include))
+        del rough
         return _complete(A, indices, k, options)
     stage = Stage(A, k, options)
     return stage.result(tol) or _complete(A, stage.trusted(len(include)), k, options)

@@ -7,7 +7,16 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, adjoint, is_sparse, on_host, squared_norms
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    beside,
+    epsilon,
+    is_sparse,
+    on_host,
+    squared_norms,
+)
 from colsel._base.checks import check_constraints, check_size, operand
 from colsel._base.estimate import Estimate, describe
 from colsel._base.interrupts import interruptible
@@ -15,7 +24,6 @@ from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import labels_of, product_svd, skeleton_of
 from colsel.decompositions.svd import SVD
 from colsel.linalg.interpolation import NOISE, occupied_rows
-from colsel.linalg.krylov import beside, epsilon
 from colsel.linalg.products import as_products
 from colsel.linalg.qr import independent_qr, solve_upper, thin_qr
 from colsel.selection.loop import REASONS, Options, StopReason

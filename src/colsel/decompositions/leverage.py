@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, adjoint, on_host, take
+from colsel._base.arrays import Array, adjoint, beside, epsilon, on_host, take
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
-from colsel.linalg.krylov import beside, epsilon, leading_eigenpairs, random_rows
+from colsel.linalg.krylov import leading_eigenpairs, random_rows
 from colsel.linalg.qr import thin_qr
 from colsel.linalg.sketches import srft
 from colsel.linalg.svd import numerical_rank

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, host_dtype, like, namespace, on_host
+from colsel._base.arrays import Array, epsilon, host_dtype, like, namespace, on_host
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.threads import serial_blas
 from colsel.decompositions.moments import Moments, feature_moments
@@ -99,7 +99,7 @@ def _left_out_errors(
 ) -> Floats:
     """Σ w·(residual / (1 − leverage))², where a row's leverage is w·(base + Σ gain·rotated²)."""
     X, xp, blank = shard.X, namespace(shard.X), rotated.centres.blank(shard.X)
-    evaluate, least = rotated.evaluator(X), float(np.finfo(host_dtype(blank)).eps)
+    evaluate, least = rotated.evaluator(X), epsilon(blank)
     gains, path, means = (like(small, blank) for small in (gains, path, means))
 
     def errors(rows: slice) -> Array:

@@ -15,6 +15,8 @@ from colsel._base.arrays import (
     Array,
     Indices,
     adjoint,
+    beside,
+    epsilon,
     host_dtype,
     is_numpy,
     like,
@@ -33,7 +35,7 @@ from colsel._base.protocols import PSDOperator
 from colsel.decompositions import leverage
 from colsel.decompositions.nystrom import Nystrom
 from colsel.linalg import sketches
-from colsel.linalg.krylov import beside, epsilon, random_rows
+from colsel.linalg.krylov import random_rows
 from colsel.linalg.qr import invert_upper
 from colsel.operators.psd import psd_operator
 from colsel.operators.stored import DenseOperator

@@ -12,20 +12,18 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     conj,
+    epsilon,
     host_dtype,
     is_sparse,
     like,
     on_host,
     squared_norms,
     take,
+    with_identity,
 )
 from colsel._base.estimate import Estimate
 from colsel._base.protocols import PSDOperator
-from colsel.linalg.interpolation import (
-    has_digits,
-    with_identity,
-)
-from colsel.linalg.krylov import epsilon
+from colsel.linalg.interpolation import has_digits
 from colsel.linalg.products import Products
 from colsel.linalg.qr import invert_upper
 from colsel.operators.gram import gram_operator

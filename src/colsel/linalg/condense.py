@@ -4,8 +4,16 @@ import math
 
 import numpy as np
 
-from colsel._base.arrays import Array, conj, is_numpy, namespace, on_host, squared_norms, take
-from colsel.linalg.krylov import epsilon
+from colsel._base.arrays import (
+    Array,
+    conj,
+    epsilon,
+    is_numpy,
+    namespace,
+    on_host,
+    squared_norms,
+    take,
+)
 from colsel.linalg.products import Products
 from colsel.linalg.qr import range_basis
 from colsel.linalg.sketches import gaussian, signs

@@ -11,21 +11,22 @@ from colsel._base.arrays import (
     Array,
     Indices,
     adjoint,
+    beside,
     conj,
+    epsilon,
     host_dtype,
     is_numpy,
     is_sparse,
-    like,
     map_tiles,
     namespace,
     on_host,
     squared_norms,
     squares,
     take,
+    with_identity,
 )
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
-from colsel.linalg.krylov import beside, epsilon
 from colsel.linalg.products import Products, as_products, frobenius_norm
 from colsel.linalg.qr import independent_qr, solve_upper
 from colsel.linalg.sketches import gaussian
@@ -77,16 +78,6 @@ def occupied_rows(C: Array) -> tuple[Any, Array]:
     C = C.tocsr()
     rows = np.flatnonzero(np.diff(C.indptr))
     return rows, C[rows].toarray()
-
-
-def with_identity(X: Array, indices: Indices) -> Array:
-    """X with the identity matrix at the columns `indices`. A NumPy array is changed in place."""
-    if is_numpy(X):
-        X[:, indices] = np.eye(len(indices), dtype=X.dtype)
-        return X
-    xp = namespace(X)
-    own = like(indices, X)[:, None] == like(np.arange(X.shape[1]), X)
-    return xp.where(xp.any(own, axis=0), xp.astype(own, X.dtype), X)
 
 
 def has_digits(trace: float, terms: float, reference: Array) -> bool:

@@ -11,23 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, adjoint, like, namespace, on_host
+from colsel._base.arrays import Array, adjoint, beside, epsilon, namespace, on_host
 from colsel._base.errors import NumericalError
 from colsel._base.memory import require_memory
 
 EXACT = 1e-13
 """The accuracy to ask for where the vectors themselves matter."""
 _MOST_RESTARTS = 200
-
-
-def epsilon(x: Array) -> float:
-    """The spacing of the floats of `x` at one."""
-    return float(np.finfo(arrays.host_dtype(x)).eps)
-
-
-def beside(values: NDArray[Any], reference: Array) -> Array:
-    """Host `values` with the very dtype and device of `reference`."""
-    return like(values.astype(arrays.host_dtype(reference), copy=False), reference)
 
 
 def random_rows(count: int, n: int, reference: Array, rng: np.random.Generator) -> Array:

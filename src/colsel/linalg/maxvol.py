@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, qr
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, Indices, like, namespace, take, to_host
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    epsilon,
+    like,
+    namespace,
+    take,
+    to_host,
+    with_identity,
+)
 from colsel._base.checks import safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_blas
@@ -259,7 +268,7 @@ def dominant_rows(
         budget = 100 * r + 1000 if max_swaps is None else max_swaps
         fixed, limit = include.size, _LARGEST_AMPLIFICATION
         transposed = arrays.empty((r, n), A)
-        tol += 16 * float(np.finfo(arrays.host_dtype(A)).eps) * r
+        tol += 16 * epsilon(A) * r
         write: Callable[[slice], None] | None = None
         while True:
             if write is None:
@@ -278,7 +287,7 @@ def dominant_rows(
                 continue
             converged = fixed == r or bool(largest <= tol)
             if converged or budget <= 0:
-                return Volume(rows, _with_identity(transposed, rows).T, converged)
+                return Volume(rows, with_identity(transposed, rows).T, converged)
             pool = promising(merits, pool_size(n, r), tol)
             block = np.array(to_host(take(transposed[fixed:, :], pool, 1)), order="C")
             before = rows.copy()
@@ -286,10 +295,3 @@ def dominant_rows(
             changed = np.flatnonzero(rows != before)
             if pool.size == pool_size(n, r) and 0 < 3 * changed.size < r and largest < 4:
                 write = _updater(transposed, rows, changed)
-
-
-def _with_identity(transposed: Array, rows: Indices) -> Array:
-    """Clear the rounding errors from the coefficients of the picked rows."""
-    if isinstance(transposed, np.ndarray):
-        transposed[:, rows] = np.eye(rows.size)
-    return transposed

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, adjoint, conj, namespace, on_host, to_host
+from colsel._base.arrays import Array, adjoint, conj, epsilon, namespace, on_host, to_host
 from colsel._base.checks import as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import thread_map
-from colsel.linalg.krylov import epsilon, random_rows, unit_scale
+from colsel.linalg.krylov import random_rows, unit_scale
 
 
 @dataclass(frozen=True)

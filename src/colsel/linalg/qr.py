@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, adjoint, host_dtype, is_numpy, like, namespace, on_host
+from colsel._base.arrays import (
+    Array,
+    adjoint,
+    epsilon,
+    is_numpy,
+    like,
+    namespace,
+    on_host,
+)
 from colsel._base.threads import thread_map, tiles
 
 
@@ -53,7 +61,7 @@ def _cholesky_step(C: Array, limit: float) -> tuple[Array, NDArray[Any]] | None:
 
 def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
     """C = QR with R on the host: two Cholesky steps if C is well conditioned, else Householder."""
-    (m, k), eps = C.shape, float(np.finfo(host_dtype(C)).eps)
+    (m, k), eps = C.shape, epsilon(C)
     worthwhile = m >= 2 * k and m * k * k > 2**17
     first = _cholesky_step(C, eps**-0.3) if worthwhile else None
     if first and (second := _cholesky_step(first[0], 2.0)):
@@ -74,7 +82,7 @@ def range_basis(Y: Array) -> Array:
 
     A Cholesky step on YᴴY, shifted by its rounding error, gains about six digits of conditioning.
     """
-    (m, k), eps, Q = Y.shape, float(np.finfo(host_dtype(Y)).eps), Y
+    (m, k), eps, Q = Y.shape, epsilon(Y), Y
     for _ in range(6 if m >= 8 * k and k >= 32 else 0):
         gram = on_host(adjoint(Q) @ Q)
         nearly = abs(gram - np.eye(k)).sum(axis=0).max() < 0.5

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, Indices, like, namespace, take, to_host
+from colsel._base.arrays import Array, Indices, epsilon, like, namespace, take, to_host
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel.linalg.maxvol import (
@@ -136,7 +136,7 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
     variances. With `repeats` a row may be picked more than once.
     """
     xp, (n, r), rows = namespace(B), B.shape, rows.copy()
-    least = 1 + max(1e-9, 300 * float(np.finfo(arrays.host_dtype(B)).eps))
+    least = 1 + max(1e-9, 300 * epsilon(B))
     while fixed < rows.size:
         whitener, picked = whiten(B, rows)
         W, free = like(whitener, B), like(picked[fixed:].conj(), B)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from colsel._base.arrays import Array, on_host
+from colsel._base.arrays import Array, beside, epsilon, on_host
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.krylov import Basis, beside, epsilon
+from colsel.linalg.krylov import Basis
 
 
 def apply_square_root(

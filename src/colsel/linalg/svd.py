@@ -11,18 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, adjoint, conj, like, namespace, on_host, to_host
+from colsel._base.arrays import (
+    Array,
+    adjoint,
+    beside,
+    conj,
+    epsilon,
+    like,
+    namespace,
+    on_host,
+    to_host,
+)
 from colsel._base.estimate import Estimate
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
-from colsel.linalg.krylov import (
-    Basis,
-    Lanczos,
-    beside,
-    block_width,
-    epsilon,
-    leading_eigenpairs,
-)
+from colsel.linalg.krylov import Basis, Lanczos, block_width, leading_eigenpairs
 from colsel.linalg.products import Products, dense_products
 
 _PROBES = 32
@@ -157,8 +160,7 @@ def _through_single(A: Products, k: int, accuracy: float, rng: Any) -> Triplets 
     It gives up if the wanted values or the error lie too near single precision's floor.
     """
     assert A.norm
-    single = np.empty_like(A.stored, np.complex64 if arrays.is_complex(A.stored) else np.float32)
-    np.multiply(A.stored, 1 / A.norm, out=single, casting="same_kind")
+    single = arrays.single(A.stored, 1 / A.norm)
     rng = np.random.default_rng(rng)
     rough = dense_products(single, 1.0, 1.0)
     if A.shift:

@@ -101,14 +101,6 @@ class Kernel:
         other.scaling = scaling if self.scaling is None else scaling * self.scaling
         return other
 
-    def subset(self, indices: Indices) -> "Kernel":
-        """The kernel matrix of the points at `indices` alone."""
-        other = copy.copy(self)
-        other.X, other._points = take(self.X, indices), take(self.points, indices)
-        other.n = len(indices)
-        other.scaling = None if self.scaling is None else take(self.scaling, indices)
-        return other
-
     def cross(self, Y: Any) -> Array:
         """k(Y[i], X[j]) for new points `Y`, with no scaling."""
         Y = as_matrix(Y, "Y")

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from colsel._base.arrays import Array, Indices, squared_norms, to_host
+from colsel._base.arrays import Array, Indices, epsilon, squared_norms, to_host
 from colsel._base.checks import as_floats, as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.protocols import PSDOperator
 from colsel._base.threads import tiles
-from colsel.linalg.krylov import epsilon
 from colsel.linalg.sketches import gaussian, signs
 from colsel.linalg.square_root import apply_square_root
 from colsel.operators.stored import check_diagonal, stored_operator

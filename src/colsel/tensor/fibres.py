@@ -14,7 +14,7 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     conj,
-    host_dtype,
+    epsilon,
     is_sparse,
     largest,
     like,
@@ -120,7 +120,7 @@ class DenseFibres:
 
     def __init__(self, matrix: Array, tol: float | None, rng: np.random.Generator) -> None:
         self.matrix, (n, count) = matrix, matrix.shape
-        eps = float(np.finfo(host_dtype(matrix)).eps)
+        eps = epsilon(matrix)
         self.rounding = (64 * eps) ** 2
         if n <= 1024 and (tol is None or tol**3 > eps):
             self.targets = gram_root(on_host(matrix @ adjoint(matrix))).conj().T
