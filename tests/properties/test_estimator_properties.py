@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 import colsel
 from colsel.cli import main
+from colsel.comparison.sampling import residual_norms
 from colsel.estimators import KernelRidge, Nystroem
 from tests.properties import awkward
 from tests.properties.awkward import double, is_single, one_of
@@ -68,3 +69,12 @@ def test_the_command_standardizes_points_of_any_size(size, tmp_path):
         done = CliRunner().invoke(main, ["nystrom", str(path), "-k3", "--standardize", "--json"])
         errors.append(json.loads(done.stdout)["error"])
     assert errors[1] == pytest.approx(errors[0])
+
+
+def test_the_sampled_spectral_norm_of_a_narrow_kernel():
+    X = np.random.default_rng(0).random((6000, 1))
+    X[:40] = 0.5
+    kernel, near = colsel.Kernel(X, gamma=1e7), X[abs(X[:, 0] - 0.5) < 0.01]
+    exact = np.linalg.eigvalsh(np.exp(-1e7 * (near - near.T) ** 2))[-1]
+    found = residual_norms(kernel, np.zeros((6000, 1)), np.ones(6000), np.random.default_rng(0))
+    assert found["spectral"][0, 0] == pytest.approx(exact, rel=0.02)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, adjoint, draw, on_host, squared_norms
+from colsel._base.arrays import Indices, adjoint, draw, largest, on_host, squared_norms
 from colsel._base.memory import require_memory
 from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root
 from colsel.comparison.lanczos import spectral_norms
 from colsel.decompositions.nystrom import Nystrom
+from colsel.linalg.krylov import leading_eigenpairs
 from colsel.operators.kernel import Kernel
 from colsel.selection.loop import select
 
@@ -43,6 +44,31 @@ def _sample(
     return points, block, rows
 
 
+def _local_norm(
+    kernel: Kernel, factor: NDArray[Any], seeds: Indices, rng: np.random.Generator
+) -> tuple[float, bool]:
+    """A lower bound on ‖K − FFᴴ‖₂ from a crowded neighbourhood, and whether that holds the vector.
+
+    A narrow kernel's leading eigenvector lives on a few close points, which a sample meets only by
+    luck. This climbs to them from the `seeds` that have the longest columns.
+    """
+
+    def columns(indices: Indices) -> NDArray[Any]:
+        return on_host(kernel.columns(indices)) - factor @ adjoint(factor[indices])
+
+    width = int(np.clip(2**24 // kernel.n, 16, 256))
+    tried = columns(rng.permutation(seeds)[:width])
+    reach = squared_norms(tried[:, largest(squared_norms(tried, 0), 16)], 1)
+    for _ in range(3):
+        near = largest(reach + np.finfo(float).tiny, _SAMPLE // 2)
+        block = on_host(kernel.block(near, near)) - factor[near] @ adjoint(factor[near])
+        values, vectors = leading_eigenpairs(block, 1, accuracy=1e-4, rng=rng)
+        shares = abs(vectors[:, 0]) ** 2
+        leaders = largest(shares, width // 2)
+        reach = abs(columns(near[leaders]) @ vectors[leaders, 0])
+    return float(values[0]), bool(shares[len(near) // 2 :].sum() < 0.1)
+
+
 def residual_norms(
     kernel: Kernel, factor: NDArray[Any], diagonal: Floats, rng: np.random.Generator
 ) -> Errors:
@@ -59,6 +85,9 @@ def residual_norms(
         return np.array([top[0, 0], squared_norms(pairs, 1).sum() / (size * (size - 1))])
 
     spectral, squares = np.split(_extrapolated(statistic, _SAMPLE), 2, axis=1)
+    if spectral[1, 0] > 0.1 * spectral[0, 0]:
+        least, held = _local_norm(kernel, factor, np.unique(points), rng)
+        spectral[0] = least if held else spectral[0].clip(min=least)
     spectral[0] = spectral[0].clip(diagonal.max(), diagonal.sum())
     squares[0] = squares[0].clip(min=0) + diagonal @ diagonal
     return {"spectral": spectral, "frobenius": root(squares)}
