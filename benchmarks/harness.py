@@ -38,17 +38,15 @@ def peak_memory(call):
 
 
 def measure(call, quality=None):
-    """Return seconds, peak bytes and `quality(result)`. A call of over 10 s is timed once."""
+    """Seconds, peak bytes and `quality(result)`. A call of over 10 s is timed once, warm."""
     time.sleep(0.2)  # lets the previous contestant's BLAS threads stop spinning
     start = time.perf_counter()
     result, memory = peak_memory(call)
     first = time.perf_counter() - start
     verdict = quality(result) if quality else None
     del result
-    if first > 10:
-        return first, memory, verdict
     times = []
-    for _ in range(3):
+    for _ in range(1 if first > 10 else 3):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
