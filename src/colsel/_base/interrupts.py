@@ -129,6 +129,11 @@ def _package(value: Any) -> str:
     return (getattr(value, "__module__", None) or "").partition(".")[0]
 
 
+def _is_known(function: Any) -> bool:
+    function = function.func if isinstance(function, functools.partial) else function
+    return isinstance(function, type) or _package(function) in ("colsel", "sklearn")
+
+
 def _contents(values: Iterable[Any], depth: int) -> Iterator[Any]:
     """`values`, and what colsel's objects and the starts of sequences among them hold."""
     for value in values:
@@ -153,7 +158,7 @@ def _worth_moving(arguments: Iterable[Any]) -> bool:
             count = max(count, value)
         elif isinstance(value, os.PathLike):
             entries = max(entries, os.path.getsize(value) if os.path.isfile(value) else 0)
-        elif callable(value) and _package(value) != "colsel" and not isinstance(value, type):
+        elif callable(value) and not _is_known(value):
             return False
         elif shape := getattr(value, "shape", None):
             if package not in ("numpy", "scipy", "pandas", "colsel"):

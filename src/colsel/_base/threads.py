@@ -96,6 +96,15 @@ def thread_map(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
     return results
 
 
+def fork_safe(task: Callable[[], U]) -> U:
+    """`task()`, where it uses OpenMP, as parts of scikit-learn do.
+
+    GNU OpenMP keeps helpers for each thread that has used it, and after a fork that thread waits
+    for them forever. A new thread has none, and leaves none behind.
+    """
+    return run_on_threads([task])[0]
+
+
 def tiles(length: int, size: int) -> list[slice]:
     """Slices of at most `size` that cover `range(length)`."""
     size = max(size, 1)

@@ -10,7 +10,7 @@ from colsel._base.arrays import Indices, to_host
 from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError, import_extra
 from colsel._base.interrupts import interruptible
-from colsel._base.threads import tiles
+from colsel._base.threads import fork_safe, tiles
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import check_count
 from colsel.markov.compression import Compression, compress
@@ -144,7 +144,8 @@ def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Fl
     distinct = np.unique(points[: 30 * count], axis=0)
     count, seed = min(count, len(distinct)), int(rng.integers(2**31))
     start, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=2)
-    return KMeans(count, init=start, n_init=1, max_iter=12).fit(points).cluster_centers_
+    means = KMeans(count, init=start, n_init=1, max_iter=12)
+    return fork_safe(lambda: means.fit(points)).cluster_centers_
 
 
 @interruptible
