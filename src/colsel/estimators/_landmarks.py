@@ -1,8 +1,9 @@
 """What the kernel estimators share: their kernel's parameters, and finding landmarks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product, starmap
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from colsel.estimators._inputs import COUNT, NOT_NEGATIVE, SEED, checked_points,
 from colsel.operators.features import Centres, FeatureMap, KernelOf
 from colsel.operators.kernel import Kernel
 from colsel.operators.shards import RowShards, reference_of, row_shards, rows_at
-from colsel.selection.landmarks import select_landmarks
+from colsel.selection.landmarks import Need, select_landmarks
 
 _PARAMETERS = {**KERNEL_PARAMS, "matern": ()}
 KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
@@ -30,20 +31,33 @@ KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
 class _Pairwise:
     """A kernel that scikit-learn evaluates, as a function of two blocks of points."""
 
-    metric: str | Callable[..., Any]
+    metric: Any
     parameters: dict[str, Any]
+
+    @property
+    def _takes_blocks(self) -> bool:
+        return hasattr(self.metric, "diag") or isinstance(self.metric, str)
+
+    def _of_pairs(self, pairs: Iterable[tuple[Array, Array]], dtype: Any) -> Array:
+        return np.fromiter(starmap(partial(self.metric, **self.parameters), pairs), dtype)
 
     def __call__(self, X: Array, Y: Array) -> Array:
         X, Y = (Z if is_sparse(Z) else to_host(Z) for Z in (X, Y))
-        return pairwise_kernels(X, Y, metric=self.metric, **self.parameters)
+        if self._takes_blocks:
+            return pairwise_kernels(X, Y, metric=self.metric, **self.parameters)
+        values = self._of_pairs(product(_rows(X), _rows(Y)), np.result_type(X.dtype, Y.dtype))
+        return values.reshape(X.shape[0], Y.shape[0])
 
     def diag(self, X: Array) -> Array:
-        if hasattr(self.metric, "diag") or isinstance(self.metric, str):
+        if self._takes_blocks:
             return np.concatenate(
                 [self(X[i : i + 64], X[i : i + 64]).diagonal() for i in range(0, X.shape[0], 64)]
             )
-        rows = [X[[i]] for i in range(X.shape[0])] if is_sparse(X) else X
-        return np.array([self.metric(x, x, **self.parameters) for x in rows], X.dtype)
+        return self._of_pairs(((x, x) for x in _rows(X)), X.dtype)
+
+
+def _rows(X: Array) -> list[Array]:
+    return [X[[i]] for i in range(X.shape[0])] if is_sparse(X) else list(X)
 
 
 class LandmarkEstimator(BaseEstimator):
@@ -109,6 +123,7 @@ class LandmarkEstimator(BaseEstimator):
         name: str,
         indefinite: bool = False,
         tol: float | None = None,
+        steer: Callable[[FeatureMap], Need | None] | None = None,
     ) -> FeatureMap:
         """Find `count` landmarks, a parameter called `name`, and record them as attributes."""
         n, d = shards.shape
@@ -124,6 +139,7 @@ class LandmarkEstimator(BaseEstimator):
                 "tol": tol or self.tol,
                 "method": self.method,
                 "rng": generator(self.random_state),
+                "steer": steer if self.method == "nuclear" and self.tol is None else None,
             }
             found = select_landmarks(shards, self._kernel_of(), count, **options)
             features, self.error_, self.stop_reason_ = (

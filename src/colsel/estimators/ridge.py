@@ -1,6 +1,7 @@
 """Kernel ridge regression and classification on selected landmarks."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.utils.validation import _check_sample_weight, column_or_1d
 from colsel._base.arrays import Array, is_dask, namespace, to_host
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
+from colsel.decompositions.misfit import misfit
 from colsel.decompositions.ridge import Floats, NormalEquations, exact_ridge
 from colsel.estimators._inputs import (
     FLOATS,
@@ -93,7 +95,8 @@ class _Ridge(LandmarkEstimator):
             raise InputError(f"alpha has {alpha.size} entries: give one, or one for each target")
         self._equations = None
         if self.solver == "landmarks" or self.alphas is not None:
-            features = self._find_features(shards, self.n_components, "n_components")
+            steer = partial(misfit, shards, self.fit_intercept)
+            features = self._find_features(shards, self.n_components, "n_components", steer=steer)
             equations = NormalEquations.of(shards, features, self.fit_intercept)
         if self.alphas is not None:
             alphas = _penalties(self.alphas, "alphas")
@@ -129,7 +132,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _Ridge):
 
     The rows are read in blocks, with O(k²) memory beyond the data. `X` may also be a torch, CuPy or
     Dask array, and predictions are then of that kind. `kernel`, `gamma`, `degree`, `coef0`,
-    `kernel_params`, `method`, `tol`, `landmarks` and `random_state` are as for `Nystroem`.
+    `kernel_params`, `method`, `tol`, `landmarks` and `random_state` are as for `Nystroem`. On
+    many rows and with no `tol`, later landmarks go where a fit on the earlier ones is worst.
 
     Args:
         alpha: The penalty: one number, or one for each target.

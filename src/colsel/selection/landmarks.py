@@ -6,10 +6,11 @@ cluster that one sample missed stands out in the next.
 """
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,11 @@ _LEAST_SAMPLE = 2000
 _HELD_OUT = 400
 _STALE = 1e-4
 """Once the error falls by this factor, the sample no longer follows the residual."""
+_SMALL = 1e-5
+"""Favouring rows with less of their diagonal left would give nearly dependent landmarks."""
+
+Need: TypeAlias = Callable[[Array, Array], Array]
+"""From some rows' features and targets to how much each row needs further landmarks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +107,15 @@ class _Survey:
     residual: float
     gains: NDArray[np.float64]
     """What each landmark takes from the trace."""
+    sampled: float
+    """The residual trace under the weights of `sample`."""
     sample: _Draw
     held_out: _Draw
 
     def merge(self, other: "_Survey") -> "_Survey":
         sums = self.trace + other.trace, self.residual + other.residual, self.gains + other.gains
-        return _Survey(*sums, self.sample.merge(other.sample), self.held_out.merge(other.held_out))
+        draws = self.sample.merge(other.sample), self.held_out.merge(other.held_out)
+        return _Survey(*sums, self.sampled + other.sampled, *draws)
 
     @property
     def errors(self) -> NDArray[np.float64]:
@@ -115,24 +124,27 @@ class _Survey:
         return (max(self.residual, 0) + later) / (self.trace or 1.0)
 
 
-def _survey(features: FeatureMap, size: int, barred: Indices, seed: int, shard: Shard) -> _Survey:
+def _survey(
+    features: FeatureMap, need: Need | None, size: int, barred: Indices, seed: int, shard: Shard
+) -> _Survey:
     """One shard's residual diagonal, summed and sampled. The `barred` rows are not drawn."""
     X, xp, centres = shard.X, namespace(shard.X), features.centres
     assert centres.kernel_of is not None
     function = (centres.kernel(X) if len(centres) else centres.kernel_of(X[:1, :])).function
     evaluate = features.evaluator(X)
 
-    def measure(rows: slice) -> tuple[Array, Array, Array]:
+    def measure(rows: slice) -> tuple[Array, Array, Array, Array]:
         points = take(X, rows)
         if function.trusted:
             diagonal = xp.ones(points.shape[0], dtype=weights.dtype, device=weights.device)
         else:
             diagonal = centres.kernel_of(points).diagonal()  # type: ignore[misc]
-        parts = squares(evaluate(points))
-        return diagonal, diagonal - xp.sum(parts, axis=1), weights[rows] @ parts
+        values = evaluate(points)
+        parts, needs = squares(values), need(values, take(shard.y, rows)) if need else None
+        return diagonal, diagonal - xp.sum(parts, axis=1), weights[rows] @ parts, needs
 
     weights = like(np.ones(X.shape[0]), X) if shard.weights is None else shard.weights
-    diagonals, residuals, gains = zip(*over_tiles(measure, X, len(centres)), strict=True)
+    diagonals, residuals, gains, needs = zip(*over_tiles(measure, X, len(centres)), strict=True)
     diagonal, residual = (xp.astype(xp.concat(v), xp.float64) for v in (diagonals, residuals))
     weights = xp.astype(weights, xp.float64)
     mass = xp.where(residual > Guard.of(host_dtype(X)).live * diagonal, weights * residual, 0.0)
@@ -140,14 +152,22 @@ def _survey(features: FeatureMap, size: int, barred: Indices, seed: int, shard: 
     mass = put(mass, local[(local >= 0) & (local < X.shape[0])], 0.0)
     rng = np.random.default_rng([seed, shard.start])
 
-    def draw(count: int) -> _Draw:
+    def draw(count: int, weights: Array, mass: Array) -> _Draw:
         priority = mass / like(1 - rng.random(X.shape[0]), mass)
         top = largest(priority, count + 1)
         table = xp.stack([take(v, top) for v in (priority, mass, weights, diagonal)], axis=1)
         return _Draw(count, top + shard.start, host_rows(X, top), on_host(table))
 
     trace, left = (float(xp.sum(weights * v)) for v in (diagonal, residual))
-    return _Survey(trace, left, on_host(xp.stack(gains)).sum(axis=0), draw(size), draw(_HELD_OUT))
+    stress, sampled = 1.0, left
+    if need and (live := on_host(residual[mass > 0])).size:
+        # Landmarks can take no more from a row than its misfit, however large its residual is.
+        usual = max(float(np.median(live)), _SMALL * float(xp.mean(diagonal)))
+        cap = 1 + xp.abs(residual) / usual
+        stress = xp.astype(xp.concat(needs), xp.float64) / cap
+        sampled = float(xp.sum(stress * mass))
+    draws = draw(size, stress * weights, stress * mass), draw(_HELD_OUT, weights, mass)
+    return _Survey(trace, left, on_host(xp.stack(gains)).sum(axis=0), sampled, *draws)
 
 
 def _weighted(K: Any, weights: Array | None, k: int | None, **options: Any) -> Selection:
@@ -238,12 +258,14 @@ def select_landmarks(
     progress: bool | None = None,
     measure: bool = False,
     rows_each: int = 3,
+    steer: Callable[[FeatureMap], Need | None] | None = None,
 ) -> Landmarks:
     """Pick `k` rows as landmarks, or as many as bring the relative trace error to `tol`.
 
     It takes three passes, at 0, k/16 and k/4 landmarks, and one more for each further factor of
     10⁴ by which the error falls. With `tol` or `measure`, a last pass makes the errors exact.
     `refine` swaps the picks of the last stage. Samples hold `rows_each` rows for each landmark.
+    `steer` tells from the landmarks so far which rows need more, in place of the trace alone.
     Without `kernel_of`, the rows are those of a kernel matrix in memory.
     """
     n, rng = shards.shape[0], np.random.default_rng(rng)
@@ -269,14 +291,16 @@ def select_landmarks(
             size = max(rows_each * goal, _LEAST_SAMPLE) if count < limit else 0
             assert centres.indices is not None
             barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))
-            survey = shards.reduce(partial(_survey, features, size, barred, seed), _Survey.merge)
+            need = steer(features) if steer and 0 < count < limit else None
+            surveyor = partial(_survey, features, need, size, barred, seed)
+            survey = shards.reduce(surveyor, _Survey.merge)
             errors = survey.errors
             if tol is not None and count and errors[-1] <= tol:
                 count = min(count, max(len(include), 1 + int(np.argmax(errors[1:] <= tol))))
                 return Landmarks(features.first(count), errors[count], errors[1 : count + 1], "tol")
             if count < limit and len(survey.sample.indices):
                 # Aim past `tol`: the sample flatters its own picks, and a pass cuts the excess.
-                floors = _STALE * survey.residual, 0.6 * (tol or 0) * survey.trace
+                floors = _STALE * survey.sampled, 0.6 * (tol or 0) * survey.trace
                 options = {"method": method, "refine": refine and goal == limit, "rng": rng}
                 centres = _extend(
                     centres, survey.sample, X, goal, floors, progress=False, **options

@@ -1,0 +1,62 @@
+"""Landmarks that follow the misfit of a regression."""
+
+import numpy as np
+import pytest
+
+from colsel.estimators import KernelRidge, Nystroem
+from colsel.operators import shards
+
+OPTIONS = {"gamma": 100, "n_components": 96, "random_state": 0}
+
+
+@pytest.fixture(scope="module")
+def ripples():
+    """Even points, and a target that is smooth except near one of them."""
+    X = np.random.default_rng(0).random((8000, 2))
+    return X, np.sin(1 / (0.08 + ((X - 0.3) ** 2).sum(axis=1)))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("rows", [2**18, 1500])
+def test_landmarks_go_where_the_target_needs_them(ripples, dtype, rows, monkeypatch):
+    monkeypatch.setattr(shards, "_ROWS", rows)
+    X, y = (part.astype(dtype) for part in ripples)
+    blind = Nystroem(**OPTIONS).fit(X[:6000]).component_indices_
+
+    def error(**options):
+        model = KernelRidge(1e-3, **OPTIONS, **options).fit(X[:6000], y[:6000])
+        return np.linalg.norm(model.predict(X[6000:]) - y[6000:])
+
+    assert error() < 0.85 * error(landmarks=blind)
+
+
+def test_the_same_landmarks_serve_every_alpha_and_unit(ripples):
+    X, y = ripples
+    first = KernelRidge(1e-3, **OPTIONS).fit(X, y)
+    other = KernelRidge(10.0, **OPTIONS).fit(X, y * 2.0**-100)
+    np.testing.assert_array_equal(first.component_indices_, other.component_indices_)
+
+
+@pytest.mark.parametrize("level", [0.0, 3.0, 0.1, 1e200])
+def test_a_constant_target_is_fitted_with_all_the_landmarks(ripples, level):
+    X = ripples[0]
+    model = KernelRidge(fit_intercept=True, **OPTIONS).fit(X, np.full(len(X), level))
+    assert len(model.components_) == 96
+    np.testing.assert_allclose(model.predict(X[:50]), level)
+
+
+def test_the_reported_error_is_still_that_of_the_trace(ripples):
+    X, y = ripples
+    model = KernelRidge(**OPTIONS).fit(X, y)
+    features = Nystroem(gamma=100, landmarks=model.component_indices_).fit_transform(X)
+    assert abs(1 - np.sum(features**2) / len(X) - model.error_) < 4 * model.error_.standard_error
+
+
+def test_targets_of_no_weight_do_not_steer(ripples):
+    X, y = ripples
+    weights = (np.arange(len(X)) % 4 > 0) * 1.0
+    fits = [
+        KernelRidge(**OPTIONS).fit(X, targets, weights).predict(X[:50])
+        for targets in (y, np.where(weights, y, 50 * X[:, 0]))
+    ]
+    np.testing.assert_allclose(*fits, atol=1e-8)
