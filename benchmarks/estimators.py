@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.harness import race
 from colsel import estimators
@@ -21,15 +22,16 @@ def _casp(data):
     return casp(data)
 
 
-def _race_nystroem(job, X, k, gamma):
+def _race_nystroem(job, X, k, gamma, kernel="rbf", trace=None):
     from sklearn.kernel_approximation import Nystroem
 
-    options = {"gamma": gamma, "n_components": k, "random_state": 0}
+    options = {"kernel": kernel, "gamma": gamma, "n_components": k, "random_state": 0}
+    trace = trace or X.shape[0]
     race(
         f"Nystroem.fit_transform, {job}, k = {k}",
         lambda: estimators.Nystroem(**options).fit_transform(X),
         {"scikit-learn": lambda: Nystroem(**options).fit_transform(X)},
-        lambda F: f"trace error {1 - np.einsum('ij,ij->i', F, F).mean(dtype=float):.2g}",
+        lambda F: f"trace error {1 - np.einsum('ij,ij->i', F, F).sum(dtype=float) / trace:.2g}",
     )
 
 
@@ -59,6 +61,20 @@ def bench_nystroem_generated():
     _race_nystroem("1,000×5", _regression(1000, 5)[0], 100, 0.1)
     _race_nystroem("200,000×4", _regression(200_000, 4)[0], 300, 0.1)
     _race_nystroem("20,000×500 float32", _regression(20_000, 500, np.float32)[0], 500, 1e-3)
+
+
+def bench_nystroem_kernels():
+    def of_two_points(x, y):
+        return np.exp(-0.1 * np.sum((x - y) ** 2))
+
+    _race_nystroem("Python kernel, 1,000×5", _regression(1000, 5)[0], 50, None, of_two_points)
+    for n in (10_000, 100_000):
+        X = _regression(n, 20)[0]
+        trace = np.sum((0.05 * np.sum(X * X, axis=1) + 1) ** 3)
+        _race_nystroem(f"polynomial, {n:,}×20", X, 300, 0.05, "poly", trace)
+        _race_nystroem(f"Laplacian, {n:,}×20", X, 300, 0.05, "laplacian")
+        X = sparse.random_array((n, 2000), density=0.01, rng=0, format="csr")
+        _race_nystroem(f"sparse {n:,}×2,000", X, 300, 0.1)
 
 
 def bench_ridge_casp(data):

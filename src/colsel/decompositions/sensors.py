@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, squared_norms
-from colsel.decompositions.svd import svd
+from colsel.linalg.products import as_products
+from colsel.linalg.svd import leading_triplets
 from colsel.selection.loop import select
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -81,9 +82,10 @@ class Sensors:
 def _field_model(centred: Floats, count: int | None) -> tuple[Floats, Floats]:
     """B and d, from `count` modes or from all."""
     m, n = centred.shape
-    U, s, Vh = svd(centred, min(count or m, max(m - 1, 1), n), accuracy=1e-6)
-    kept = s > 1e-7 * s.max(initial=0)
-    U, s, Vh = U[:, kept], s[kept], Vh[kept]
+    A = as_products(centred)
+    left, s, Vh = leading_triplets(A, min(count or m, max(m - 1, 1), n), 1e-6)
+    rank = np.count_nonzero(s > 1e-7 * s.max(initial=0))
+    U, s, Vh = left[:rank].T, s[:rank] / A.scale, Vh[:rank]
     modes = np.ascontiguousarray(Vh.T * (s / m**0.5))
     rest = (squared_norms(centred, 0) / m - squared_norms(modes, 1)).clip(min=0)
     # A snapshot of full leverage lies outside the span of the others. Its residual against them is

@@ -34,6 +34,8 @@ class Products:
     norm: float | None = None
     stored: Any = None
     shift: tuple[Array, Array] | None = None
+    centred_axis: int | None = None
+    """The axis along which the shift makes the sums zero."""
 
     @property
     def is_dense(self) -> bool:
@@ -48,6 +50,7 @@ class Products:
             left=lambda rows: conj(self.right(conj(rows))),
             stored=None if self.stored is None else self.stored.T,
             shift=self.shift and (self.shift[1].T, self.shift[0].T),
+            centred_axis=None if self.centred_axis is None else 1 - self.centred_axis,
         )
 
     @functools.cached_property
@@ -62,14 +65,16 @@ class Products:
             gram = functools.reduce(lambda a, b: a + b, squares)
         else:
             gram = (A @ adjoint(A)).toarray()
-        if self.shift:
+        if self.shift and self.centred_axis == 1:
+            gram -= (n * self.shift[0]) @ adjoint(self.shift[0])
+        elif self.shift:
             column, row = self.shift
             cross = (A @ adjoint(row) - column @ (row @ adjoint(row)) / 2) @ adjoint(column)
             gram -= cross + adjoint(cross)
         return gram
 
     def shifted(self, column: Array, row: Array, norm: float) -> "Products":
-        """A − column·row, never formed, whose Frobenius norm the caller knows."""
+        """A less a `column` of ones times its mean `row`, never formed, and of known `norm`."""
 
         def right(x: Array) -> Array:
             product = self.right(x)
@@ -79,7 +84,7 @@ class Products:
             product = self.left(y)
             return _less_outer(product, y @ conj(column), conj(row))
 
-        return replace(self, right=right, left=left, norm=norm, shift=(column, row))
+        return replace(self, right=right, left=left, norm=norm, shift=(column, row), centred_axis=0)
 
 
 def _less_outer(rows: Array, column: Array, row: Array) -> Array:

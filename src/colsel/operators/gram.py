@@ -63,6 +63,18 @@ class ProductGram:
         return self._back(signs((self.A.shape[0], count), self.reference, rng), self.scale**0.5)
 
 
+class OperatorGram(ProductGram):
+    """AᴴA for a `LinearOperator`, of which `k` picks are wanted.
+
+    Each round of sketched scores passes over all the held columns, so it pays to have few.
+    """
+
+    def __init__(self, A: Products, k: int | None) -> None:
+        super().__init__(A)
+        picks = min(max((k or 48) // 8, 2), 12)
+        self.rounds = picks + max(picks // 3, 2), picks
+
+
 class DenseGram(ProductGram):
     """scale·AᴴA for a dense A that is wide, or too large for the product to be formed."""
 
@@ -203,7 +215,7 @@ def gram_operator(
 ) -> tuple[PSDOperator, float]:
     """The operator for `scale`·AᴴA that makes this selection soonest, and that scale."""
     if A.norm is None:
-        return ProductGram(A), 1.0
+        return OperatorGram(A, k), 1.0
     (m, n), scale = A.shape, safe_scale(A.norm**2, host_dtype(A.reference))
     picks = min(m, n) // 4 if k is None else k
     budget = max(_ALWAYS_EXACT, (24 * picks + 1000) * A.work)

@@ -125,10 +125,13 @@ class Polynomial(KernelFunction):
         """The kernel, from the inner products."""
         if (self.gamma, self.coef0, self.degree) == (1, 0, 1):
             return products
-        base = self.gamma * products + self.coef0
+        base = self.gamma * products
+        base += self.coef0
         power = base if self.degree else base * 0 + 1
         for bit in bin(self.degree)[3:]:  # far faster than `**`, which calls pow
-            power = power * power * base if bit == "1" else power * power
+            power = power * power
+            if bit == "1":
+                power *= base
         return power
 
     def __call__(self, A: Array, B: Array) -> Array:
@@ -152,7 +155,8 @@ class Laplacian(KernelFunction):
         if is_numpy(A) and not is_complex(A):
             from scipy.spatial.distance import cdist
 
-            return np.exp(-cdist(A, B, "cityblock"), dtype=A.dtype)
+            exponent = cdist(A, B, "cityblock").astype(A.dtype, copy=False)
+            return np.exp(np.negative(exponent, out=exponent), out=exponent)
         return xp.exp(-sum(xp.abs(A[:, c][:, None] - B[:, c]) for c in range(A.shape[1])))
 
 
@@ -289,10 +293,22 @@ def _from_sklearn(X: Any, kernel: str, given: dict[str, Any]) -> KernelFunction:
 
     if kernel == "matern" or "length_scale" in given:
         raise InputError("the Matérn kernel and length_scale need dense points: use X.toarray()")
-    function = PAIRWISE_KERNEL_FUNCTIONS[kernel]
+    function = _sparse_rbf if kernel == "rbf" else PAIRWISE_KERNEL_FUNCTIONS[kernel]
     if kernel in ("rbf", "laplacian"):
         return SparseDistances(X, function, given)
     return Custom(function, given, partial(_sklearn_diagonal, kernel, given))
+
+
+def _sparse_rbf(A: Any, B: Any, gamma: float | None = None) -> Array:
+    """scikit-learn's, without the checks that it would repeat for every tile."""
+    from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+    A, B, gamma = A.astype(float, copy=False), B.astype(float, copy=False), gamma or 1 / A.shape[1]
+    exponent = safe_sparse_dot(A, B.T, dense_output=True)
+    exponent -= row_norms(A, squared=True)[:, None] / 2
+    exponent -= row_norms(B, squared=True) / 2
+    exponent *= 2 * gamma
+    return np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
 
 
 def _sklearn_diagonal(kernel: str, given: dict[str, Any], X: Any) -> Array:

@@ -44,9 +44,12 @@ class Pool:
         residual.retire(indices[self.diagonal <= self.floor])
         self.capacity = min(capacity, len(indices))
         self.pivots: list[int] = []
-        self.rows = np.zeros((self.capacity, len(indices)), self.core.dtype)
+        # Columns of the identity, eliminated along with the core, become the transform.
+        self._augmented = np.eye(
+            self.capacity, len(indices) + self.capacity, len(indices), self.core.dtype
+        )
+        self.rows = self._augmented[:, : len(indices)]
         """The pool's part of the new factor columns, one to a row."""
-        self._inverse = np.zeros((self.capacity, self.capacity), self.core.dtype)
 
     @property
     def full(self) -> bool:
@@ -55,21 +58,22 @@ class Pool:
 
     def is_live(self, j: int) -> bool:
         """Whether candidate j has any residual left, beyond rounding errors."""
-        return bool(self.diagonal[j] > self.floor[j])
+        return self.diagonal.item(j) > self.floor.item(j)
 
     def eliminate(self, j: int, shift: float = 0.0) -> NDArray[Any]:
         """Pivot on candidate j, and return its factor column. A dead one gets zeros."""
         t = len(self.pivots)
-        f = self.rows[t]
+        f, augmented = self.rows[t], self._augmented[: t + 1, : len(self.indices) + t + 1]
+        row, scale = augmented[t], 0.0
         if self.is_live(j):
-            scale = 1 / math.sqrt(self.diagonal[j] + shift)
-            earlier = self.rows[:t, j]
-            np.multiply(self.core[j].conj() - earlier.conj() @ self.rows[:t], scale, out=f)
-            self._inverse[t, :t] = (-scale * earlier) @ self._inverse[:t, :t]
-            self._inverse[t, t] = scale
-            drop = (f * f.conj()).real
-            self.diagonal -= drop
-            self.floor += (8 * self.guard.eps * self.start[j] * scale**2) * drop
+            scale = 1 / math.sqrt(self.diagonal.item(j) + shift)
+            f[:] = self.core[j].conj()
+            row -= augmented[:t, j].conj() @ augmented[:t]
+        row *= scale
+        drop = (f * f.conj()).real
+        self.diagonal -= drop
+        drop *= 8 * self.guard.eps * self.start.item(j) * scale * scale
+        self.floor += drop
         self.floor[j] = math.inf
         self.pivots.append(j)
         return f
@@ -90,14 +94,14 @@ class Pool:
         """
         guard, norms, gains = self.guard, norms.copy(), list[float]()
         noise = guard.lost * norms
-        updates = np.empty_like(self.rows)
+        updates = np.empty(self.rows.shape, self.rows.dtype)
         while not self.full:
-            t, bounds = len(self.pivots), np.maximum(norms, noise)
-            j = self._best(bounds) if t or first is None else first
+            t = len(self.pivots)
+            j = self._best(np.maximum(norms, noise)) if t or first is None else first
             if not self.is_live(j):
                 break
-            pivot = self.diagonal[j]
-            gain = float(norms[j] / pivot)
+            pivot = self.diagonal.item(j)
+            gain = norms.item(j) / pivot
             if t and (norms[j] <= noise[j] or gain < drop * gains[0]):
                 break
             rows, done = self.rows[:t], updates[:t]
@@ -109,16 +113,18 @@ class Pool:
         return gains
 
     def _best(self, norms: NDArray[np.float64]) -> int:
-        live = self.diagonal > self.floor
-        j = int(np.divide(norms, self.diagonal, out=np.full(len(live), -1.0), where=live).argmax())
-        if self.diagonal[j] >= self.guard.safe * self.start[j]:
+        guard, diagonal = self.guard, self.diagonal
+        j = int((norms / np.where(diagonal > self.floor, diagonal, math.inf)).argmax())
+        pivot = diagonal.item(j)
+        safe = pivot >= guard.safe * self.start.item(j) or pivot >= guard.share * diagonal.max()
+        if safe and self.is_live(j):
             return j
-        return int(self.guard.admitted(norms, self.diagonal, self.start, self.floor).argmax())
+        return int(guard.admitted(norms, diagonal, self.start, self.floor).argmax())
 
     def proposal(self, count: int | None = None) -> Proposal:
         """The first `count` pivots, or all of them, for the residual to eliminate."""
         pivots = np.array(self.pivots[:count], np.intp)
-        transform = self._inverse[: len(pivots), : len(pivots)].conj().T
+        transform = self._augmented[: len(pivots), len(self.indices) :][:, : len(pivots)].copy().T
         if self.columns is None or not len(pivots):
             return Proposal(self.indices[pivots], transform)
         factor = tall_product(take(self.columns, pivots, axis=1), like(transform, self.columns))
