@@ -19,6 +19,7 @@ from colsel.decompositions.cx import product_svd
 from colsel.decompositions.svd import decompose
 from colsel.linalg.condense import condense
 from colsel.linalg.products import Products, as_products
+from colsel.linalg.qr import triangle_of
 
 __all__ = [
     "estimate_rank",
@@ -143,7 +144,9 @@ def estimate_rank(A: Any, eps: float, rng: Any = None) -> int:
     while True:
         whole = matrix.is_dense and 3 * width > short
         rows = to_host(matrix.stored if whole else condense(matrix, width, 4, rng))
-        values = np.linalg.svdvals(rows if whole else rows[:-4].T)
+        block = rows if whole else rows[:-4]
+        block = block if len(block) >= block.shape[1] else block.T
+        values = np.linalg.svdvals(triangle_of(block) if len(block) > 2 * block.shape[1] else block)
         rank = int(np.count_nonzero(values > (least := max(eps, 1e-15) * values[0])))
         if whole or width >= short or 3 * rank < width or np.linalg.norm(rows[-4:]) <= least:
             return rank

@@ -74,13 +74,14 @@ def run_on_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         while any(job.is_alive() for job in jobs) and time.monotonic() < deadline:
             time.sleep(0.002)
         raise
-    for job in jobs:
-        if job.error is not None:
-            try:
+    try:
+        for job in jobs:
+            if job.error is not None:
                 raise job.error
-            finally:
-                job.error = None  # a cycle through this frame would keep the job's arrays
-    return [job.result for job in jobs]
+        return [job.result for job in jobs]
+    finally:
+        for job in jobs:  # a thread object can outlive the call, and must not keep its arrays
+            job.result = job.error = None
 
 
 def abandoned() -> list[threading.Thread]:

@@ -57,6 +57,9 @@ def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) 
     scores = options.get("scores", "auto")
     if A.stored is None and (scores == "exact" or min(A.shape) <= 2 * (k or 0) + 128):
         A = _written_out(A)
+    elif A.stored is None and tol is None:
+        size = n * cast(int, k) * A.reference.itemsize
+        require_memory(size, f"the coefficients of {k:,} picks", "lower k, or give tol")
     if is_sparse(A.stored) and (picked := _among_occupied(A, k, options)):
         return picked
     if A.is_dense and scores == "auto" and (rows := low_rank_rows(A, k, tol)) is not None:

@@ -237,7 +237,6 @@ def _test_spectrum(
         squares, rest, complete = found.values**2, (error * (A.norm or 0)) ** 2, reason == "rank"
 
 
-@interruptible
 def _projected(A: Products, found: SVD) -> SVD:
     """`found`, with U·diag(s) = AV, so that the scores are what `transform` gives.
 
@@ -258,6 +257,7 @@ def _projected(A: Products, found: SVD) -> SVD:
     return SVD(U, like(values, Q), Vh * arrays.conj(turns), error, found.stop_reason)
 
 
+@interruptible
 def pca(
     X: Any,
     k: int | None = None,

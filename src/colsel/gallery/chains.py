@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import Chain, check_count
@@ -19,6 +20,7 @@ def grid_points(side: int, dimensions: int = 2) -> Floats:
     return (2 * np.indices((side,) * dimensions).reshape(dimensions, -1).T + 1) / side - 1
 
 
+@interruptible
 def landscape(
     side: int = 40, wells: int = 4, *, depth: float = 8.0, dimensions: int = 2, rng: Any = 0
 ) -> Chain:
@@ -46,6 +48,7 @@ def landscape(
     return Chain.from_energies(energies, grid, rule="kawasaki", rate=side**2 / 4)
 
 
+@interruptible
 def birth_death(n: int = 50, *, decades: float = 8.0, rng: Any = 0) -> Chain:
     """A chain on a line, with random barriers and wells, whose rates span about `decades`."""
     n, rng = check_count(n, "n"), np.random.default_rng(rng)
@@ -56,6 +59,7 @@ def birth_death(n: int = 50, *, decades: float = 8.0, rng: Any = 0) -> Chain:
     return Chain.from_flux(flux + flux.T, populations)
 
 
+@interruptible
 def star(n: int = 100, *, centre: float = 0.9998) -> Chain:
     """A star whose hub, state 0, has `centre` times the population of a leaf.
 

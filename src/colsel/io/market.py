@@ -11,8 +11,22 @@ from scipy.io import mmread
 from colsel._base.memory import require_memory
 from colsel.io.files import is_gzipped, open_file
 
-_NUMERALS = b"0123456789+-.eE \t\r\n"
-_ODD_NUMBER = re.compile(rb"(?<!\S)(?![+-]?(?:nan|inf|infinity)\s)\S*[^\d\s.e+-]\S*", re.I)
+_ODD_NUMBER = re.compile(
+    rb"(?<!\S)(?![+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)\s)\S+", re.I
+)
+
+
+def _looks_odd(text: bytes, start: int) -> bool:
+    """A far quicker test than `_ODD_NUMBER`, for stray letters, points, exponents and signs."""
+    digits = b"0123456789"
+    marks = text.translate(None, digits)[len(text[:start].translate(None, digits)) :].lower()
+    if marks.translate(None, b"+-.e \t\r\n") or b".." in marks:
+        return True
+    if b"e" in marks and any(pair in marks.translate(None, b"+-") for pair in (b"e.", b"ee")):
+        return True
+    codes = np.frombuffer(text, np.uint8)[start:]
+    before = codes[np.flatnonzero((codes == ord("-")) | (codes == ord("+"))) - 1]
+    return bool(((before > ord(" ")) & (before | 32 != ord("e"))).any())  # Fortran writes 1.0-100
 
 
 def _check_triangle(banner: list[bytes], rows: int, columns: int, entries: memoryview) -> None:
@@ -34,8 +48,7 @@ def read_matrix_market(path: Path) -> Any:
     if not line or not re.fullmatch(rb"\s*\d+(\s+\d+){1,2}\s*", line[0]):
         raise ValueError("it has no line with the numbers of rows and columns")
     start, banner = line.end(), text[: text.index(b"\n")].lower().split()
-    suspect = len(text.translate(None, _NUMERALS)) > len(text[:start].translate(None, _NUMERALS))
-    if suspect and (odd := _ODD_NUMBER.search(text, start)):
+    if _looks_odd(text, start) and (odd := _ODD_NUMBER.search(text, start)):
         number = odd[0][:40].decode(errors="replace")
         raise ValueError(f"numbers need a point and an e exponent, unlike {number!r}")
     rows, columns, *stored = map(int, line[0].split())

@@ -59,6 +59,17 @@ def _cholesky_step(C: Array, limit: float) -> tuple[Array, NDArray[Any]] | None:
     return C @ like(inverse, C), R
 
 
+def triangle_of(matrix: Array) -> Array:
+    """R in `matrix` = QR, on its device."""
+    if not is_numpy(matrix):
+        return namespace(matrix).linalg.qr(matrix)[1]
+    m, k = matrix.shape
+    if k > 500 or m * k * k <= 2**31:
+        return np.linalg.qr(matrix, mode="r")
+    # NumPy holds the GIL for 500 columns or fewer, so the calls must be short.
+    return triangle_of(np.vstack([triangle_of(matrix[part]) for part in tiles(m, 2**31 // k**2)]))
+
+
 def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
     """C = QR with R on the host: two Cholesky steps if C is well conditioned, else Householder."""
     (m, k), eps = C.shape, epsilon(C)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
+from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import Laplacian
@@ -60,6 +61,7 @@ class Chain:
     dropped_frames: int = 0
 
     @classmethod
+    @interruptible
     def from_rates(
         cls, R: Any, *, stationary: Any = None, labels: Any = None, reversibilize: bool = False
     ) -> "Chain":
@@ -75,6 +77,7 @@ class Chain:
         return cls(**inputs.from_rates(R, stationary, labels, reversibilize))
 
     @classmethod
+    @interruptible
     def from_transition_matrix(
         cls,
         T: Any,
@@ -91,6 +94,7 @@ class Chain:
         return cls(**inputs.from_transition_matrix(T, lag, stationary, labels, reversibilize))
 
     @classmethod
+    @interruptible
     def from_flux(
         cls, W: Any, stationary: Any, *, labels: Any = None, lag: float | None = None
     ) -> "Chain":
@@ -98,6 +102,7 @@ class Chain:
         return cls(**inputs.from_flux(W, stationary, labels, lag))
 
     @classmethod
+    @interruptible
     def from_graph(
         cls, A: Any, stationary: Any = None, *, labels: Any = None, weight: str | None = "weight"
     ) -> "Chain":
@@ -112,6 +117,7 @@ class Chain:
         return cls(**inputs.from_graph(A, stationary, labels, weight))
 
     @classmethod
+    @interruptible
     def from_energies(
         cls,
         energies: Any,
@@ -233,6 +239,7 @@ class Chain:
             notes=(*notes, f"{len(self) - len(kept):,} states in smaller components were dropped"),
         )
 
+    @interruptible
     def timescales(self, m: int = 1) -> Floats:
         """The `m` slowest relaxation times, in descending order.
 
@@ -256,6 +263,7 @@ class Chain:
             lambda laplacian: laplacian.grounded(ground).solve(right, **_ENTRYWISE)
         ), cut_off
 
+    @interruptible
     def committors(self, sets: Any) -> Floats:
         """Entry [x, a] is the probability that `sets[a]` is the first of the sets reached from x.
 
@@ -279,17 +287,20 @@ class Chain:
         committors[ground, group] = 1
         return committors.clip(0, 1, out=committors)
 
+    @interruptible
     def first_passage_times(self, target: Any) -> Floats:
         """The mean time to reach the state or set `target`, from each state."""
         times, cut_off = self._solve(self._members(target, "target"), self.stationary[:, None])
         return np.where(cut_off, np.inf, times[:, 0])
 
+    @interruptible
     def mfpt(self, source: Any, target: Any) -> float:
         """The mean first-passage time between two states or sets. A source set is weighted by π."""
         starts = self._members(source, "source")
         times = self.first_passage_times(target)[starts]
         return float(np.average(times, weights=self.stationary[starts]))
 
+    @interruptible
     def propagate(self, p0: Any, times: Any) -> Floats:
         """The distribution at each of `times`, as rows; one vector for a single time.
 
@@ -300,6 +311,7 @@ class Chain:
         dynamics.room_for(self, times)
         return dynamics.propagate(self, p0, times.ravel()).reshape(*times.shape, len(self))
 
+    @interruptible
     def simulate(
         self, frames: int, *, dt: float | None = None, start: Any = None, rng: Any = None
     ) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from scipy import sparse
 from colsel._base.errors import NumericalError
 from colsel.linalg.grounded import Floats, graded_factor
 from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.lapack import lapack
 from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.markov.balance import leaders
 
@@ -29,10 +30,11 @@ def graded_modes(factor: Floats, graded_rows: bool = False) -> tuple[Floats, Flo
     vectors, values, _ = np.linalg.svd(factor, full_matrices=False)
     if values[-1] > 1e-5 * values[0] and not graded_rows:
         return values[::-1] ** 2, vectors[:, ::-1]
-    from scipy.linalg.lapack import dgejsv
-
-    values, vectors, _, work, _, failed = dgejsv(factor, joba=2, jobu=0, jobv=3, jobr=0, jobp=0)
-    if failed:
+    (m, n), copy = factor.shape, np.array(factor, float, order="F")
+    values, vectors, unused = np.zeros(n), np.zeros((m, n), order="F"), np.zeros(1)
+    work, integers = np.zeros(2 * m + 6 * n + 2 * n * n + 7), np.zeros(m + 3 * n + 3, np.intc)
+    results = values, vectors, m, unused, 1
+    if lapack("gejsv", *"FUNNNN", m, n, copy, m, *results, work, len(work), integers):
         raise NumericalError("the Jacobi singular value decomposition did not converge")
     return (values[::-1] * (work[0] / work[1])) ** 2, vectors[:, ::-1]
 

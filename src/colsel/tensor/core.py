@@ -10,6 +10,7 @@ from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel.decompositions.cx import cx
+from colsel.linalg.qr import triangle_of
 from colsel.operators.stored import DenseOperator
 from colsel.selection.loop import Options, select
 from colsel.tensor.cp import CPTensor
@@ -25,7 +26,6 @@ from colsel.tensor.unfoldings import (
     cp_root,
     cp_sketch,
     sparse_slices,
-    triangle_of,
 )
 
 _ROWS_PER_PICK = 32

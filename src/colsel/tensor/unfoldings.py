@@ -10,12 +10,11 @@ from colsel._base.arrays import (
     Array,
     Indices,
     adjoint,
-    is_numpy,
     is_sparse,
-    namespace,
     squared_norms,
 )
 from colsel._base.memory import require_memory
+from colsel.linalg.qr import triangle_of
 from colsel.tensor.cp import CPTensor, product
 from colsel.tensor.sparse import SparseTensor
 
@@ -27,13 +26,6 @@ def cancellation(tensor: CPTensor, squared_norm: float) -> float:
     """How many times larger the terms are than their sum, if they are."""
     terms = abs(tensor.weights) ** 2 * product(squared_norms(x, 0) for x in tensor.factors)
     return math.sqrt(max(terms.sum() / squared_norm, 1)) if squared_norm > 0 else math.inf
-
-
-def triangle_of(matrix: Array) -> Array:
-    """R in `matrix` = QR, on its device."""
-    if is_numpy(matrix):
-        return np.linalg.qr(matrix, mode="r")
-    return namespace(matrix).linalg.qr(matrix)[1]
 
 
 def gram_root(gram: Array) -> Array:
