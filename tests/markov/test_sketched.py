@@ -70,4 +70,4 @@ def test_constraints_and_tol():
     best = select(operator, 5, rng=0).indices
     picked = select(operator, tol=0.05, include=[3], exclude=best, rng=0)
     assert picked.indices[0] == 3 and not set(best) & set(picked.indices)
-    assert picked.errors[-1] <= 0.05 < picked.errors[-2]
+    assert picked.errors[-1] <= 0.05 - 3 * picked.error.standard_error < picked.errors[-2]
