@@ -145,7 +145,7 @@ def check_size(k: Any, tol: Any, limit: int, what: str = "columns") -> None:
     if k is not None:
         if isinstance(k, bool) or not isinstance(k, numbers.Integral) or int(k) < 1:
             raise InputError(f"k must be a positive integer, not {k!r}; a tolerance goes in tol=")
-        if k > limit:
+        if int(k) > limit:
             raise InputError(f"k = {k} is more than the {limit} {what} there are to pick from")
     if tol is not None and not (isinstance(tol, numbers.Real) and 0 <= float(tol) < math.inf):
         raise InputError(f"tol must be a number that is not negative, not {tol!r}")
