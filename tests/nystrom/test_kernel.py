@@ -87,6 +87,8 @@ def test_bad_kernels(kernel, parameters, message):
 
 
 def test_bad_points():
+    with pytest.raises(InputError, match="underflow"):
+        nystrom(Kernel(X * 1e-200, "linear"), 2)
     with pytest.raises(InputError, match=r"X\[1, 0\] is nan"):
         Kernel([[0.0], [np.nan]])
     with pytest.raises(InputError, match="name"):
