@@ -84,7 +84,7 @@ def run_on_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
             job.result = job.error = None
 
 
-def abandoned() -> list[threading.Thread]:
+def abandoned() -> list[_Job]:
     """The cancelled jobs that are still inside a library call."""
     return [job for job in _abandoned if job.is_alive()]
 

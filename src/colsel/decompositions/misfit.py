@@ -24,7 +24,7 @@ def _spread(means: Floats, shard: Shard) -> float:
     return float(squares.sum() if shard.weights is None else on_host(shard.weights) @ squares)
 
 
-def _need(weights: Floats, offset: Floats, unit: float, features: Array, y: Array) -> Array:
+def _need(weights: Array, offset: Floats, unit: float, features: Array, y: Array) -> Array:
     gaps = (features @ like(weights, y) + like(offset, y) - y) / unit
     return namespace(y).sum(gaps * gaps, axis=1) + _LEAST
 

@@ -139,7 +139,7 @@ def precondition(
         value = fma(inverse_pivots[i], load(z, i), 0.0)
         total = fma(value, load(z, i), total)
         for e in range(start[i], start[i + 1]):
-            prefetch(z, rows[max(e, AHEAD) - AHEAD])
+            prefetch(z, rows[max(e, AHEAD) - AHEAD])  # type: ignore[operator]
             value = fma(shares[e], load(z, rows[e]), value)
         store(z, i, value)
     store(energy, 0, total)

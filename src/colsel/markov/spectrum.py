@@ -54,7 +54,7 @@ def timescales(chain: "Chain", count: int) -> Floats:
     if count <= frozen:
         return np.full(count, np.inf)
     count -= frozen
-    rates: Floats
+    rates: np.ndarray
     if n <= _SMALL:
         rates = np.linalg.eigvalsh(_generator(chain)(np.eye(n)))[1 + frozen :]
         rates[rates < 1e-5 * rates[-1]] = np.nan

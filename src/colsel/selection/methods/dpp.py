@@ -81,7 +81,7 @@ def _from_matrix(remainder: Remainder, k: int) -> Array:
         values, vectors = np.linalg.eigh(K)
         return like(vectors[:, _draw_eigenvalues(remainder, values, k)], remainder.reference)
     reduce, carry_back = ("hetrd", "unmtr") if K.dtype.kind == "c" else ("sytrd", "ormtr")
-    reflectors, work = np.require(K.T, requirements="FW"), np.empty(64 * (n + 65), K.dtype)
+    reflectors, work = np.require(K.T, requirements=["F", "W"]), np.empty(64 * (n + 65), K.dtype)
     diagonal, beside, scalars = np.empty(n), np.empty(n - 1), np.empty(n - 1, K.dtype)
     lapack(reduce, "L", n, reflectors, n, diagonal, beside, scalars, work, 16 * n)
     drawn = _from_tridiagonal(remainder, diagonal, beside, k).astype(K.dtype, order="F")
