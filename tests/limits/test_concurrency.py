@@ -34,16 +34,22 @@ def run(number):
     return JOBS[number % len(JOBS)]()
 
 def blas_threads():
-    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    return {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
 
 before = blas_threads()
 with ThreadPoolExecutor(4) as pool:  # first, so that imports, compilation and caches race too
     threaded = list(pool.map(run, np.repeat(range(len(JOBS)), 2)))
-assert blas_threads()[: len(before)] == before
+assert blas_threads() == before, (blas_threads(), before)
 alone = list(map(run, range(len(JOBS))))
+def limited():
+    with colsel._base.threads.serial_blas():
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()
+                if pool["user_api"] == "blas"}
+with ThreadPoolExecutor(1) as pool:
+    assert limited() == pool.submit(limited).result() == {1}
 warnings.filterwarnings("ignore", ".*multi-threaded")  # BLAS has threads
 with multiprocessing.get_context("fork").Pool(2) as pool:
-    forked = pool.map_async(run, range(len(JOBS))).get(100)
+    forked = pool.map_async(run, range(len(JOBS))).get(60)
 for results in (threaded[::2], threaded[1::2], forked):
     for number, (found, expected) in enumerate(zip(results, alone, strict=True)):
         np.testing.assert_allclose(found, expected, atol=1e-8, err_msg=str(number))

@@ -49,7 +49,19 @@ def _find_blas(with_scipy: bool) -> tuple[Any, int]:
 
 def core_count() -> int:
     """The threads to use: as many as BLAS was given, and one inside `thread_map`."""
-    return 1 if getattr(_worker, "busy", False) else _blas()[1]
+    if getattr(_worker, "busy", False):
+        return 1
+    with _limit.lock:  # the first count must not be taken while another thread lowers it
+        return _blas()[1]
+
+
+def _turn() -> Any:
+    """A threadpoolctl context that limits nothing, in which to change a limit.
+
+    From version 3.8, the thread that sets a limit is the only one that can change it until it
+    leaves such a context. Ours may be lifted, and set again, by another thread.
+    """
+    return _blas()[0].select(user_api=[]).limit()
 
 
 @contextmanager
@@ -57,7 +69,8 @@ def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, so that its idle threads do not spin against ours."""
     with _limit.lock:
         if not _limit.users:
-            _limit.limiter = _blas()[0].limit(limits=1)
+            with _turn():
+                _limit.limiter = _blas()[0].limit(limits=1)
         _limit.users += 1
     try:
         yield
@@ -65,7 +78,8 @@ def serial_blas() -> Iterator[None]:
         with _limit.lock:
             _limit.users -= 1
             if not _limit.users:
-                _limit.limiter.restore_original_limits()
+                with _turn():
+                    _limit.limiter.restore_original_limits()
 
 
 def thread_map(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
@@ -102,7 +116,8 @@ def fork_safe(task: Callable[[], U]) -> U:
     GNU OpenMP keeps helpers for each thread that has used it, and after a fork that thread waits
     for them forever. A new thread has none, and leaves none behind.
     """
-    return run_on_threads([task])[0]
+    with serial_blas():  # scikit-learn's own limit can stay in force when calls overlap
+        return run_on_threads([task])[0]
 
 
 def tiles(length: int, size: int) -> list[slice]:
