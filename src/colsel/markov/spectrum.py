@@ -65,7 +65,8 @@ def timescales(chain: "Chain", count: int) -> Floats:
             rates = np.append(rates, fastest)  # eigenvalues near −1 decay slowly too
     if n <= _JACOBI_STATES and np.isnan(rates).any():
         rates = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))[0]
-    return np.append(np.full(frozen, np.inf), -np.sort(-as_timescales(rates, chain.lag))[:count])
+    times = as_timescales(np.asarray(rates, float), chain.lag)
+    return np.append(np.full(frozen, np.inf), -np.sort(-times)[:count])
 
 
 def centring(chain: "Chain") -> Callable[[Floats], Floats]:

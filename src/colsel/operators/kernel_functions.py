@@ -23,7 +23,7 @@ from colsel._base.arrays import (
     to_host,
 )
 from colsel._base.errors import InputError
-from colsel._base.threads import tiles
+from colsel._base.threads import fork_safe, tiles
 
 
 class KernelFunction:
@@ -88,7 +88,7 @@ class SparseDistances(Custom):
         common = np.flatnonzero(2 * rows.count_nonzero(axis=0) > rows.shape[0])
         centre = np.zeros((1, X.shape[1]), X.dtype)
         centre[0, common] = _centre(rows[:, common])
-        self.centre = type(X)(centre)
+        self.centre, self.uses_openmp = type(X)(centre), function.__name__ == "laplacian_kernel"
 
     def prepare(self, X: Array) -> Array:
         if not is_sparse(X):
@@ -96,7 +96,9 @@ class SparseDistances(Custom):
         return X - self.centre[np.zeros(X.shape[0], int)] if self.centre.nnz else X
 
     def __call__(self, A: Array, B: Array) -> Array:
-        return super().__call__(A, B).astype(np.result_type(A.dtype, B.dtype), copy=False)
+        block = partial(super().__call__, A, B)
+        values = fork_safe(block) if self.uses_openmp else block()
+        return values.astype(np.result_type(A.dtype, B.dtype), copy=False)
 
 
 class Polynomial(KernelFunction):
