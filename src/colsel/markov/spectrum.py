@@ -39,7 +39,7 @@ def graded_modes(factor: Floats, graded_rows: bool = False) -> tuple[Floats, Flo
     return (values[::-1] * (work[0] / work[1])) ** 2, vectors[:, ::-1]
 
 
-def as_timescales(rates: Floats, lag: float | None) -> Floats:
+def as_timescales(rates: np.ndarray, lag: float | None) -> Floats:
     """The timescale of each decay rate: its inverse, or −lag / log|1 − lag·rate|."""
     with np.errstate(divide="ignore"):
         if lag is None:
