@@ -1,5 +1,6 @@
 """From frames of features to a coarse kinetic model."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,7 +146,20 @@ def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Fl
     count, seed = min(count, len(distinct)), int(rng.integers(2**31))
     start, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=2)
     means = KMeans(count, init=start, n_init=1, max_iter=12)
-    return fork_safe(lambda: means.fit(points)).cluster_centers_
+
+    def fit() -> Floats:
+        # On a short job, OpenMP's threads would only wait for cores that idle BLAS threads hold.
+        with _openmp().limit(limits=1 if len(points) * count < 10**7 else None):
+            return means.fit(points).cluster_centers_
+
+    return fork_safe(fit)
+
+
+@functools.cache
+def _openmp() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="openmp")
 
 
 @interruptible
