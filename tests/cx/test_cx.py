@@ -295,6 +295,15 @@ def test_included_columns_may_be_copies_or_zero(kind):
     assert result.error == pytest.approx(miss(A, result.to_dense()))
 
 
+def test_an_included_copy_is_never_taken_for_a_new_direction():
+    for seed in range(100):
+        A = np.random.default_rng(seed).normal(size=(300, 8)) + 3 * (seed % 2)
+        A[:, 1] = A[:, 0]
+        result = colsel.cx(A, 4, include=[0, 1])
+        assert result.error == pytest.approx(best_error(A, result.indices))
+        assert result.error == pytest.approx(miss(A, result.to_dense()))
+
+
 def test_a_dataframe_gives_labels():
     frame = pd.DataFrame(matrix(6, 4), list("uvwxyz"), list("abcd"))
     one, both = colsel.cx(frame, 2, axis=0), colsel.cur(frame, 2)

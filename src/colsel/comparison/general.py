@@ -44,7 +44,7 @@ from colsel.comparison.methods import Method
 from colsel.decompositions.columns import Picked, pick_columns
 from colsel.decompositions.leverage import find_scores
 from colsel.decompositions.sketching import mixing_rows
-from colsel.linalg.interpolation import NOISE, columns_of
+from colsel.linalg.interpolation import columns_of
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import independent_qr
 from colsel.linalg.svd import Triplets, leading_triplets, residual_norm
@@ -124,7 +124,7 @@ class GeneralProblem:
         block = on_host(block)
         if not block.any():
             return block[:, :0], np.zeros(len(ks), np.intp)
-        Q, _, kept = independent_qr(block, NOISE * epsilon(block) / 4)
+        Q, _, kept = independent_qr(block)
         return Q, np.cumsum(kept)[np.minimum(ks, len(kept)) - 1]
 
     def _project(self, block: Array, ks: Sequence[int]) -> Projected:

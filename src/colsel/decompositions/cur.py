@@ -12,7 +12,6 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     beside,
-    epsilon,
     is_sparse,
     on_host,
     squared_norms,
@@ -23,7 +22,7 @@ from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import labels_of, product_svd, skeleton_of
 from colsel.decompositions.svd import SVD
-from colsel.linalg.interpolation import NOISE, occupied_rows
+from colsel.linalg.interpolation import occupied_rows
 from colsel.linalg.products import as_products
 from colsel.linalg.qr import independent_qr, solve_upper, thin_qr
 from colsel.selection.loop import REASONS, Options, StopReason
@@ -104,7 +103,7 @@ def _project_rows(X: Array, R: Array) -> tuple[Array, Array]:
     support, block = occupied_rows(adjoint(R))
     U, kept = beside(np.zeros((X.shape[0], R.shape[0])), X), np.zeros(0, bool)
     if 0 not in (*block.shape, X.shape[0]):
-        Q, triangle, kept = independent_qr(block, NOISE * epsilon(X) / 4)
+        Q, triangle, kept = independent_qr(block)
     if not kept.any():
         return U, X * 0
     inside = X[:, support] @ Q

@@ -92,7 +92,7 @@ def fit_columns(A: Products, indices: Indices) -> Fit:
     occupied, C = occupied_rows(skeleton)
     gains, kept = np.zeros(len(indices)), np.zeros(len(indices), bool)
     if 0 not in C.shape:
-        Q, R, kept = independent_qr(C, noise / 4)
+        Q, R, kept = independent_qr(C)
 
     def solve(B: Array) -> Array:
         X = solve_upper(R, B)

@@ -107,13 +107,14 @@ def range_basis(Y: Array) -> Array:
     return thin_qr(Y)[0]
 
 
-def independent_qr(C: Array, noise: float) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
+def independent_qr(C: Array) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
     """C[:, kept] = QR and `kept`, without each column that the earlier ones span.
 
-    A column is spanned if what is left of it is under `noise` times its length.
+    A column is spanned if what is left of it is under 24 eps times its length. QR leaves up to
+    about 8 eps of an exact copy.
     """
     Q, R = thin_qr(C)
-    floors = noise * np.hypot.reduce(abs(R), axis=0)
+    floors = 24 * epsilon(C) * np.hypot.reduce(abs(R), axis=0)
     kept = np.ones(C.shape[1], bool)
     if len(R) == len(kept) and (abs(R.diagonal()) > floors).all():
         return Q, R, kept
