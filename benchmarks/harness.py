@@ -2,9 +2,12 @@
 
 import ctypes
 import gc
+import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
+from functools import partial
 
 import psutil
 
@@ -14,18 +17,40 @@ HEADER = (
 )
 
 
+def process(*argv):
+    """A call that runs a new Python process with these arguments."""
+    return partial(
+        subprocess.run, [sys.executable, *map(str, argv)], check=True, capture_output=True
+    )
+
+
+colsel_command = partial(process, "-m", "colsel")
+script = partial(process, "-c")
+
+
+def _resident():
+    """The resident bytes of this process and of its children."""
+    me = psutil.Process()
+    total = me.memory_info().rss
+    for child in me.children():
+        with suppress(psutil.NoSuchProcess):
+            # Until it starts its own program, a child shows its parent's memory.
+            total += child.memory_info().rss if child.cmdline() not in ([], me.cmdline()) else 0
+    return total
+
+
 def peak_memory(call):
     """Run `call`; return its result and the most resident memory it added, in bytes."""
     gc.collect()
     if sys.platform == "linux":  # or the call would reuse freed memory unseen
         ctypes.CDLL(None).malloc_trim(0)
-    process, done = psutil.Process(), threading.Event()
-    start = peak = process.memory_info().rss
+    done = threading.Event()
+    start = peak = _resident()
 
     def watch():
         nonlocal peak
         while not done.wait(0.002):
-            peak = max(peak, process.memory_info().rss)
+            peak = max(peak, _resident())
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -34,11 +59,11 @@ def peak_memory(call):
     finally:
         done.set()
         watcher.join()
-    return result, max(peak, process.memory_info().rss) - start
+    return result, max(peak, _resident()) - start
 
 
 def measure(call, quality=None):
-    """Seconds, peak bytes and `quality(result)`. A call of over 10 s is timed once, warm."""
+    """Seconds, peak bytes and `quality(result)`. A call of over a minute is timed once, warm."""
     time.sleep(0.2)  # lets the previous contestant's BLAS threads stop spinning
     start = time.perf_counter()
     result, memory = peak_memory(call)
@@ -46,7 +71,7 @@ def measure(call, quality=None):
     verdict = quality(result) if quality else None
     del result
     times = []
-    for _ in range(1 if first > 10 else 3):
+    for _ in range(1 if first > 60 else 3):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

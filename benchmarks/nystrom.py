@@ -1,13 +1,11 @@
 """Nyström approximation of stored matrices and kernels."""
 
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
 
 import colsel
-from benchmarks.harness import race
+from benchmarks.harness import race, script
 
 
 def textbook(K, k):
@@ -99,9 +97,6 @@ def bench_kernel_large():
 
 
 def bench_first_call():
-    def python(code):
-        return partial(subprocess.run, [sys.executable, "-c", code], check=True)
-
     call = "import colsel, numpy; colsel.nystrom(numpy.eye(200) + 1, 10)"
     peer = "import scipy.sparse.linalg"
-    race("new process: import and `nystrom`, n = 200", python(call), {f"`{peer}`": python(peer)})
+    race("new process: import and `nystrom`, n = 200", script(call), {f"`{peer}`": script(peer)})
