@@ -32,7 +32,7 @@ def is_dask(x: object) -> bool:
 
 def is_numpy(x: object) -> bool:
     """Whether arithmetic on `x` gives NumPy arrays."""
-    return isinstance(x, np.ndarray | np.generic) or is_sparse(x)
+    return isinstance(x, (np.ndarray, np.generic)) or is_sparse(x)
 
 
 def namespace(x: Array) -> Any:
@@ -56,6 +56,8 @@ def on_accelerator(x: Array) -> bool:
 
 def to_host(x: Array) -> NDArray[Any]:
     """`x` as a dense NumPy array. On a GPU this waits for the device."""
+    if type(x) is np.ndarray:
+        return x
     if is_sparse(x):
         return x.toarray()
     if is_dask(x):
@@ -75,7 +77,7 @@ def host_dtype(x: Array) -> np.dtype[Any]:
 def like(values: Any, reference: Array) -> Array:
     """Host `values` beside `reference`. Floats take its precision and stay real or complex."""
     values = np.asarray(values)
-    if values.dtype.kind in "fc":
+    if values.dtype.kind in "fc" and values.dtype is not reference.dtype:
         real = np.finfo(host_dtype(reference)).dtype
         dtype = np.result_type(real, np.complex64) if values.dtype.kind == "c" else real
         values = values.astype(dtype, copy=False)
@@ -162,7 +164,7 @@ def squares(x: Array) -> Array:
 def on_host(x: Array) -> NDArray[Any]:
     """A small block as a NumPy array in double precision."""
     x = to_host(x)
-    return x.astype(np.result_type(x.dtype, np.float64), copy=False)
+    return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
 
 
 def single(x: Array, scale: float) -> Array:

@@ -153,6 +153,8 @@ def check_size(k: Any, tol: Any, limit: int, what: str = "columns") -> None:
 
 def as_indices(values: Any, n: int, name: str) -> Indices:
     """Positions in `range(n)` as an array, in the order given and without repeats."""
+    if isinstance(values, tuple) and not values:
+        return np.empty(0, np.intp)
     values = np.ravel(to_host(sorted(values) if isinstance(values, set | frozenset) else values))
     if not values.size:
         return np.empty(0, np.intp)

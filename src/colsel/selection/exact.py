@@ -30,6 +30,7 @@ from colsel._base.arrays import (
 from colsel._base.protocols import Scored, is_entrywise
 from colsel._base.threads import tiles
 from colsel.selection.forecast import forecast
+from colsel.selection.formulas import norm_noise
 from colsel.selection.pool import ROUND, Pool, maximize_with_gram
 from colsel.selection.residual import Proposal, Residual
 from colsel.selection.rules import Rule
@@ -42,7 +43,7 @@ _POOL = 12
 """Candidates tried for each predicted pick."""
 
 
-def exact_rule(residual: Residual) -> Rule:
+def exact_rule(residual: Residual, tol: float | None = None) -> Rule:
     """The fastest exact rule for this matrix. All make the same picks."""
     from colsel.selection.sparse import SparseFactor, sparse_pays
 
@@ -53,7 +54,7 @@ def exact_rule(residual: Residual) -> Rule:
     if sparse_pays(residual):
         return SparseFactor(LookAhead(residual))
     small = residual.n <= _IN_CACHE and is_entrywise(residual.operator)
-    return WholePool(residual) if small else LookAhead(residual)
+    return WholePool(residual, tol) if small else LookAhead(residual)
 
 
 def _all_norms(residual: Residual) -> Array:
@@ -68,20 +69,32 @@ def _all_norms(residual: Residual) -> Array:
 
 
 class WholePool:
-    """For a small matrix, the pool is the whole residual, formed anew in each round."""
+    """For a small matrix, the pool is all that is left of the residual, formed in each round."""
 
-    def __init__(self, residual: Residual) -> None:
-        self.residual = residual
+    def __init__(self, residual: Residual, tol: float | None = None) -> None:
+        self.residual, self.target = residual, (tol or -np.inf) * residual.traces[0]
+        self.left = np.arange(residual.n)
+        self.filled = False
+        """Whether the last round ran to its end, so that the next is likely to."""
 
     def propose(self, count: int) -> Proposal | None:
-        residual, everything = self.residual, slice(None)
-        core = on_host(residual.block(everything, everything))
-        pool = Pool(residual, np.arange(residual.n), min(count, 2 * ROUND), core=core)
-        pool.maximize(squared_norms(core, axis=1), lambda j: core @ core[j].conj())
+        residual, left = self.residual, self.left
+        part = slice(None) if len(left) == residual.n else left
+        core = on_host(residual.block(part, part))
+        pool = Pool(residual, left, count if count <= 2 * ROUND else ROUND, core=core)
+        enough = residual.traces[-1] - self.target
+        if self.filled and 10 * pool.capacity >= len(left):  # one product then beats one a pick
+            maximize_with_gram(pool, core @ adjoint(core), enough=enough)
+        else:
+            pool.maximize(squared_norms(core, 1), lambda j: core.dot(core[j].conj()), enough=enough)
         if not pool.pivots:
             return None
-        factor = like(pool.rows[: len(pool.pivots)].T, residual.operator.reference)
-        return Proposal(pool.indices[pool.pivots], pool.proposal().transform, factor)
+        rows = np.zeros((len(pool.pivots), residual.n), core.dtype)
+        rows[:, part] = pool.rows[: len(rows)]
+        picks, self.filled = pool.proposal(), pool.full
+        if len(rows) < count:
+            self.left = np.delete(left, pool.pivots)
+        return Proposal(picks.indices, picks.transform, like(rows.T, residual.operator.reference))
 
 
 class LookAhead:
@@ -143,10 +156,9 @@ class LookAhead:
         else:
             parts = tiles(len(stale), max(2**22 // residual.n, 16))
             fresh = xp.concat([squared_norms(residual.columns(stale[part]), 0) for part in parts])
-        # Rf comes from Kf by cancellation, so later updates still carry errors of the size of K.
-        noise = residual.guard.lost * xp.sqrt(fresh) * xp.sqrt(take(self.original, stale))
+        noise = norm_noise(fresh, take(self.original, stale), residual.guard.lost, xp.minimum)
         self.norms = put(self.norms, stale, to_host(fresh))
-        self.noise = put(self.noise, stale, to_host(xp.minimum(noise, 1e-2 * fresh)))
+        self.noise = put(self.noise, stale, to_host(noise))
         self._forget()
 
     def _predict(self, scores: Array, best: int, count: int) -> Indices:

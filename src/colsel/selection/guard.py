@@ -6,12 +6,14 @@ if d_j ≥ min(safe·K_jj, share·max live d). One that is not may still be pick
 d_j > outstanding·K_jj and its score is over twice the best safe one, as uncentred data needs.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from colsel._base.arrays import Array, namespace
+from colsel.selection.formulas import has_some_digits, is_safe, stands_out
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,14 @@ class Guard:
         """The guard for a floating dtype."""
         return _DOUBLE if np.finfo(dtype).bits > 32 else _SINGLE
 
-    def coarser(self) -> list["Guard"]:
-        """Guards for entries that have fewer digits than their dtype, down to about six."""
-        return [
-            replace(_SINGLE, eps=eps, live=30 * eps, outstanding=300 * eps, lost=self.lost)
-            for eps in (1e-12, 1e-9, 1e-6)
-            if eps > self.eps
-        ]
+    def and_coarser(self) -> Iterator["Guard"]:
+        """This guard, then those for entries with fewer digits than their dtype, down to six."""
+        yield self
+        for eps in (1e-12, 1e-9, 1e-6):
+            if eps > self.eps:
+                yield replace(
+                    _SINGLE, eps=eps, live=30 * eps, outstanding=300 * eps, lost=self.lost
+                )
 
     def admitted(self, norms: Array, diagonal: Array, start: Array, floor: Array) -> Array:
         """The scores `norms / diagonal`, with −1 where a column may not be picked.
@@ -50,9 +53,9 @@ class Guard:
         live = diagonal > floor
         scores = xp.where(live, norms / xp.where(live, diagonal, 1.0), -1.0)
         biggest = xp.max(xp.where(live, diagonal, 0.0), axis=-1, keepdims=True)
-        safe = diagonal >= xp.minimum(self.safe * start, self.share * biggest)
+        safe = is_safe(diagonal, start, biggest, self.safe, self.share)
         best = xp.max(xp.where(safe, scores, 0.0), axis=-1, keepdims=True)
-        outstanding = (diagonal > self.outstanding * start) & (scores > 2 * best)
+        outstanding = has_some_digits(diagonal, start, self.outstanding) & stands_out(scores, best)
         return xp.where(safe | outstanding, scores, -1.0)
 
 

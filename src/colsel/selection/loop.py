@@ -136,7 +136,7 @@ def _at_its_precision(run: Callable[[Guard], Selection], guard: Guard) -> Select
     out and magnifies. A badly conditioned `include` does the same to ordinary rounding errors.
     """
     passed, message = None, ""
-    for trial in (guard, *guard.coarser()):
+    for trial in guard.and_coarser():
         try:
             if (selection := run(trial)).residual.is_nearly_definite():
                 return selection

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Array, Indices, like, on_host, take, tall_product
 from colsel._base.protocols import is_entrywise
+from colsel.selection.formulas import is_safe, pivot_noise
 from colsel.selection.residual import Proposal, Residual
 
 ROUND = 128
@@ -39,8 +40,8 @@ class Pool:
         self.indices, self.columns, self.guard = indices, columns, residual.guard
         self.core = on_host(take(columns, indices) if core is None else core)
         self.diagonal = self.core.diagonal().real.copy()
-        limits = residual.xp.stack([take(residual.start, indices), take(residual.floor, indices)])
-        self.start, self.floor = on_host(limits)
+        self.start = on_host(take(residual.start, indices))
+        self.floor = on_host(take(residual.floor, indices))
         residual.retire(indices[self.diagonal <= self.floor])
         self.capacity = min(capacity, len(indices))
         self.pivots: list[int] = []
@@ -62,18 +63,18 @@ class Pool:
 
     def eliminate(self, j: int, shift: float = 0.0) -> NDArray[Any]:
         """Pivot on candidate j, and return its factor column. A dead one gets zeros."""
-        t = len(self.pivots)
-        f, augmented = self.rows[t], self._augmented[: t + 1, : len(self.indices) + t + 1]
-        row, scale = augmented[t], 0.0
-        if self.is_live(j):
-            scale = 1 / math.sqrt(self.diagonal.item(j) + shift)
+        t, pivot = len(self.pivots), self.diagonal.item(j)
+        f, row, earlier = self.rows[t], self._augmented[t], self._augmented[:t]
+        if pivot > self.floor.item(j):
             f[:] = self.core[j].conj()
-            row -= augmented[:t, j].conj() @ augmented[:t]
-        row *= scale
-        drop = (f * f.conj()).real
-        self.diagonal -= drop
-        drop *= 8 * self.guard.eps * self.start.item(j) * scale * scale
-        self.floor += drop
+            row -= earlier[:, j].conj().dot(earlier)
+            row *= 1 / math.sqrt(pivot + shift)
+            drop = (f * f.conj()).real
+            self.diagonal -= drop
+            drop *= pivot_noise(self.guard.eps, self.start.item(j), 1 / (pivot + shift))
+            self.floor += drop
+        else:
+            row[:] = 0
         self.floor[j] = math.inf
         self.pivots.append(j)
         return f
@@ -85,39 +86,48 @@ class Pool:
         *,
         first: int | None = None,
         drop: float = 0.0,
+        enough: float = math.inf,
     ) -> list[float]:
         """Make greedy nuclear picks until the pool is full, and return their scores.
 
         `norms` and `gram_column` give the diagonal and the columns of M = R[:, P]ᴴ R[:, P].
         Picking f with g = Rf takes ufᴴ + fuᴴ from M, where u = g − ‖f‖²f/2. It stops early at a
-        score under `drop` times the first, or once the leading score has lost its digits.
+        score under `drop` times the first, once the scores add up to `enough`, or once the leading
+        score has lost its digits.
         """
         guard, norms, gains = self.guard, norms.copy(), list[float]()
         noise = guard.lost * norms
-        updates = np.empty(self.rows.shape, self.rows.dtype)
-        while not self.full:
-            t = len(self.pivots)
+        # Rows f and 2u of each pick, so that one product gives the next u.
+        steps = np.empty((2 * self.capacity, len(norms)), self.rows.dtype)
+        pairs = steps.reshape(self.capacity, 2, len(norms))[:, ::-1]
+        for t in range(self.capacity):
             j = self._best(np.maximum(norms, noise)) if t or first is None else first
-            if not self.is_live(j):
+            pivot, norm = self.diagonal.item(j), norms.item(j)
+            if not pivot > self.floor.item(j):
                 break
-            pivot = self.diagonal.item(j)
-            gain = norms.item(j) / pivot
-            if t and (norms[j] <= noise[j] or gain < drop * gains[0]):
+            gain, root = norm / pivot, math.sqrt(pivot)
+            if t and (norm <= noise.item(j) or gain < drop * gains[0] or enough <= 0):
                 break
-            rows, done = self.rows[:t], updates[:t]
-            column = gram_column(j) - rows[:, j].conj() @ done - done[:, j].conj() @ rows
-            f = self.eliminate(j)
-            updates[t] = u = column / math.sqrt(pivot) - (gain / 2) * f
-            norms -= 2 * (u * f.conj()).real
+            steps[2 * t + 1] = gram_column(j)
+            steps[2 * t] = f = self.eliminate(j)
+            weights = pairs[: t + 1, :, j].conj().flatten()
+            weights *= -1 / root
+            weights[-2], weights[-1] = -gain, 2 / root
+            steps[2 * t + 1] = twice = weights.dot(steps[: 2 * t + 2])
+            twice *= f.conj()
+            norms -= twice.real
             gains.append(gain)
+            enough -= gain
         return gains
 
     def _best(self, norms: NDArray[np.float64]) -> int:
         guard, diagonal = self.guard, self.diagonal
-        j = int((norms / np.where(diagonal > self.floor, diagonal, math.inf)).argmax())
+        divisors = diagonal.copy()
+        divisors[diagonal <= self.floor] = math.inf
+        j = int((norms / divisors).argmax())
         pivot = diagonal.item(j)
-        safe = pivot >= guard.safe * self.start.item(j) or pivot >= guard.share * diagonal.max()
-        if safe and self.is_live(j):
+        biggest = diagonal.item(diagonal.argmax())
+        if self.is_live(j) and is_safe(pivot, self.start.item(j), biggest, guard.safe, guard.share):
             return j
         return int(guard.admitted(norms, diagonal, self.start, self.floor).argmax())
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from colsel._base.arrays import (
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.protocols import PSDOperator, is_entrywise, is_tiled
+from colsel.selection.formulas import pivot_noise
 from colsel.selection.guard import Guard
 
 
@@ -117,9 +119,8 @@ class Residual:
         if ready is None and not is_entrywise(operator):
             ready = tall_product(self.columns(picks), transform)
         pivot_rows = -adjoint(take(self.factor, picks))
-        # Rounding errors of size eps·K_jj in a pivot d_j reach d_i multiplied by |f_i|²/d_j.
         inverse_pivots = like(abs(proposal.transform.diagonal()) ** 2, self.start)
-        noise = 8 * self.guard.eps * take(self.start, picks) * inverse_pivots
+        noise = pivot_noise(self.guard.eps, take(self.start, picks), inverse_pivots)
         effects = xp.stack([xp.ones_like(noise), noise], axis=1)
 
         def extend(rows: slice) -> Array:
@@ -146,7 +147,7 @@ class Residual:
         self._check_definite()
         self.retire(picks)
         # Summed from the small end, so that small errors keep their digits.
-        self.traces += (self.trace() + np.append(np.cumsum(gains[:0:-1])[::-1], 0)).tolist()
+        self.traces += reversed([*accumulate(gains[:0:-1].tolist(), initial=self.trace())])
 
     def _check_definite(self) -> None:
         # Rounding errors in a stored matrix may be relative to its largest entry.
@@ -169,8 +170,8 @@ class Residual:
 
     def is_nearly_definite(self) -> bool:
         """Whether the negative entries of diag R are too small to falsify the trace."""
-        negative = self.xp.sum(self.xp.clip(self.diagonal, max=0.0))
-        return -float(negative) <= max(self.guard.live, 1e-11) * self.traces[0] + self.trace() / 1e3
+        negative = float(self.xp.sum(self.xp.abs(self.diagonal) - self.diagonal)) / 2
+        return negative <= max(self.guard.live, 1e-11) * self.traces[0] + self.traces[-1] / 1e3
 
     def _allocate(self, capacity: int) -> Array:
         reference = self.operator.reference
