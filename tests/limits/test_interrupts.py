@@ -10,10 +10,11 @@ import weakref
 import numpy as np
 import pytest
 import sklearn
-from scipy.sparse.linalg import aslinearoperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import colsel
 from colsel._base import interrupts, threads
+from colsel._base.caller import on_caller, warn
 from colsel._base.interrupts import interruptible
 from colsel.linalg.lapack import lapack
 
@@ -39,6 +40,73 @@ def test_only_large_plain_calls_leave_the_callers_thread():
     assert not moved(points) and not moved(colsel.Kernel(points[:100], "rbf"), 10)
     assert not moved(LARGE, print) and not moved(aslinearoperator(LARGE))
     assert not moved(colsel.Kernel(points, lambda A, B: A @ B.T))
+
+
+def test_torch_arrays_on_the_cpu_move_too():
+    torch = pytest.importorskip("torch")
+    assert moved(torch.from_numpy(LARGE))
+    with torch.inference_mode():
+        K = torch.diag(torch.arange(1024.0))
+        assert colsel.nystrom(K, 2).indices.tolist() == [1023, 1022]
+
+
+def long_diagonal(watch):
+    """A diagonal operator, long enough to be moved, that calls `watch` in each product."""
+    diagonal = 0.5 ** np.minimum(np.arange(2**15), 60)
+
+    def product(block):
+        watch()
+        return (diagonal * block.T).T
+
+    return LinearOperator((2**15, 2**15), product, product, product, float, product), diagonal
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda A, _: colsel.svd(A, 2),
+        lambda A, _: colsel.cx(A, 2),
+        lambda A, _: colsel.cur(A, 2),
+        lambda A, _: colsel.interpolative.interp_decomp(A, 2),
+        lambda A, _: colsel.sketch_nystrom(A, 2),
+        lambda A, _: colsel.leverage_scores(A, 2),
+        lambda A, d: colsel.nystrom(colsel.Operator(A, d), 2),
+        lambda A, _: colsel.nystrom(colsel.Operator(A, factor=A), 2),
+    ],
+)
+def test_products_with_an_operator_stay_on_the_callers_thread(job):
+    seen = set()
+    A, diagonal = long_diagonal(lambda: seen.add(threading.current_thread()))
+    assert moved(A)
+    job(A, diagonal)
+    assert seen == {threading.main_thread()}
+
+
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+def test_what_a_product_raises_ends_the_moved_job(error):
+    steps = []
+
+    def fail():
+        raise error
+
+    @interruptible
+    def job(A):
+        on_caller(A.matvec, np.ones(2**15))
+        steps.append("went on")
+
+    with pytest.raises(error):
+        job(long_diagonal(fail)[0])
+    for thread in interrupts.abandoned():
+        thread.join()
+    assert not steps
+
+
+@pytest.mark.parametrize("size", [LARGE[:2], LARGE])
+def test_a_warning_points_at_the_callers_line(size):
+    job = interruptible(lambda _: warn("mind"))
+    with pytest.warns(UserWarning, match="mind") as caught:
+        job(size)
+    assert caught[0].filename == __file__
 
 
 def test_a_moved_call_keeps_settings_and_errors():

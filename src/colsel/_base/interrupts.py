@@ -11,6 +11,7 @@ import ctypes
 import functools
 import math
 import os
+import queue
 import sys
 import threading
 import time
@@ -18,12 +19,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, TypeVar, cast
 
+from colsel._base.caller import POLL, requests, serve
 from colsel._base.errors import SizeError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGE = 2**20  # entries; nothing that is done to fewer takes a second in one call
-_POLL = 0.05  # seconds between looks for a signal or a cancellation
+_LONG = 2**15  # the least side of an operator whose products dwarf a change of thread
 _GRACE = 0.25  # seconds that a cancelled job gets to clean up
 _SCALARS = (str, float, type(None))
 _abandoned: list["_Job"] = []
@@ -32,7 +34,7 @@ _abandoned: list["_Job"] = []
 class _Job(threading.Thread):
     def __init__(self, task: Callable[[], Any]) -> None:
         super().__init__(name="colsel", daemon=True)
-        self.task, self.cancelled = task, False
+        self.task, self.cancelled, self.caller = task, False, threading.get_ident()
         self.result: Any = None
         self.error: BaseException | None = None
         self.running = threading.Lock()  # an interrupted Thread.join would mark it as ended
@@ -57,14 +59,17 @@ class _Job(threading.Thread):
             )
 
 
-def run_on_threads(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+def run_on_threads(
+    tasks: Sequence[Callable[[], Any]], meanwhile: Callable[[], None] = lambda: None
+) -> list[Any]:
     """Run each task on a thread of its own. If the wait is interrupted, they are all cancelled."""
     jobs = [_Job(task) for task in tasks]
     try:
         for job in jobs:
             job.start()
+        meanwhile()
         for job in jobs:
-            while not job.running.acquire(timeout=_POLL):
+            while not job.running.acquire(timeout=POLL):
                 pass
             job.join()
     except BaseException:
@@ -114,16 +119,24 @@ def _can_move() -> bool:
     )
 
 
-def _moved(task: Callable[[], Any]) -> Any:
-    """`task()` on another thread, with the caller's context variables and scikit-learn settings."""
+def _moved(task: Callable[[], Any], relay: bool) -> Any:
+    """`task()` on another thread, with the caller's context variables and scikit-learn settings.
+
+    With `relay`, this thread makes the calls that the task passes to `on_caller`.
+    """
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     sklearn, context = sys.modules.get("sklearn"), contextvars.copy_context()
     settings = sklearn.config_context(**sklearn.get_config()) if sklearn else nullcontext()
 
     def job() -> Any:
-        with settings:
-            return context.run(task)
+        try:
+            context.run(requests.set, inbox if relay else None)
+            with settings:
+                return context.run(task)
+        finally:
+            inbox.put(None)
 
-    return run_on_threads([job])[0]
+    return run_on_threads([job], lambda: serve(inbox))[0]
 
 
 def _package(value: Any) -> str:
@@ -135,6 +148,10 @@ def _is_known(function: Any) -> bool:
     return isinstance(function, type) or _package(function) in ("colsel", "sklearn")
 
 
+def _is_operator(value: Any) -> bool:
+    return hasattr(type(value), "rmatmat")
+
+
 def _contents(values: Iterable[Any], depth: int) -> Iterator[Any]:
     """`values`, and what colsel's objects and the starts of sequences among them hold."""
     for value in values:
@@ -143,14 +160,14 @@ def _contents(values: Iterable[Any], depth: int) -> Iterator[Any]:
         yield value
         if depth and isinstance(value, list | tuple):
             yield from _contents(value[:8], depth - 1)
-        elif depth and _package(type(value)) == "colsel":
+        elif depth and _package(type(value)) == "colsel" and not _is_operator(value):
             yield from _contents(getattr(value, "__dict__", {}).values(), depth - 1)
 
 
 def _worth_moving(arguments: Iterable[Any]) -> bool:
     """Whether the job is large, and holds nothing that may be tied to the caller's thread.
 
-    That is a user's function, or an array of a library with settings per thread, such as torch.
+    That is a user's function, or an array on a GPU, whose stream is set for each thread.
     """
     entries = length = count = 1
     for value in _contents(arguments, 3):
@@ -159,10 +176,15 @@ def _worth_moving(arguments: Iterable[Any]) -> bool:
             count = max(count, value)
         elif isinstance(value, os.PathLike):
             entries = max(entries, os.path.getsize(value) if os.path.isfile(value) else 0)
+        elif _is_operator(value):
+            if max(value.shape) < _LONG:
+                return False
+            entries = _LARGE
         elif callable(value) and not _is_known(value):
             return False
         elif shape := getattr(value, "shape", None):
-            if package not in ("numpy", "scipy", "pandas", "colsel"):
+            plain = package in ("numpy", "scipy", "pandas", "colsel")
+            if not (plain or (package == "torch" and value.is_cpu)):
                 return False
             entries, length = max(entries, math.prod(shape)), max(length, *shape)
     return max(entries, length * count) >= _LARGE
@@ -177,8 +199,9 @@ def interruptible(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         try:
-            if _can_move() and _worth_moving((*args, *keywords.values())):
-                return _moved(lambda: function(*args, **keywords))
+            if _can_move() and _worth_moving(given := (*args, *keywords.values())):
+                relay = any(map(_is_operator, _contents(given, 3)))
+                return _moved(lambda: function(*args, **keywords), relay)
             return function(*args, **keywords)
         except SizeError:
             raise
