@@ -357,3 +357,35 @@ def test_the_reported_error_is_the_true_one(data):
         result = function(kind(A), k, rng=0)
         assert result.error == pytest.approx(miss(A, result.to_dense()), rel=1e-6, abs=1e-13)
         assert k < rank or result.error < 1e-12
+
+
+@every_kind
+def test_an_included_combination_of_nearly_parallel_columns_is_no_new_direction(kind):
+    for seed in range(10):
+        A = np.random.default_rng(seed).normal(size=(40, 9))
+        A[:, 1] = A[:, 0] + 1e-4 * A[:, 1]
+        A[:, 2] = 7e3 * (A[:, 1] / 3 - A[:, 0] / 3)
+        result = colsel.cx(kind(A), 3, include=[0, 1, 2])
+        assert result.error == pytest.approx(best_error(A, [0, 1]))
+        assert result.error == pytest.approx(miss(A, result.to_dense()))
+
+
+@pytest.mark.parametrize("rows", [250, 5000, 100_000])
+def test_long_sums_of_equal_terms_make_no_new_direction(rows):
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        A = rng.normal(size=(2, 5))[np.arange(rows) % 2]
+        A[:, 3:] = rng.normal(size=(rows, 2))
+        result = colsel.cx(A, 3, include=[0, 1, 2])
+        assert result.error == pytest.approx(best_error(A, [0, 1]))
+
+
+@pytest.mark.parametrize("seed", range(8, 16))
+def test_cur_of_a_sparse_matrix_stops_at_the_rank(seed):
+    rng = np.random.default_rng(seed)
+    A = (rng.normal(size=(120, 30)) + 5) @ rng.normal(size=(30, 90)) * 1e-18 ** rng.random(90)
+    copies = rng.normal(size=(20, 2))[:, rng.integers(2, size=600)]
+    for B, rank in (A, 30), (copies, 2):
+        result = colsel.cur(sparse.csr_array(B), min(B.shape), rng=0)
+        assert len(result.columns) == rank >= len(result.rows)
+        assert miss(B, result.to_dense()) < 1e-11

@@ -131,11 +131,13 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
     tol, fixed = options.get("tol"), len(options["include"])
     barred = np.zeros(A.shape[1], bool)
     barred[options["exclude"]] = True
+    margin = 1.0
     while True:
         fit = fit_columns(A, indices)
         barred[indices] = True
         if not fit.independent[fixed:].all():
             indices = np.append(indices[:fixed], indices[fixed:][fit.independent[fixed:]])
+            margin *= 4  # rounding errors passed for a residual, as those of long sums do
             continue
         target = -math.inf if tol is None else min(tol, 1.0) ** 2 * fit.traces[0]
         # The other methods are defined by their picks, which are changed only if they get stuck.
@@ -151,14 +153,19 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
             return _picked(fit, "k")
         share = None if tol is None else math.sqrt(target / (bounds[-1] or 1.0))
         room = None if k is None else k - len(indices)
-        more = _next_picks(A, fit, room, barred, options | Options(tol=share, include=()))
+        more = _next_picks(A, fit, room, barred, margin, options | Options(tol=share, include=()))
         if not len(more):
             return _picked(fit, "rank")
         indices = np.append(indices, more)
 
 
 def _next_picks(
-    A: Products, fit: Fit, room: int | None, barred: NDArray[np.bool_], options: Options
+    A: Products,
+    fit: Fit,
+    room: int | None,
+    barred: NDArray[np.bool_],
+    margin: float,
+    options: Options,
 ) -> Indices:
     """One stage on the residual, without the columns of which only rounding errors are left."""
     rng, (m, n) = options["rng"], A.shape
@@ -170,7 +177,7 @@ def _next_picks(
         left = squared_norms(E, 0)
     else:
         left = column_norms(residual := residual_of(A, fit), rng)
-    floors = on_host(rounding_floor(fit, column_norms(A, rng)))
+    floors = on_host(rounding_floor(fit, column_norms(A, rng))) * (1 if A.is_dense else 4 * margin)
     live = on_host(left) > floors
     live[fit.indices] = False
     most = int(np.count_nonzero(live & ~barred))

@@ -22,9 +22,10 @@ from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import labels_of, product_svd, skeleton_of
 from colsel.decompositions.svd import SVD
+from colsel.linalg.independence import independent_qr
 from colsel.linalg.interpolation import occupied_rows
 from colsel.linalg.products import as_products
-from colsel.linalg.qr import independent_qr, solve_upper, thin_qr
+from colsel.linalg.qr import solve_upper, thin_qr
 from colsel.selection.loop import REASONS, Options, StopReason
 
 

@@ -23,7 +23,7 @@ from colsel.selection.loop import REASONS, Options, StopReason
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TwoSidedID:
-    """A ≈ row_coefficients @ core @ column_coefficients, where core = A[rows][:, columns].
+    """`A ≈ row_coefficients @ core @ column_coefficients`, where `core = A[rows][:, columns]`.
 
     Attributes:
         rows: The picked rows.

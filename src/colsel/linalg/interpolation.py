@@ -27,14 +27,13 @@ from colsel._base.arrays import (
 )
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel.linalg.independence import NOISE, independent_qr
 from colsel.linalg.products import Products, as_products, frobenius_norm
-from colsel.linalg.qr import independent_qr, solve_upper
+from colsel.linalg.qr import solve_upper
 from colsel.linalg.sketches import gaussian
 from colsel.linalg.svd import Triplets, residual_norm
 
 _PROBES = 16
-NOISE = 8
-"""What is left of a column is rounding error if it is under this many eps times its terms."""
 
 
 @dataclass(frozen=True)
