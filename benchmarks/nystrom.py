@@ -1,8 +1,10 @@
 """Nyström approximation of stored matrices and kernels."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
+import scipy.linalg
 
 import colsel
 from benchmarks.harness import race, script
@@ -21,6 +23,30 @@ def textbook(K, k):
         diagonal -= abs(f) ** 2
         F[t] = f
     return diagonal.sum() / K.trace().real
+
+
+def textbook_swaps(K, k):
+    """Greedy on the whole residual; then each pick in turn is dropped and chosen again."""
+    R, picks = K.copy(), []
+
+    def pick():
+        diagonal = R.diagonal().copy()
+        j = (np.einsum("ij,ij->i", R, R) / np.where(diagonal > 1e-10, diagonal, np.inf)).argmax()
+        R[...] -= np.outer(R[j], R[j] / diagonal[j])
+        picks.append(j)
+
+    for _ in range(k):
+        pick()
+    before = np.inf
+    while R.trace() < 0.999 * before:
+        before = R.trace()
+        for _ in range(k):
+            dual = np.linalg.solve(K[np.ix_(picks, picks)], np.eye(k)[0])
+            returned = dual @ K[picks]
+            R += np.outer(returned, returned / dual[0])
+            del picks[0]
+            pick()
+    return R.trace() / K.trace()
 
 
 def error(result):
@@ -42,12 +68,11 @@ def casp(data):
 def stored(n, features, gamma, k, **options):
     K = colsel.Kernel(cloud(n, features), gamma=gamma).to_dense()
     job = f"`nystrom`, stored RBF, n = {n:,}, {features}-D, gamma {gamma}, k = {k}"
-    race(
-        job + "".join(f", `{name}`" for name in options),
-        partial(colsel.nystrom, K, k, **options),
-        {"textbook loop": partial(textbook, K, k)},
-        error,
-    )
+    peers = {"textbook loop": partial(textbook, K, k)}
+    if options.get("refine"):
+        peers["textbook loop with swaps"] = partial(textbook_swaps, K, k)
+    job += "".join(f", `{name}`" for name in options)
+    race(job, partial(colsel.nystrom, K, k, **options), peers, error)
 
 
 def kernel(name, X, gamma, k, rival=False):
@@ -74,6 +99,22 @@ def bench_stored_large():
     stored(16_000, 2, 3.125, 400)
 
 
+def bench_stored_shapes():
+    X = cloud(2000, 5)
+    K, phases = colsel.Kernel(X, gamma=0.2).to_dense(), np.exp(1j * X[:, 0])
+    flat = cloud(2000, 2000)
+    for name, matrix, k in [
+        ("float32 RBF", K.astype(np.float32), 200),
+        ("complex RBF", phases[:, None] * K * phases.conj(), 200),
+        ("Wishart, a flat spectrum", flat @ flat.T, 200),
+        ("RBF, k near n", K, 1800),
+    ]:
+        ours, peer = partial(colsel.nystrom, matrix, k), partial(textbook, matrix, k)
+        race(
+            f"`nystrom`, stored {name}, n = 2,000, k = {k:,}", ours, {"textbook loop": peer}, error
+        )
+
+
 def bench_refine():
     stored(1000, 2, 3.125, 100, refine=True)
 
@@ -94,6 +135,54 @@ def bench_kernel_shapes():
 def bench_kernel_large():
     for n in (100_000, 1_000_000):
         kernel(f"{n:,}×10", cloud(n, 10), 0.1, 500)
+
+
+def bench_result():
+    """A fresh result each time, so that no call finds the spectrum of an earlier one."""
+    for n, k in [(500, 20), (10_000, 200), (100_000, 200)]:
+        fitted = colsel.nystrom(colsel.Kernel(cloud(n, 5), gamma=0.2), k, rng=0)
+        F, b, fresh = fitted.factor, np.ones(n), partial(dataclasses.replace, fitted)
+
+        def woodbury(F=F, b=b, k=k):
+            return (
+                b - F @ scipy.linalg.solve(F.T @ F + 0.01 * np.eye(k), F.T @ b, assume_a="pos")
+            ) / 0.01
+
+        size = f"n = {n:,}, k = {k}"
+        race(
+            f"`Nystrom.eigh`, {size}",
+            lambda fresh=fresh: fresh().eigh(),
+            {"SciPy `svd`": partial(scipy.linalg.svd, F, full_matrices=False)},
+        )
+        race(
+            f"`Nystrom.solve`, {size}",
+            lambda fresh=fresh, b=b: fresh().solve(b, 0.01),
+            {"Woodbury's formula": woodbury},
+        )
+        race(
+            f"`Nystrom @ v`, {size}",
+            partial(fitted.__matmul__, b),
+            {"NumPy": lambda F=F, b=b: F @ (b @ F)},
+        )
+
+
+def bench_preconditioner():
+    from scipy.sparse.linalg import cg
+
+    for n, k in [(300, 60), (3000, 300), (10_000, 500)]:
+        kernel, b = colsel.Kernel(cloud(n, 3), gamma=0.5), cloud(n, 1)[:, 0]
+        shifted = kernel.to_dense()
+        shifted[np.diag_indices(n)] += 0.01
+
+        def ours(kernel=kernel, shifted=shifted, b=b, k=k):
+            M = colsel.nystrom(kernel, k, rng=0).preconditioner(0.01)
+            return cg(shifted, b, rtol=1e-8, M=M)
+
+        race(
+            f"`nystrom`, `preconditioner` and `cg`, n = {n:,}, k = {k}",
+            ours,
+            {"SciPy `solve`": partial(scipy.linalg.solve, shifted, b, assume_a="pos")},
+        )
 
 
 def bench_first_call():

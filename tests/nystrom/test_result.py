@@ -29,6 +29,21 @@ def test_solve_with_a_tiny_shift_has_a_small_residual():
     assert np.linalg.norm(result @ x + 1e-10 * x - b) < 1e-12 * np.linalg.norm(b)
 
 
+@pytest.mark.parametrize("scale", [1e-150, 1.0, 1e150])
+@pytest.mark.parametrize("shift", [1e-2, 1e-7, 1e-9])
+def test_solve_and_preconditioner_on_a_known_spectrum(shift, scale):
+    Q = np.linalg.qr(cloud(200, 200))[0]
+    values = np.append(np.logspace(0, -6, 20), np.zeros(180))
+    result = nystrom((Q * values) @ Q.T * scale, 20)
+    b = cloud(200, 1, seed=1)[:, 0]
+    x = result.solve(b, shift * scale) * scale
+    assert np.linalg.norm(x - Q @ (b @ Q / (values + shift))) < 1e-15 / shift * np.linalg.norm(x)
+    assert np.linalg.norm(result @ x / scale + shift * x - b) < 1e-14 * np.linalg.norm(x)
+    y = result.preconditioner(shift * scale) @ b * scale
+    expected = Q @ (b @ Q / (values.clip(min=1e-6) + shift))
+    assert np.linalg.norm(y - expected) < 1e-6 * np.linalg.norm(y)
+
+
 def test_preconditioner_cuts_iterations():
     K, b = rbf(cloud(800), 0.5), cloud(800, 1)[:, 0]
     A, steps = K + 1e-3 * np.eye(800), ([], [])

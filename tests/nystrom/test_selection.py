@@ -29,6 +29,20 @@ def test_exact_picks_are_greedy(route, store, dtype):
     assert np.allclose(result.to_dense(), K - residual(K, result.indices))
 
 
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_many_picks_over_several_rounds_are_greedy(dtype):
+    K = gram(320, 400, dtype=dtype, decay=0.995)
+    result, R = colsel.nystrom(K, 300, include=[7], exclude=[1]), K.copy()
+    allowed = np.arange(320) != 1
+    for t, j in enumerate(result.indices):
+        scores = np.linalg.norm(R[allowed], axis=1) ** 2 / R.diagonal().real[allowed]
+        assert j == (np.flatnonzero(allowed)[scores.argmax()] if t else 7)
+        R -= np.outer(R[:, j], R[j] / R[j, j])
+        allowed[j] = False
+    assert np.allclose(result.to_dense(), K - R)
+    assert result.error == pytest.approx(R.trace().real / K.trace().real)
+
+
 def test_exact_picks_on_a_smooth_kernel_with_constraints(route):
     K = rbf(cloud(400), 2.0)
     options = {"include": [5, 3], "exclude": greedy(K, 6)}

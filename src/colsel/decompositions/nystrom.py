@@ -1,6 +1,7 @@
 """Nyström approximation K ≈ K[:, J] K[J, J]⁻¹ K[J, :] from selected columns J."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -8,7 +9,18 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, adjoint, host_dtype, is_dask, like, to_host
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    conj,
+    epsilon,
+    host_dtype,
+    is_dask,
+    like,
+    on_host,
+    to_host,
+)
 from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
@@ -50,7 +62,7 @@ class Nystrom:
         return self.factor.shape[0], self.factor.shape[0]
 
     def __matmul__(self, v: Any) -> Array:
-        return self.factor @ (adjoint(self.factor) @ operand(v, self.shape[0], self.factor))
+        return self.factor @ _overlaps(self.factor, operand(v, self.shape[0], self.factor))
 
     @interruptible
     def to_dense(self) -> Array:
@@ -74,33 +86,69 @@ class Nystrom:
         values, vectors = self._spectrum
         return 1 * values, 1 * vectors  # copies, since the solves go on using the originals
 
-    def _apply_inverse(self, b: Any, shift: float, rest: float) -> Array:
-        """Divide by eigenvalue + `shift` on the range of the factor, and by `rest` off it."""
-        values, vectors = self._spectrum
-        b = operand(b, self.shape[0], self.factor)
-        inside = adjoint(vectors) @ b
-        outside = b - vectors @ inside
-        # Projected twice, or a small `rest` would magnify what rounding left in the range.
-        again = adjoint(vectors) @ outside
-        gains = 1 / (values + shift)
-        inside = (gains if b.ndim == 1 else gains[:, None]) * (inside + again) - again / rest
-        return vectors @ inside + outside / rest
+    @cached_property
+    @interruptible
+    def _gram_spectrum(self) -> tuple[NDArray[np.float64], NDArray[Any]]:
+        """The eigenpairs of FᴴF, rising. Each value is good to eps times the largest."""
+        values, vectors = np.linalg.eigh(on_host(adjoint(self.factor) @ self.factor))
+        return values.clip(min=0), vectors
 
+    def _is_mild(self, shift: float) -> bool:
+        """Whether FᴴF has the digits to solve with, which saves forming n×k eigenvectors."""
+        F = self.factor
+        if is_dask(F) or epsilon(F) > 1e-15 or not F.shape[1]:
+            return False
+        return bool(self._gram_spectrum[0][-1] / 1e8 < shift)
+
+    def _inverse(self, shift: float, flat: bool) -> Callable[[Array], Array]:
+        """Divide by eigenvalue + `shift` on the range of the factor, and by `shift` off it.
+
+        With `flat`, the least of the k eigenvalues stands for those off the range.
+        """
+        if self._is_mild(shift):
+            F, (values, V) = self.factor, self._gram_spectrum
+            least = values[0] if flat else 0.0
+            gains = (1 - least / values if least else 1) / (values + shift)
+            middle = like((V * gains) @ adjoint(V), F)
+            return lambda b: (b - F @ (middle @ _overlaps(F, b))) / (shift + least)
+        spectrum, U = self._spectrum
+        rest = shift + (float(spectrum[-1]) if flat and spectrum.shape[0] else 0.0)
+
+        def apply(b: Array) -> Array:
+            inside = _overlaps(U, b)
+            outside = b - U @ inside
+            # Projected twice, or a small `rest` would magnify what rounding left in the range.
+            again = _overlaps(U, outside)
+            sizes = (spectrum if b.ndim == 1 else spectrum[:, None]) + shift
+            return U @ ((inside + again) / sizes - again / rest) + outside / rest
+
+        return apply
+
+    @interruptible
     def solve(self, b: Any, shift: float) -> Array:
         """Solve (approximation + shift·I) x = b, for a vector or a matrix `b`."""
-        return self._apply_inverse(b, _positive(shift), _positive(shift))
+        b, shift = operand(b, self.shape[0], self.factor), _positive(shift)
+        inverse = self._inverse(shift, flat=False)
+        x = inverse(b)
+        if self._is_mild(shift):  # one step of refinement wins back the digits that FᴴF lost
+            x = x + inverse(b - self @ x - shift * x)
+        return x
 
     def preconditioner(self, shift: float) -> "LinearOperator":
         """An approximate inverse of K + shift·I, for `M=` of SciPy's `cg`."""
         from scipy.sparse.linalg import LinearOperator
 
-        values, shift = self._spectrum[0], _positive(shift)
-        rest = shift + (float(values[-1]) if values.shape[0] else 0.0)
+        inverse = self._inverse(_positive(shift), flat=True)
 
         def apply(b: Array) -> Array:
-            return to_host(self._apply_inverse(b, shift, rest))
+            return to_host(inverse(operand(b, self.shape[0], self.factor)))
 
         return LinearOperator(self.shape, apply, apply, apply, dtype=host_dtype(self.factor))
+
+
+def _overlaps(tall: Array, b: Array) -> Array:
+    """tallᴴb, with no conjugate copy of `tall`."""
+    return conj(tall.T @ conj(b))
 
 
 def _positive(shift: float) -> float:

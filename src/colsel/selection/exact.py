@@ -13,6 +13,7 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     conj,
+    host_dtype,
     largest,
     like,
     on_accelerator,
@@ -35,8 +36,8 @@ from colsel.selection.pool import ROUND, Pool, maximize_with_gram
 from colsel.selection.residual import Proposal, Residual
 from colsel.selection.rules import Rule
 
-_IN_CACHE = 1400
-"""The largest n at which a product with K is too quick to be worth saving."""
+_IN_CACHE = 2**24
+"""The most bytes of K at which a product with it is too quick to be worth saving."""
 _WORTH_A_FORECAST = 7000
 """The least n at which a pass over K costs more than a forecast."""
 _POOL = 12
@@ -53,7 +54,8 @@ def exact_rule(residual: Residual, tol: float | None = None) -> Rule:
         return ShortSide(residual)
     if sparse_pays(residual):
         return SparseFactor(LookAhead(residual))
-    small = residual.n <= _IN_CACHE and is_entrywise(residual.operator)
+    size = residual.n**2 * host_dtype(residual.start).itemsize
+    small = size <= _IN_CACHE and is_entrywise(residual.operator)
     return WholePool(residual, tol) if small else LookAhead(residual)
 
 
@@ -80,7 +82,7 @@ class WholePool:
     def propose(self, count: int) -> Proposal | None:
         residual, left = self.residual, self.left
         part = slice(None) if len(left) == residual.n else left
-        core = on_host(residual.block(part, part))
+        core = to_host(residual.block(part, part))
         pool = Pool(residual, left, count if count <= 2 * ROUND else ROUND, core=core)
         enough = residual.traces[-1] - self.target
         if self.filled and 10 * pool.capacity >= len(left):  # one product then beats one a pick

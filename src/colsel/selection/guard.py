@@ -58,6 +58,16 @@ class Guard:
         outstanding = has_some_digits(diagonal, start, self.outstanding) & stands_out(scores, best)
         return xp.where(safe | outstanding, scores, -1.0)
 
+    def best(self, norms: Array, diagonal: Array, start: Array, floor: Array) -> int:
+        """The argmax of `admitted` for NumPy vectors, quicker where the best score is safe."""
+        divisors = diagonal.copy()
+        divisors[diagonal <= floor] = np.inf
+        j = int((norms / divisors).argmax())
+        pivot, biggest = diagonal.item(j), diagonal.item(diagonal.argmax())
+        if pivot > floor.item(j) and is_safe(pivot, start.item(j), biggest, self.safe, self.share):
+            return j
+        return int(self.admitted(norms, diagonal, start, floor).argmax())
+
 
 _DOUBLE = Guard(2.0**-52, 1e-13, 1e-3, 1e-2, 1e-10, lost=1e-10, indefinite=1e-5)
 _SINGLE = Guard(2.0**-23, 1e-5, 1e-2, 1e-1, 1e-4, lost=1e-4, indefinite=1e-2)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, like, on_host, take, tall_product
+from colsel._base.arrays import Array, Indices, like, on_host, take, tall_product, to_host
 from colsel._base.protocols import is_entrywise
-from colsel.selection.formulas import is_safe, pivot_noise
+from colsel.selection.formulas import pivot_noise
 from colsel.selection.residual import Proposal, Residual
 
 ROUND = 128
@@ -38,8 +38,9 @@ class Pool:
             else:
                 columns = residual.columns(indices)
         self.indices, self.columns, self.guard = indices, columns, residual.guard
-        self.core = on_host(take(columns, indices) if core is None else core)
-        self.diagonal = self.core.diagonal().real.copy()
+        self.core = to_host(take(columns, indices) if core is None else core)
+        diagonal = on_host(self.core.diagonal())
+        self.diagonal = diagonal.real.copy()
         self.start = on_host(take(residual.start, indices))
         self.floor = on_host(take(residual.floor, indices))
         residual.retire(indices[self.diagonal <= self.floor])
@@ -47,7 +48,7 @@ class Pool:
         self.pivots: list[int] = []
         # Columns of the identity, eliminated along with the core, become the transform.
         self._augmented = np.eye(
-            self.capacity, len(indices) + self.capacity, len(indices), self.core.dtype
+            self.capacity, len(indices) + self.capacity, len(indices), diagonal.dtype
         )
         self.rows = self._augmented[:, : len(indices)]
         """The pool's part of the new factor columns, one to a row."""
@@ -95,13 +96,16 @@ class Pool:
         score under `drop` times the first, once the scores add up to `enough`, or once the leading
         score has lost its digits.
         """
-        guard, norms, gains = self.guard, norms.copy(), list[float]()
+        guard, norms, gains = self.guard, norms.astype(float), list[float]()
         noise = guard.lost * norms
         # Rows f and 2u of each pick, so that one product gives the next u.
         steps = np.empty((2 * self.capacity, len(norms)), self.rows.dtype)
         pairs = steps.reshape(self.capacity, 2, len(norms))[:, ::-1]
         for t in range(self.capacity):
-            j = self._best(np.maximum(norms, noise)) if t or first is None else first
+            if t or first is None:
+                j = guard.best(np.maximum(norms, noise), self.diagonal, self.start, self.floor)
+            else:
+                j = first
             pivot, norm = self.diagonal.item(j), norms.item(j)
             if not pivot > self.floor.item(j):
                 break
@@ -120,17 +124,6 @@ class Pool:
             enough -= gain
         return gains
 
-    def _best(self, norms: NDArray[np.float64]) -> int:
-        guard, diagonal = self.guard, self.diagonal
-        divisors = diagonal.copy()
-        divisors[diagonal <= self.floor] = math.inf
-        j = int((norms / divisors).argmax())
-        pivot = diagonal.item(j)
-        biggest = diagonal.item(diagonal.argmax())
-        if self.is_live(j) and is_safe(pivot, self.start.item(j), biggest, guard.safe, guard.share):
-            return j
-        return int(guard.admitted(norms, diagonal, self.start, self.floor).argmax())
-
     def proposal(self, count: int | None = None) -> Proposal:
         """The first `count` pivots, or all of them, for the residual to eliminate."""
         pivots = np.array(self.pivots[:count], np.intp)
@@ -143,5 +136,5 @@ class Pool:
 
 def maximize_with_gram(pool: Pool, gram: Array, **options: Any) -> list[float]:
     """`pool.maximize`, given the whole Gram matrix of the pool's residual columns."""
-    gram = on_host(gram)
+    gram = to_host(gram)
     return pool.maximize(gram.diagonal().real, lambda j: gram[j].conj(), **options)
