@@ -16,7 +16,7 @@ lint: .venv/.test
 	$(BIN)/lint-imports
 
 docs: .venv/.test
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
+	$(BIN)/zensical build --strict --clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
