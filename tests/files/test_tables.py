@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colsel import InputError
-from colsel.io import read_chain, read_edges, read_matrix, tables
+from colsel.io import numbers, read_chain, read_edges, read_matrix
 
 VALUES = [[1.5, -20.25, 3.0], [0.125, 5.0, -6e-3], [7.0, 8.5, 1234.5]]
 BODY = "1.5,-20.25,3\n0.125,5,-6e-3\n7,8.5,1234.5\n"
@@ -31,6 +31,10 @@ LAYOUTS = {
     "empty rows": CSV.replace("\n7", "\n,,\n\n  \n7") + "\n\n",
     "trailing delimiter": CSV.replace("\n", ",\n"),
     "no last newline": CSV.strip(),
+    "units": CSV.replace("z\n", "z\nm,-,kg\n"),
+    "names of groups": "place,,mass\n" + CSV,
+    "code fence": f"```csv\n{CSV}```\n",
+    "full-width digits": CSV.replace("8.5", "８．５"),
     "minus signs": CSV.replace("-20", "−20"),
 }
 
@@ -39,7 +43,7 @@ LAYOUTS = {
 def any_reader(request, monkeypatch):
     """Send the same text through the reader for long files too."""
     if request.param == "long":
-        monkeypatch.setattr(tables, "_LONG_FILE", 0)
+        monkeypatch.setattr(numbers, "_LONG", 0)
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.txt.gz"])
@@ -75,6 +79,10 @@ def test_a_late_fraction_among_integers_is_kept(write, any_reader):
         ("1.5x,2,3\n" + BODY, "line 1.*--header or --no-header"),
         ("x;y\n1,234;5\n2,500;6\n", "line 2.*decimals or thousands"),
         ("x;y\n1,5;1.200\n2,5;6\n", "line 2 has '1.200'"),
+        ('x,note\n1,a\n2,"b\n3,c\n4,d\n', "line 3 leaves a quote open"),
+        ('1 a\n2 a\n3 a\n4 a\n5 "b\n6 c\n7 "d\n', "line 5 leaves a quote open"),
+        ('x,note\n1,a\n,\n2,"\n3,c\n', "line 4 leaves a quote open"),
+        ('"x,y\n1,2\n', "quote open|no data"),
         ("x,y,z\n", "no data"),
         ("# nothing\n\n", "no data"),
         (CSV.encode("utf-16"), "not UTF-8"),
@@ -84,6 +92,20 @@ def test_a_late_fraction_among_integers_is_kept(write, any_reader):
 def test_faults_are_named(write, any_reader, text, cause):
     with pytest.raises(InputError, match=cause):
         read_matrix(write("t.csv", text))
+
+
+def test_a_quote_left_open_on_the_only_row_does_not_warn(write, any_reader):
+    assert read_matrix(write("t.csv", 'x,y\n1,"2\n\n\n')).values.tolist() == [[1, 2]]
+
+
+def test_quoted_line_breaks_and_names_in_another_case(write, any_reader):
+    matrix = read_matrix(write("t.csv", 'NAME,x\n"a\nb",1\nc,2\n'), row_names="name")
+    assert matrix.row_labels.tolist() == ["a\nb", "c"] and matrix.values.tolist() == [[1], [2]]
+
+
+def test_late_comments_and_empty_rows(write, any_reader):
+    text = "x,y\n" + "1,2.5\n" * 30 + ",\n# more\n \n3,4\n,"
+    assert read_matrix(write("t.csv", text)).values.tolist() == [[1, 2.5]] * 30 + [[3, 4]]
 
 
 def test_flags_decide(write):
@@ -154,6 +176,8 @@ def test_an_unknown_header_of_names_is_asked_about(write):
 
 
 def test_triplets(write):
+    named = read_matrix(write("t.csv", "value,col,row\n5,3,1\n7,1,2\n"), format="triplets")
+    assert named.values.toarray().tolist() == [[0, 0, 5], [7, 0, 0]]
     matrix = read_matrix(write("t.sparse.gz", "1\t3\t5\n2\t1\t7\n"))
     assert (
         matrix.values.toarray().tolist() == [[0, 0, 5], [7, 0, 0]] and "from 1" in matrix.notes[0]

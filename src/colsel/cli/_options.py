@@ -70,6 +70,7 @@ class Source:
     delimiter: str | None = None
     decimal: str | None = None
     skip: int = 0
+    match_case: bool | None = None
 
     def keywords(self) -> dict[str, Any]:
         """The reading options that were given, for `colsel.io`."""
@@ -94,6 +95,9 @@ READING_OPTIONS = (
     click.option("--delimiter", metavar="CHAR", help="What separates cells; or tab, or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--skip", type=click.IntRange(0), default=0, metavar="N", help="Skip N lines."),
+    click.option(
+        "--match-case/--ignore-case", default=None, help="Whether Open and open are two states."
+    ),
 )
 input_options = option_group(
     "source",

@@ -1,5 +1,6 @@
 """Read NumPy, SciPy, Matrix Market, MATLAB and METIS files."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
-from colsel.io.files import is_gzipped, open_file, reading, suffix
+from colsel.io.files import is_gzipped, open_file, read_text_bytes, reading, suffix
 
 ARRAY_FORMATS = {
     ".npy": "a NumPy array",
@@ -19,6 +20,7 @@ ARRAY_FORMATS = {
     ".graph": "a METIS graph",
 }
 _MAPPED_FROM = 2**26
+_REMARK = re.compile(rb"^%.*\n?", re.MULTILINE)
 
 
 @interruptible
@@ -81,15 +83,19 @@ def _read_metis(path: Path) -> Any:
     """A header `nodes edges [format]`, then a line of neighbours (from 1) for each node."""
     from scipy.sparse import csr_array
 
-    with open_file(path, "rt") as file:
-        header, *lines = [line for line in file if not line.startswith("%")]
+    text = read_text_bytes(path)
+    header, _, body = (_REMARK.sub(b"", text) if b"%" in text else text).lstrip().partition(b"\n")
+    if not 2 <= len(header.split()) <= 4:
+        raise ValueError("it has no line with the numbers of nodes and edges")
     n, edges, *code = map(int, header.split())
     if code not in ([], [0], [1]):
         raise ValueError(f"its format {code[0]:03} has weights on the nodes")
-    stride = 1 + sum(code)
-    starts = np.cumsum([0] + [len(line.split()) // stride for line in lines[:n]])
-    cells = np.fromstring(" ".join(lines), np.int64, sep=" ")
-    if len(lines) < n or not len(cells) == stride * starts[-1] == 2 * stride * edges:
+    stride, codes = 1 + sum(code), np.frombuffer(b"\n" + body.removesuffix(b"\n") + b"\n", np.uint8)
+    filled = codes > ord(" ")
+    words = np.flatnonzero(filled[1:] > filled[:-1])
+    starts, odd = np.divmod(words.searchsorted(np.flatnonzero(codes == 10)[: n + 1]), stride)
+    cells = np.fromstring(body, np.int64, sep=" ") if len(words) else words
+    if len(starts) <= n or odd.any() or not len(cells) == stride * starts[-1] == 2 * stride * edges:
         raise ValueError(f"it does not have the {n:,} nodes and {edges:,} edges of its header")
     weights = cells[1::2].astype(float) if stride == 2 else np.ones(len(cells))
     return _checked(csr_array((weights, cells[::stride] - 1, starts), (n, n)))

@@ -1,5 +1,6 @@
 """Read Parquet and long delimited text with Arrow."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,16 @@ import pyarrow as pa
 
 from colsel._base.memory import require_memory
 from colsel.io.cells import Table, Text
-from colsel.io.files import is_gzipped, open_file
+from colsel.io.files import is_gzipped, open_file, read_text_bytes
 from colsel.io.layout import Layout
 
 
-def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Table:
+def _chunks(column: Any) -> list[Any]:
     """Arrays cross by DLPack, because Arrow's own conversion imports pandas."""
+    return [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
+
+
+def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Table:
     kinds = [kind for kind in table.schema.types if not pa.types.is_dictionary(kind)]
     single = all(kind == pa.float32() for kind in kinds)
     whole = all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds)
@@ -26,10 +31,9 @@ def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Tab
         if position in faults:
             column = column.combine_chunks()
             codes = np.from_dlpack(column.indices)
-            text[position] = Text.coded(column.dictionary.to_pylist(), codes, faults[position])
+            text[position] = Text(column.dictionary.to_pylist(), codes, faults[position])
         elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not column.null_count:
-            chunks = [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
-            np.concatenate(chunks, out=numbers[:, position], casting="unsafe")
+            np.concatenate(_chunks(column), out=numbers[:, position], casting="unsafe")
         else:
             cells = column.to_pylist()
             fault = (
@@ -62,23 +66,39 @@ def read_parquet(path: Path) -> Table:
     return _convert(table, ["" if name in index else name for name in table.column_names], {})
 
 
-def read_delimited(
-    path: Path, layout: Layout, decimal: str, dtype: Any, faults: dict[int, str]
-) -> Table:
-    """The table whose columns are of `dtype`, apart from the text columns in `faults`."""
+def _parse(
+    source: Any, size: int, delimiter: str, dtypes: Sequence[Any], skip: int = 0, decimal: str = "."
+) -> Any:
+    """The Arrow table in `size` bytes of text. A dtype of `str` marks a column of text."""
     from pyarrow import csv
 
-    names = [str(position) for position in range(len(layout.sample[0][1]))]
-    words, number = pa.dictionary(pa.int32(), pa.string()), pa.from_numpy_dtype(dtype)
-    kinds = {name: words if j in faults else number for j, name in enumerate(names)}
-    block = min(max(path.stat().st_size // 8, 2**20), 2**22)
-    with pa.input_stream(str(path), "gzip" if is_gzipped(path) else None) as stream:
-        table = csv.read_csv(
-            stream,
-            csv.ReadOptions(
-                column_names=names, block_size=block, skip_rows=layout.sample[0][0] - 1
-            ),
-            csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=bool(faults)),
-            csv.ConvertOptions(column_types=kinds, null_values=[], decimal_point=decimal),
-        )
+    words = pa.dictionary(pa.int32(), pa.string())
+    kinds = {str(j): words if x is str else pa.from_numpy_dtype(x) for j, x in enumerate(dtypes)}
+    block = min(max(size // 8, 2**18), 2**20)
+    return csv.read_csv(
+        source,
+        csv.ReadOptions(
+            column_names=list(kinds), block_size=block, skip_rows=skip, use_threads=size > block
+        ),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=words in kinds.values()),
+        csv.ConvertOptions(column_types=kinds, null_values=[], decimal_point=decimal),
+    )
+
+
+def parse_numbers(text: Any, delimiter: str, dtypes: Sequence[Any]) -> list[Any]:
+    """The columns in a buffer of text."""
+    table = _parse(pa.BufferReader(pa.py_buffer(text)), len(text), delimiter, dtypes)
+    return [np.concatenate(_chunks(column)) for column in table.columns]
+
+
+def read_delimited(
+    source: Path | bytes, layout: Layout, decimal: str, dtype: Any, faults: dict[int, str]
+) -> Table:
+    """The table whose columns are of `dtype`, apart from the text columns in `faults`."""
+    line, cells = layout.sample[0]
+    dtypes = [str if position in faults else dtype for position in range(len(cells))]
+    if isinstance(source, Path) and is_gzipped(source):
+        source = read_text_bytes(source)
+    with pa.BufferReader(source) if isinstance(source, bytes) else pa.OSFile(str(source)) as file:
+        table = _parse(file, file.size(), layout.delimiter or " ", dtypes, line - 1, decimal)
     return _convert(table, layout.names, faults)

@@ -1,8 +1,10 @@
 """The contents of a table, with text columns kept apart from numbers."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +13,27 @@ from numpy.typing import NDArray
 
 from colsel._base.errors import InputError
 
+_WORD = re.compile(r"[^\W\d_]{3}")
+
 
 @dataclass(frozen=True)
 class Text:
-    """A column whose cells are `words[codes]`. `fault` says where one of them is no number."""
+    """A column whose cells are `spellings[codes]`. `fault` says where one of them is no number."""
 
-    words: NDArray[Any]
+    spellings: Sequence[str]
     codes: NDArray[Any]
     fault: str
 
-    @classmethod
-    def coded(cls, words: Sequence[str], codes: NDArray[Any], fault: str) -> "Text":
-        """With the words stripped and in one Unicode form, after which some may be equal."""
-        return cls(
-            np.array([unicodedata.normalize("NFC", word.strip()) for word in words], str),
-            codes,
-            fault,
-        )
+    @cached_property
+    def words(self) -> NDArray[Any]:
+        """The spellings stripped and in one Unicode form, after which some may be equal."""
+        return np.array([unicodedata.normalize("NFC", x.strip()) for x in self.spellings], str)
 
     @classmethod
     def of(cls, cells: Sequence[str], fault: str) -> "Text":
         """The column of these cells."""
         code = {word: i for i, word in enumerate(dict.fromkeys(cells))}
-        return cls.coded(list(code), np.fromiter(map(code.__getitem__, cells), np.intp), fault)
+        return cls(list(code), np.fromiter(map(code.__getitem__, cells), np.intp), fault)
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Table:
     names: list[str] | None = None
     text: dict[int, Text] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    match_case: bool | None = None
 
     def column(self, position: int) -> NDArray[Any]:
         """One column, of text or of numbers."""
@@ -57,6 +58,9 @@ class Table:
             raise InputError(f"more than one column is named {column!r}: give its position")
         if isinstance(column, str) and column in names:
             return names.index(column)
+        lower = [name.casefold() for name in names]
+        if isinstance(column, str) and lower.count(column.casefold()) == 1:
+            return lower.index(column.casefold())
         if str(column).isdecimal() and int(column) < width:
             return int(column)
         known = f"{', '.join(names[:20])}{', …' * (width > 20)}" if names else f"0 to {width - 1}"
@@ -74,6 +78,45 @@ class Table:
                 f"{path}: column {names[0]} is not all numbers ({self.text[bad[0]].fault})"
                 + advice * way_out
             )
+
+    def with_states(self, path: Path, positions: Collection[int]) -> "Table":
+        """The table whose text at `positions` names states: `open` and `Open` may be the same."""
+        columns = {j: self.text[j] for j in positions if j in self.text}
+        if self.match_case is False:
+            folded = {
+                j: replace(text, spellings=list(map(_folded, text.words.tolist())))
+                for j, text in columns.items()
+            }
+            return replace(self, text=self.text | folded)
+        if self.match_case is None and columns:
+            names = {name for text in columns.values() for name in text.words.tolist()}
+            first: dict[str, str] = {}
+            for name in sorted(names) if _WORD.search(" ".join(names)) else ():
+                if (other := first.setdefault(_folded(name), name)) != name:
+                    raise InputError(
+                        f"{path} has the names {other!r} and {name!r}: say whether they are the "
+                        "same (--ignore-case) or not (--match-case)"
+                    )
+        return self
+
+
+def _folded(name: str) -> str:
+    """A word or phrase in lower case, with no full stop. Codes such as `aB` stay as they are."""
+    word = unicodedata.normalize("NFKC", name).removesuffix(".")
+    worded = word.islower() or word.isupper() or word.istitle() or word == word.capitalize()
+    return word.lower() if worded and _WORD.search(word) else name
+
+
+def stray_names(names: NDArray[Any]) -> str:
+    """A note if a few of these names are text among numbers, as a slip in typing would be."""
+    text = (
+        names[~np.strings.isdecimal(np.strings.lstrip(names, "-"))]
+        if names.dtype.kind == "U"
+        else ()
+    )
+    if not 0 < 2 * len(text) < len(names):
+        return ""
+    return f"most names are numbers, but some are text, such as {str(text[0])!r}"
 
 
 def counts_evenly(column: NDArray[Any]) -> bool:

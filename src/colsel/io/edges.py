@@ -12,9 +12,9 @@ from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.io.arrays import ARRAY_FORMATS
-from colsel.io.cells import Table, counts_evenly
+from colsel.io.cells import Table, counts_evenly, stray_names
 from colsel.io.files import PathLike, suffix
-from colsel.io.layout import is_number
+from colsel.io.layout import is_gap, is_number
 from colsel.io.matrices import Column, Matrix, as_names, kept_columns
 from colsel.io.tables import PARQUET, read_table
 
@@ -90,23 +90,28 @@ def read_edges(
     path = Path(path)
     table = table or read_table(path, **text)
     kept, note = _edge_columns(path, table, kept_columns(table, columns, drop), columns is not None)
-    nodes = _number_nodes(table, kept[:2])
+    nodes = _number_nodes(table.with_states(path, kept[:2]), kept[:2])
     if nodes is None and suffix(path) not in ARRAY_FORMATS:
         table = read_table(path, **text, as_text=kept[:2])
-        nodes = _number_nodes(table, kept[:2])
+        nodes = _number_nodes(table.with_states(path, kept[:2]), kept[:2])
     if nodes is None:
         raise InputError(f"{path}: an edge's ends must both be integers, or both be names")
     labels, ends = nodes
     if labels.dtype.kind == "U":
-        if not labels[0]:
-            raise InputError(f"{path}: edge {(ends == 0).any(axis=0).argmax() + 1} lacks one end")
+        numbered = np.strings.isdecimal(labels)
+        others = np.flatnonzero(~numbered)[:10]
+        if not labels[0] or (numbered.any() and others.size and all(map(is_gap, labels[others]))):
+            edge, cell = (ends == others[0]).any(axis=0).argmax() + 1, str(labels[others[0]])
+            raise InputError(
+                f"{path}: edge {edge} lacks one end{f': it has {cell!r}' * bool(cell)}"
+            )
         header = None if "header" in text else _text_header(path, table, kept, labels, ends)
         if header is not None:
             text["header"] = header
             return read_edges(path, directed=directed, columns=columns, drop=drop, **text)
     table.require_numbers(path, kept[2:], way_out=False)
     source, target = ends.astype(get_index_dtype(maxval=len(labels)))
-    weighted, notes = len(kept) == 3, [*table.notes, note]
+    weighted, notes = len(kept) == 3, [*table.notes, note, stray_names(labels)]
     weights = table.numbers[:, kept[2]].astype(float) if weighted else np.ones(len(source))
     if not (finite := np.isfinite(weights)).all():
         raise InputError(f"{path}: edge {finite.argmin() + 1} has the weight {weights[~finite][0]}")
@@ -161,6 +166,10 @@ def read_triplets(
     table = read_table(path, **text)
     kept = kept_columns(table, columns, drop)
     table.require_numbers(path, kept)
+    if table.names and columns is None:
+        place = {"row": 0, "i": 0, "col": 1, "column": 1, "j": 1}
+        places = {j: place.get(table.names[j].lower(), 2) for j in kept}
+        kept = sorted(kept, key=places.__getitem__) if len(set(places.values())) == 3 else kept
     positions = as_names(table.numbers[:, kept[:2]]).T
     if len(kept) != 3 or positions.dtype.kind != "i" or positions.min() < 0:
         raise InputError(f"{path} does not have three columns: a row, a column and a value")

@@ -1,6 +1,6 @@
 """Open files for reading, and replace them without ever leaving one half-written."""
 
-import gzip
+import codecs
 import os
 import shutil
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ ENCODING = "utf-8-sig"
 
 def suffix(path: Path) -> str:
     """The ending that gives the file's format, in lower case and before any `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return os.path.splitext(path.name.lower().removesuffix(".gz"))[1]
 
 
 def is_gzipped(path: Path) -> bool:
@@ -26,8 +26,17 @@ def is_gzipped(path: Path) -> bool:
 
 def open_file(path: Path, mode: str = "rb") -> IO[Any]:
     """Open a plain or gzipped file, as bytes (`"rb"`) or as UTF-8 text (`"rt"`)."""
-    opener: Any = gzip.open if is_gzipped(path) else open
+    opener: Any = open
+    if is_gzipped(path):
+        from isal.igzip import open as opener  # type: ignore[no-redef]
     return opener(path, mode, encoding=ENCODING if "t" in mode else None)
+
+
+def read_text_bytes(path: Path) -> bytes:
+    """The bytes of a plain or gzipped text file, in which a line feed ends each line."""
+    with open_file(path) as file:
+        text = file.read().removeprefix(codecs.BOM_UTF8)
+    return text if b"\n" in text else text.replace(b"\r", b"\n")
 
 
 @contextmanager

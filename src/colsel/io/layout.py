@@ -5,17 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 from colsel._base.errors import InputError
 from colsel.io.files import open_file, suffix
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.I | re.A)
+SIGNS = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(?:e[+-]?\d+)?", re.I | re.A)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
-_COMMENT = re.compile(r"\s*[#%]+(\s|$)")
+_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
+_COMMENT = re.compile(r"\s*([#%]+(\s|$)|```)")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _QUOTED = re.compile(r'"[^"]*"')
 _HEAD_LINES, _HEAD_CHARACTERS, _HEAD_CELLS = 16, 2**13, 64
@@ -25,46 +26,74 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Layout:
-    """The `delimiter` (None for runs of blanks), and the `sample` rows that start the data."""
+    """The `delimiter` (None for runs of blanks), and the `sample` rows that start the data.
+
+    A table is `padded` if more than one blank may lie between its cells.
+    """
 
     delimiter: str | None
     decimal: str | None
     names: list[str] | None
     sample: list[Row]
     notes: tuple[str, ...]
+    padded: bool
 
 
 def split_rows(lines: Iterable[str], delimiter: str | None, start: int = 0) -> Iterator[Row]:
     """The line number and cells of each row after line `start` that is not blank or a comment."""
-    number = start
+    taken: list[int] = []
 
     def content() -> Iterator[str]:
-        nonlocal number
-        for line in lines:
-            number += 1
+        for number, line in enumerate(lines, start + 1):
             if not _COMMENT.match(line):
-                yield line if delimiter else line.replace("\t", " ").partition(" # ")[0].strip()
+                taken.append(number)
+                yield (
+                    line
+                    if delimiter
+                    else line.replace("\t", " ").partition(" # ")[0].strip() + "\n"
+                )
 
-    reader = csv.reader(content(), delimiter=delimiter or " ", skipinitialspace=True)
-    while True:
-        before = number
-        try:
-            cells = next(reader, None)
-        except csv.Error as error:
-            raise ValueError(f"line {before + 1}: {error}") from error
-        if cells is None:
-            return
-        if any(cells := list(map(str.strip, cells))):
-            yield (before + 1 if "\n" in "".join(cells) else number), cells
+    try:
+        for cells in csv.reader(content(), delimiter=delimiter or " ", skipinitialspace=True):
+            if any(cells := list(map(str.strip, cells))):
+                yield taken[0], cells
+            taken.clear()
+    except csv.Error as error:
+        raise ValueError(f"line {taken[0]}: {error}; is a quote left open?") from error
+
+
+def require_closed_quotes(path: Path, layout: Layout) -> None:
+    """A quote that is left open makes one cell of all the rows up to the next quote."""
+    start = ended = layout.sample[0][0] - 1
+    with open_file(path, "rt") as file:
+        lines = (line.strip(" \n") + "\n" for line in islice(file, start, None))
+        lines = ("\n" if _COMMENT.match(line) and '"' not in line[-2:] else line for line in lines)
+        mark = layout.delimiter or " "
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+        while True:
+            try:
+                next(reader)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                if start + reader.line_num > ended + 1 and "limit" not in str(error):
+                    raise InputError(f"{path}: line {ended + 1} leaves a quote open") from error
+            ended = start + reader.line_num
 
 
 def is_number(cell: str) -> bool:
     """Whether `cell` is a number with either decimal mark."""
-    return bool(NUMBER.fullmatch(cell.replace("−", "-")) or _COMMA_NUMBER.fullmatch(cell))
+    cell = cell if cell.isascii() else cell.translate(SIGNS)
+    return bool(NUMBER.fullmatch(cell) or _COMMA_NUMBER.fullmatch(cell))
+
+
+def is_gap(cell: str) -> bool:
+    """Whether `cell` is a mark for a missing number."""
+    return cell.lower() in _MISSING or cell.lower() == "nan" or bool(_SPREADSHEET_ERROR.match(cell))
 
 
 def _is_word(cell: str) -> bool:
-    return not is_number(cell) and cell.lower() not in MISSING
+    return not is_number(cell) and cell.lower() not in _MISSING
 
 
 def _read_head(path: Path, skip: int) -> tuple[int, str, list[str]]:
@@ -74,7 +103,7 @@ def _read_head(path: Path, skip: int) -> tuple[int, str, list[str]]:
     with open_file(path, "rt") as file:
         for line in file:
             if not lines:
-                remark = line.lstrip()[:1] in "#%@" and not _SPREADSHEET_ERROR.match(line)
+                remark = line.lstrip()[:1] in "#%@`" and not _SPREADSHEET_ERROR.match(line)
                 if start < skip or remark:
                     start, comment = start + 1, line.strip() if start >= skip else ""
                     continue
@@ -143,6 +172,18 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
     )
 
 
+def _continues_header(names: list[str], rows: list[Row]) -> bool:
+    """Whether the first of `rows` holds units, or the columns' names under those of groups."""
+    first, *body = (cells[:_HEAD_CELLS] for _, cells in rows)
+    if len(body) < 2 or any(map(is_number, first)) or len(first) != len(body[0]):
+        return False
+    numeric = [j for j, cell in enumerate(body[0]) if is_number(cell)]
+    if not all(j < len(cells) and is_number(cells[j]) for cells in body for j in numeric):
+        return False
+    units = all(first[j] == "-" or _is_word(first[j]) for j in numeric)
+    return units and len(numeric) > (0 if "" in first or "" in names[1:] else 1)
+
+
 def _is_scale(cells: list[str]) -> bool:
     if len(cells) < 3 or not all(cell.isdecimal() and 3 <= len(cell) <= 4 for cell in cells):
         return False
@@ -189,10 +230,17 @@ def find_layout(
     names = None
     if _has_header(path, table) if header is None else header:
         (line, names), *table = table
+        if "\n" in "".join(names) and not table:
+            raise InputError(f"{path}: line {line} leaves a quote open")
         if header is None and is_number(names[-1]):
             notes.append(f"line {line} is taken as column numbers (--no-header reads it as data)")
         if not table:
             raise InputError(f"{path} has a header but no data")
+        if header is None and _continues_header(names, table):
+            (line, second), *table = table
+            grouped = "" in names[1:] and all(second[1:])
+            names = second if grouped else names
+            notes.append(f"line {line} is taken as {'the names' if grouped else 'units'}")
         if len(names) == len(table[0][1]) - 1 and table[0][1][-1]:
             names = ["", *names]  # as R writes row names
     elif delimiter and header is None and comment.count(delimiter) == len(table[0][1]) - 1 > 0:
@@ -201,4 +249,5 @@ def find_layout(
             notes.append(f"line {start} is taken as a comment")
         else:
             names = cells
-    return Layout(delimiter, decimal, names, table, tuple(notes))
+    padded = delimiter is None and lines[-1].rstrip("\n") != " ".join(lines[-1].split())
+    return Layout(delimiter, decimal, names, table, tuple(notes), padded)

@@ -60,7 +60,8 @@ def read_matrix(
             `"triplets"` reads rows of (row, column, value), as the ending .sparse does.
         ndim: None accepts an array with any number of axes.
         **text: `header` (True or False), `delimiter`, `decimal` and `skip` (lines at the top),
-            where a text table's layout should not be worked out from its first lines.
+            where a text table's layout should not be worked out from its first lines;
+            `match_case`, where names of states or nodes differ only in letter case.
     """
     path = Path(path)
     if format not in (None, "table", "edges", "triplets"):

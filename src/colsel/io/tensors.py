@@ -1,18 +1,22 @@
 """Read tensors: FROSTT's coordinate lists, and arrays."""
 
 import itertools
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel.io.arrays import ARRAY_FORMATS
-from colsel.io.files import PathLike, open_file, reading, suffix
-from colsel.io.matrices import Matrix, read_matrix
+from colsel.io.files import PathLike, read_text_bytes, reading, suffix
+from colsel.io.layout import NUMBER
+from colsel.io.matrices import Matrix, as_names, read_matrix
+from colsel.io.numbers import read_columns
 from colsel.tensor.sparse import SparseTensor
 
-_COMMENTS = ("#", "%")
+_CONTENT = re.compile(rb"^[ \t]*[^#\s].*", re.MULTILINE)
 
 
 @interruptible
@@ -21,7 +25,7 @@ def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None
 
     Each line of a text file holds an entry's indices and then its value. A header may give the
     order and the sizes, as in extended FROSTT files and Tensor Toolbox's `sptensor` files.
-    Files may be gzipped.
+    A table with delimiters or column names is read too. Files may be gzipped.
 
     Args:
         path: The file.
@@ -36,31 +40,59 @@ def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None
         raise InputError(f"base must be 0 or 1, not {base!r}")
     if suffix(path) in ARRAY_FORMATS:
         return read_matrix(path, variable=variable, ndim=None)
+    notes: list[str] = []
+    shape = count = stated = None
     with reading(path, "lines of indices and a value"):
-        skip, order, shape, count, stated = _read_header(path)
-        with open_file(path, "rt") as file:
-            lines = (line for line in itertools.islice(file, skip, None) if line[0] != "%")
-            rows = np.loadtxt(lines, [("index", np.intp, order), ("value", float)], ndmin=1)
-    if count not in (None, len(rows)):
-        raise InputError(f"{path} has {len(rows):,} entries, but its header says {count:,}")
-    least = int(rows["index"].min())
+        text = read_text_bytes(path).replace(b"%", b"#")
+        head = list(itertools.islice(_CONTENT.finditer(text), 5))
+        lines = [line[0].partition(b"#")[0].decode().split() for line in head]
+        if _is_table(lines):
+            indices, values = _read_table(path, notes)
+        else:
+            first, order, shape, count, stated = _read_header(path, lines)
+            start, dtypes = head[first].start(), [np.intp] * order + [float]
+            if order < 2 or len(lines[first]) != order + 1:
+                line, wanted = text.count(b"\n", 0, start) + 1, order if first else "two or more"
+                raise InputError(f"{path}: line {line} must hold {wanted} indices and a value")
+            *columns, values = read_columns(text, start, dtypes, "#")
+            indices = np.stack(columns)
+    if count not in (None, len(values)):
+        raise InputError(f"{path} has {len(values):,} entries, but its header says {count:,}")
+    least = int(indices.min())
     base = next(x for x in (base, stated, int(least != 0)) if x is not None)
     if least < base:
         raise InputError(f"{path} has the index {least}, but its indices start at {base}")
-    tensor = SparseTensor(rows["index"].T - base, rows["value"], shape)
-    notes = [f"the file counts indices from {base}; results count them from 0"]
-    if merged := np.count_nonzero(rows["value"]) - tensor.nnz:
+    indices -= base
+    tensor = SparseTensor(indices, values, shape)
+    notes.append(f"the file counts indices from {base}; results count them from 0")
+    if merged := np.count_nonzero(values) - tensor.nnz:
         notes.append(f"{merged:,} repeated entries were added to the first of their kind")
     return Matrix(tensor, notes=tuple(notes))
 
 
-def _read_header(path: Path) -> tuple[int, int, list[int] | None, int | None, int | None]:
+def _is_table(lines: list[list[str]]) -> bool:
+    """Whether the file has delimiters, a title or names for its columns, as FROSTT's do not."""
+    words = [word for line in lines for word in line]
+    return words[:1] != ["sptensor"] and not all(map(NUMBER.fullmatch, words))
+
+
+def _read_table(path: Path, notes: list[str]) -> tuple[Any, Any]:
+    table = read_matrix(path)
+    notes += table.notes
+    indices = as_names(table.values[:, :-1]).T
+    if len(indices) < 2 or indices.dtype.kind not in "iu":
+        raise InputError(
+            f"{path} must hold two or more whole indices and then a value on each line "
+            "(--moment reads a table of samples)"
+        )
+    return indices.astype(np.intp), table.values[:, -1].astype(float)
+
+
+def _read_header(
+    path: Path, head: list[list[str]]
+) -> tuple[int, int, list[int] | None, int | None, int | None]:
     """The lines before the entries and the order; the shape, count and base if they are stated."""
-    with open_file(path, "rt") as file:
-        words = enumerate(line.partition("#")[0].split() for line in file)
-        kept = ((at, line) for at, line in words if line and not line[0].startswith(_COMMENTS))
-        head = list(itertools.islice(kept, 5))
-    lines = [line for _, line in head] + [[]] * 5
+    lines = head + [[]] * 5
     shape = count = base = None
     start, order = 0, len(lines[0]) - 1
     if lines[0][:1] == ["sptensor"] and len(head) > 3:
@@ -73,9 +105,4 @@ def _read_header(path: Path) -> tuple[int, int, list[int] | None, int | None, in
         start, order, shape, count = 2, 2, lines[1], int(lines[0][1])
     if len(head) <= start:
         raise InputError(f"{path} has no entries")
-    if order < 2 or len(lines[start]) != order + 1:
-        wanted = order if start else "two or more"
-        raise InputError(
-            f"{path}: line {head[start][0] + 1} must hold {wanted} indices and a value"
-        )
-    return head[start][0], order, shape and [int(n) for n in shape], count, base
+    return start, order, shape and [int(n) for n in shape], count, base

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from colsel._base.arrays import is_sparse
 from colsel._base.errors import InputError
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
-from colsel.io.cells import Table, Text, counts_evenly
+from colsel.io.cells import Table, Text, counts_evenly, stray_names
 from colsel.io.files import PathLike, suffix
-from colsel.io.layout import MISSING
+from colsel.io.layout import is_gap
 from colsel.io.matrices import Column, as_names, kept_columns, read_matrix
 from colsel.io.tables import read_table
 
@@ -70,10 +70,12 @@ def runs_in_table(
             )
     if len(kept) > 1:
         notes.append(f"each of {len(kept):,} columns of {path.name} is one trajectory")
-    runs = []
+    runs, table = [], table.with_states(path, kept)
     for position in kept:
         text = table.text.get(position)
         runs.append(table.column(position) if text is None else _states(text, bool(table.names)))
+        if text and runs[-1].dtype.kind == "U" and (note := stray_names(text.words)):
+            notes.append(note)
     return runs, notes
 
 
@@ -83,8 +85,9 @@ def _states(text: Text, has_header: bool) -> NDArray[Any]:
     if not has_header and words[codes[0]].lower() in _HEADERS and (codes[1:] != codes[0]).all():
         codes = codes[1:]
     whole = np.array([bool(_INTEGER.fullmatch(word)) for word in words.tolist()])
-    missing = np.isin(np.strings.lower(words), [*MISSING, "nan"])
-    if whole.any() and (whole | missing).all():
+    missing = ~whole
+    used = np.bincount(codes, minlength=len(words)) > 0
+    if whole.any() and all(map(is_gap, words[missing & used].tolist())):
         words = np.where(whole, words, "0").astype(np.int64)
     else:
         missing = words == ""
