@@ -87,7 +87,7 @@ def test_a_seed_pivot_finds_a_spike(background):
 
 
 def test_seeing_only_zeros_is_not_called_convergence():
-    train = tt_cross(lambda i: (i == 7).all(axis=1), [16] * 8, rng=0)
+    train = tt_cross(lambda i: (i == range(8)).all(axis=1), [16] * 8, rng=0)
     assert not train.converged and "pivots" in train.stop_reason and train.sum() == 0
     assert tt_cross(lambda i: np.zeros(len(i)), (3, 4), rng=0).converged
 
@@ -160,8 +160,44 @@ def test_bad_input(f, shape, options, message):
         tt_cross(f, shape, **options)
 
 
-def test_seeds_in_far_corners_are_fitted_at_a_modest_cost():
-    corners = np.array([[0] * 30, [15] * 30])
-    train = tt_cross(inverse, [16] * 30, pivots=corners, rng=0)
-    np.testing.assert_allclose(train.evaluate(corners), inverse(corners), rtol=1e-6)
-    assert train.converged and train.queries < 8 * tt_cross(inverse, [16] * 30, rng=0).queries
+def test_the_corners_of_a_large_grid_are_as_good_as_its_bulk():
+    rng = np.random.default_rng(0)
+    skewed = (15.99 * rng.random((2000, 30)) ** np.geomspace(0.01, 100, 2000)[:, None]).astype(int)
+    train = tt_cross(inverse, [16] * 30, rng=0)
+    assert train.converged
+    np.testing.assert_allclose(train.evaluate(skewed), inverse(skewed), atol=1e-6, rtol=0)
+
+
+def peak(x, seed, sharpness):
+    return np.exp(-sharpness * ((x - np.random.default_rng(seed).random(x.shape[1])) ** 2).sum(1))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: peak(x, 0, 400) + peak(x, 1, 400),
+        lambda x: sum(peak(x, seed, 100) for seed in range(4)),
+        lambda x: 1 + 10 * peak(x, 2, 60),
+        lambda x: x.min(axis=1),
+        lambda x: np.maximum(x.mean(axis=1) - 0.8, 0),
+        lambda x: np.log(1e-3 + x.sum(axis=1)),
+        lambda x: np.exp(-30 * (np.diff(x) ** 2).sum(axis=1)),
+    ],
+    ids=["two peaks", "mixture", "peak on a plain", "minimum", "option", "logarithm", "correlated"],
+)
+def test_rare_regions_are_found_before_convergence_is_claimed(f):
+    shape = [6] * 7
+    dense = f(np.indices(shape).reshape(7, -1).T / 5).reshape(shape)
+    for seed in range(3):
+        train = tt_cross(lookup(dense), shape, tol=1e-6, rng=seed)
+        assert train.converged
+        assert np.linalg.norm(train.to_dense() - dense) <= 2e-6 * np.linalg.norm(dense)
+
+
+def test_a_small_tensor_is_tested_whole():
+    dense = np.random.default_rng(0).normal(size=(12, 13, 14))
+    train = tt_cross(lookup(dense), dense.shape, max_rank=3, rng=0)
+    assert not isinstance(train.error, Estimate) and not train.converged
+    assert train.error == pytest.approx(
+        np.linalg.norm(train.to_dense() - dense) / np.linalg.norm(dense)
+    )

@@ -40,7 +40,7 @@ class Queries:
         self.function, self.shape, self.budget, self.report = function, shape, budget, report
         self.count = 0
         self.dtype = np.dtype(np.float32)
-        self.epsilon = 0.0
+        self.epsilon = self.largest = 0.0
         self._starts = np.cumsum((0, *shape[:-1]))
         if math.prod(shape) < 2**64:
             strides = [math.prod(shape[mode + 1 :]) for mode in range(len(shape))]
@@ -59,6 +59,13 @@ class Queries:
         """The values at the rows of `entries`, which may repeat."""
         keys, first, inverse = np.unique(self.keys(entries), return_index=True, return_inverse=True)
         return self._values(keys, lambda missing: entries[first[missing]])[inverse]
+
+    def flat(self, part: slice) -> Array:
+        """The values at a run of flat positions."""
+        keys = np.arange(part.start, part.stop, dtype=np.uint64)
+        return self._values(
+            keys, lambda missing: np.transpose(np.unravel_index(part.start + missing, self.shape))
+        )
 
     def fibres(self, before: Indices, mode: int, after: Indices) -> Array:
         """The values at `before[a] + after[b]` with `mode` set to i, as the matrix [(a, i), b].
@@ -122,6 +129,7 @@ class Queries:
             raise InputError(f"f is {values[bad]} at {entry}: entries must be finite")
         self.dtype = np.result_type(self.dtype, values.dtype)
         self.epsilon = max(self.epsilon, float(np.finfo(values.dtype).eps))
+        self.largest = max(self.largest, float(abs(values).max()))
         self.count += len(values)
         self.report(self.count)
         return values

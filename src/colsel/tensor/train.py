@@ -43,6 +43,16 @@ def evaluate(cores: Sequence[Array], entries: Indices) -> Array:
     return values
 
 
+def expand(cores: Sequence[Array]) -> Array:
+    """All the train's values, as the product of its two halves, so that nothing is larger."""
+    if len(cores) == 1:
+        return cores[0].copy()
+    sizes = np.cumsum([math.log(core.shape[1]) for core in cores])
+    half = 1 + int(abs(sizes[:-1] - sizes[-1] / 2).argmin())
+    rank = len(cores[half])
+    return expand(cores[:half]).reshape(-1, rank) @ expand(cores[half:]).reshape(rank, -1)
+
+
 def draw_rows(weights: Array, rng: np.random.Generator) -> Indices:
     """One position in each row, with a chance in proportion to its weight."""
     totals = np.cumsum(weights, axis=1)
@@ -76,9 +86,10 @@ class TensorTrain:
 
     Attributes:
         cores: A list of arrays of shape (rank, size, next rank), as teneva takes them.
-        error: ‖f − T‖ / ‖f‖ in the Frobenius norm, estimated on held-out entries.
+        error: ‖f − T‖ / ‖f‖ in the Frobenius norm, estimated on held-out entries, or exact
+            if the tensor was small enough to test whole.
         queries: How many entries of f were asked for, the held-out ones included.
-        converged: Whether `error` met the tolerance.
+        converged: Whether `error`, and the worst entry that a search found, met the tolerance.
         stop_reason: Why the search ended.
     """
 
@@ -127,10 +138,7 @@ class TensorTrain:
     def to_dense(self) -> Array:
         """The whole tensor."""
         require_dense(self.shape, self.cores[0].itemsize, "ask evaluate() for the entries you need")
-        result = np.ones((1, 1), self.cores[0].dtype)
-        for core in self.cores:
-            result = result.reshape(-1, len(core)) @ core.reshape(len(core), -1)
-        return result.reshape(self.shape)
+        return expand(self.cores).reshape(self.shape)
 
     def to_tensorly(self) -> Any:
         """The train as TensorLy's `TTTensor`."""
