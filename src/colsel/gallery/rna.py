@@ -1,6 +1,9 @@
 """The folding kinetics of a nucleic acid, on all its secondary structures in an energy window."""
 
-import threading
+import os
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,6 @@ from colsel.markov.inputs import positive_number
 _GAS_CONSTANT = 1.98717e-3  # kcal/(mol·K)
 _BYTES_PER_STRUCTURE = 2500
 _WIDENING = 1.25
-_parameters = threading.Lock()  # ViennaRNA keeps one parameter set for the whole process
 
 
 def folding_chain(
@@ -38,7 +40,6 @@ def folding_chain(
         celsius: The temperature.
         rule: `"metropolis"` or `"kawasaki"`.
         dna: Whether to use DNA parameters (Mathews 2004); by default, if the sequence has a T.
-            ViennaRNA is left with its default RNA parameters afterwards.
         connected: Keep only the largest connected component.
     """
     sequence, window = str(sequence).upper(), positive_number(window, "window")
@@ -50,45 +51,48 @@ def folding_chain(
     )
     order = np.lexsort([structures, energies])
     structures, energies = structures[order], energies[order]
-    chain = Chain.from_energies(energies, _moves(structures), kT=kT, rule=rule, labels=structures)
+    moves, labels = _moves(structures), structures.astype(str)
+    chain = Chain.from_energies(energies, moves, kT=kT, rule=rule, labels=labels)
     return chain.largest_component() if connected else chain
 
 
 def _enumerate(sequence: str, window: float, celsius: float, dna: bool) -> tuple[Any, Any]:
-    RNA = import_extra("RNA", "rna")
-    with _parameters:
-        if dna:
-            RNA.params_load_DNA_Mathews2004()
-        compound = RNA.fold_compound(sequence, RNA.md(temperature=float(celsius), uniq_ML=1))
-        if dna:
-            RNA.params_load_RNA_Turner2004()
-    structures: list[str] = []
-    energies: list[float] = []
+    """The structures, as bytes, and their energies. Narrower windows forecast how many there are."""
+    folder = Path(import_extra("RNA", "rna").__path__[0]).parent
+    widths = [min(window, 0.5)]
+    while widths[-1] < window:
+        widths.append(widths[-1] * _WIDENING if widths[-1] * _WIDENING**2 < window else window)
+    script = [sys.executable, "-SP", str(Path(__file__).with_name("subopt.py"))]
+    command = [*script, str(float(celsius)), "DNA" if dna else "RNA", *map(str, widths)]
+    pipes: Any = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    child: Any = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(folder)}, **pipes)
+    with child:
+        try:
+            child.stdin.write(sequence.encode())
+            child.stdin.close()
+            before = 1
+            for width in widths:
+                if not (line := child.stdout.readline()).endswith(b"\n"):
+                    raise RuntimeError(f"ViennaRNA stopped: {child.stderr.read().decode()}")
+                count = line.count(b" ") // 2
+                if width < window and count > 5000:  # counts outgrow a power law until they run out
+                    power = np.log(count / before) / np.log(_WIDENING)
+                    logs = (
+                        np.log(count) + power * np.log(window / width),
+                        len(sequence) * np.log(1.6),
+                    )
+                    size = _BYTES_PER_STRUCTURE * np.exp(min(*logs, 100))
+                    require_memory(size, f"a window of {window:g} kcal/mol", "narrow the window")
+                before = count
+        finally:
+            child.kill()
+    words = line.split()
+    return np.array(words[::2]), np.fromiter(map(float, words[1::2]), float)
 
-    def collect(structure: str | None, energy: float, _: Any) -> None:
-        if structure is not None:
-            structures.append(structure)
-            energies.append(energy)
 
-    # An enumeration cannot be stopped, so narrower windows forecast the size of this one.
-    before, width = 1, min(window, 0.5)
-    while True:
-        del structures[:], energies[:]
-        compound.subopt_cb(round(100 * width), collect)
-        if width == window:
-            break
-        if (count := len(structures)) > 5000:  # counts outgrow a power law until they run out
-            power = np.log(count / before) / np.log(_WIDENING)
-            logs = np.log(count) + power * np.log(window / width), len(sequence) * np.log(1.6)
-            size = _BYTES_PER_STRUCTURE * np.exp(min(*logs, 100))
-            require_memory(size, f"a window of {window:g} kcal/mol", "narrow the window")
-        before, width = count, width * _WIDENING if width * _WIDENING**2 < window else window
-    return np.array(structures), np.round(energies, 2)
-
-
-def _moves(structures: NDArray[np.str_]) -> Any:
+def _moves(text: NDArray[np.bytes_]) -> Any:
     """The adjacency from each structure to those that lack exactly one of its pairs."""
-    n, text = len(structures), structures.astype(bytes)
+    n = len(text)
     symbols, order = text.view(np.uint8).reshape(n, -1), np.argsort(text)
     ordered, depth = text[order], np.zeros(n, np.intp)
     openings = np.zeros((n, symbols.shape[1] // 2 + 1), np.int16)

@@ -7,24 +7,44 @@ decades the weights span. The diagonal of `weights` is never read.
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 Floats = NDArray[np.float64]
-_UNBLOCKED = 40
-_LEAKY = 0.1
-"""Where every row leaks this share, no pivot can cancel, and LAPACK is as accurate and faster."""
+LAPACK_STATES = 127
+"""On more states SciPy's BLAS would start its threads, which then spin against NumPy's."""
+_UNBLOCKED = 32
+_DRIFT = 2e-13
+
+
+def checked_cholesky(weights: Floats, leak: Floats) -> tuple[Floats, NDArray[np.bool_]] | None:
+    """LAPACK's lower factor and which rows are not empty; or None if its pivots have lost digits.
+
+    Only the pivots of a Cholesky factorization subtract. The factor itself tells what each would
+    be without subtraction, and their relative errors may sum to `_DRIFT`.
+    """
+    n = len(leak)
+    work = np.negative(weights, order="C")
+    diagonal = work.ravel()[:: n + 1]
+    diagonal[:] = 0
+    totals = leak - work @ np.ones(n)
+    empty = totals == 0
+    diagonal[:] = totals + empty
+    lower, failed = dpotrf(work.T, lower=True, overwrite_a=True)
+    if failed:
+        return None
+    excess = np.ones(n) @ lower - dtrsv(lower, leak + empty, lower=True)
+    return (lower, ~empty) if abs(excess / lower.diagonal()).sum() <= _DRIFT else None
 
 
 def invert_in_place(weights: Floats, leak: Floats) -> None:
     """Overwrite `weights` with the inverse Laplacian. A state with no weight or leak gets zeros."""
     n = len(leak)
+    if n <= LAPACK_STATES and (found := checked_cholesky(weights, leak)):
+        root = dtrtri(found[0], lower=True, overwrite_c=True)[0]
+        weights[:] = root.T @ (root * found[1])
+        return
     if n <= _UNBLOCKED:
-        np.fill_diagonal(weights, 0)
-        totals = weights.sum(axis=1) + leak
-        if (leak >= _LEAKY * totals).all():
-            weights *= -1
-            np.fill_diagonal(weights, np.where(totals, totals, 1))
-            weights[:] = np.linalg.inv(weights) * (totals > 0)
-            return
         work = np.column_stack([weights, leak])
         for i, row in enumerate(work):
             pivot, column = np.add.reduce(row[i + 1 :]), work[:, i, None].copy()
@@ -64,6 +84,24 @@ def invert_panel(panel: Floats, rest: Floats) -> None:
     across = panel[:, width:] @ rest
     panel[:, :width] += across @ panel[:, width:].T
     panel[:, width:] = across
+
+
+def driven_stationary(rates: Floats) -> Floats:
+    """The null vector of irreducible `rates`, which need not be reversible and are overwritten."""
+    n = len(rates)
+    for start in range(0, n, _UNBLOCKED):
+        stop = min(start + _UNBLOCKED, n)
+        rates[start:stop, start:] += rates[start:stop, :start] @ rates[:start, start:]
+        rates[stop:, start:stop] += rates[stop:, :start] @ rates[:start, start:stop]
+        for i in range(start, min(stop, n - 1)):
+            row, column = rates[i, i + 1 :], rates[i + 1 :, i]
+            row += rates[i, start:i] @ rates[start:i, i + 1 :]
+            column += rates[i + 1 :, start:i] @ rates[start:i, i]
+            column /= np.add.reduce(row)
+    stationary = np.ones(n)
+    for i in range(n - 2, -1, -1):
+        stationary[i] = stationary[i + 1 :] @ rates[i + 1 :, i]
+    return stationary
 
 
 def graded_factor(weights: Floats, mass: Floats) -> Floats:

@@ -1,15 +1,22 @@
 """A graph Laplacian that chooses its own solver: dense, sparse or iterative."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
+from scipy.linalg.lapack import dpotrs
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
 from colsel._base.memory import memory_limit, require_memory
-from colsel.linalg.grounded import Floats, eliminate_panel, invert_panel
+from colsel.linalg.grounded import (
+    LAPACK_STATES,
+    Floats,
+    checked_cholesky,
+    invert_in_place,
+    invert_panel,
+)
 
 if TYPE_CHECKING:
     from colsel.linalg.ordering import Pattern
@@ -18,10 +25,18 @@ T = TypeVar("T")
 
 DENSE_STATES = 1600
 """Up to this many states a dense inverse is quick, and needs no compiled kernel."""
+_PANEL = 64
 _LEAST_WORK = 3e9
 _WORK_PER_EDGE = 2e4
 _MOST_WORK = 2e13
 _STIFF = 1e22  # conjugate gradients lose the slow modes when the weights span more
+
+
+def row_sums(matrix: Any) -> Floats:
+    """The sums of the rows of a CSR matrix, without the fixed cost of its own `sum`."""
+    sums, filled = np.zeros(matrix.shape[0]), matrix.indptr[1:] > matrix.indptr[:-1]
+    sums[filled] = np.add.reduceat(matrix.data, matrix.indptr[:-1][filled])
+    return sums
 
 
 class Solver(Protocol):
@@ -36,25 +51,40 @@ class Solver(Protocol):
 
 
 class DenseInverse:
-    """Dense elimination in place. The whole inverse is formed only when it is asked for."""
+    """Dense elimination in place, which waits until it is known how much of it is needed."""
 
     def __init__(self, weights: Floats, leak: Floats) -> None:
-        self._factor, start, n = weights, 0, len(leak)
-        self._panels: list[tuple[int, int]] = []
+        self._factor, self._leak, self._inverted = weights, leak, False
+
+    @cached_property
+    def _cholesky(self) -> Any:
+        small = len(self._leak) <= LAPACK_STATES
+        return checked_cholesky(self._factor, self._leak) if small else None
+
+    @cached_property
+    def _panels(self) -> list[tuple[int, int]]:
+        """Eliminate panel by panel. A panel's weights to later states are kept below it."""
+        work, start, n, panels = self._factor, 0, len(self._leak), []
         while start < n:
-            stop = min(start + max((n - start) // 4, 32), n)
-            fill, leaked = eliminate_panel(weights[start:stop, start:], leak[start:stop])
-            weights[stop:, stop:] += fill
-            leak[stop:] += leaked
-            self._panels.append((start, stop))
+            stop = n if n - start <= _PANEL * 3 // 2 else start + max((n - start) // 16, _PANEL)
+            panel, leak = work[start:stop, start:], self._leak[start:stop]
+            if start:
+                panel += work[start:stop, :start] @ work[:start, start:]
+                leak += self._leak[:start] @ work[:start, start:stop]
+            inverse, outward = panel[:, : stop - start], panel[:, stop - start :]
+            invert_in_place(inverse, leak + outward @ np.ones(n - stop))
+            work[stop:, start:stop] = outward.T
+            outward[:] = inverse @ outward
+            panels.append((start, stop))
             start = stop
+        return panels
 
     @property
     def matrix(self) -> Floats:
         """The inverse, which takes the factor's place."""
-        matrix = self._factor
-        while self._panels:
-            start, stop = self._panels.pop()
+        matrix, panels, self._inverted = self._factor, self._panels, True
+        while panels:
+            start, stop = panels.pop()
             invert_panel(matrix[start:stop, start:], matrix[stop:, stop:])
             matrix[stop:, start:stop] = matrix[start:stop, stop:].T
         return matrix
@@ -66,8 +96,10 @@ class DenseInverse:
 
     def solve(self, right: Floats, tol: float = 0, floor: float | None = None) -> Floats:
         """The inverse times `right`."""
-        if not self._panels:
+        if self._inverted:
             return self.matrix @ right
+        if right.size < 1000 and "_panels" not in vars(self) and (found := self._cholesky):
+            return dpotrs(found[0], right, lower=True)[0] * found[1][:, None]
         x = right.astype(float)
         for start, stop in self._panels:
             x[stop:] += self._factor[start:stop, stop:].T @ x[start:stop]
@@ -99,15 +131,26 @@ class Laplacian:
             work, entries = min(boost * work, _MOST_WORK), boost * entries
         return analyse(self.weights, work, min(entries, memory_limit() / 48))
 
-    @cached_property
-    def _array(self) -> Floats:
-        require_memory(32.0 * self.n**2, "eliminating this dense chain", "drop its weakest edges")
-        return self.weights.toarray()
-
     @property
     def exact(self) -> bool:
         """Whether solves are by elimination."""
         return self.dense or self.pattern is not None
+
+    @cached_property
+    def degrees(self) -> Floats:
+        """The sum of each state's weights."""
+        return row_sums(self.weights)
+
+    def weights_to(self, groups: Sequence[Indices]) -> Floats:
+        """Entry [x, a] is the weight between x and the states `groups[a]`."""
+        weights, total = self.weights, np.zeros((self.n, len(groups)))
+        for a, states in enumerate(groups):
+            if len(states) > 1:
+                total[:, a] = weights @ np.bincount(states, minlength=self.n).astype(float)
+            else:
+                row = slice(weights.indptr[states[0]], weights.indptr[states[0] + 1])
+                total[weights.indices[row], a] = weights.data[row]
+        return total
 
     def cut(self, ground: Indices) -> tuple[Any, Floats]:
         """The weights with those at `ground` set to zero, and each state's leak to `ground`."""
@@ -120,7 +163,10 @@ class Laplacian:
     def grounded(self, ground: Indices, shift: Floats | float = 0.0) -> Solver:
         """The inverse of Δ + diag(`shift`) on the states outside `ground`."""
         if self.dense:
-            weights = self._array.copy()
+            require_memory(
+                24.0 * self.n**2, "eliminating this dense chain", "drop its weakest edges"
+            )
+            weights = self.weights.toarray()
             leak = weights[ground].sum(axis=0) + shift
             weights[ground] = weights[:, ground] = leak[ground] = 0
             return DenseInverse(weights, leak)

@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.sparse.linalg import splu
 
 from colsel._base.arrays import Indices
-from colsel._base.errors import InputError, NumericalError
+from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
-from colsel.linalg.grounded import Floats
+from colsel.linalg.grounded import Floats, driven_stationary
 from colsel.linalg.laplacian import DENSE_STATES, Laplacian
 from colsel.markov.labels import Directory
 
 TOLERANCE = 1e-2
 """How far, relatively, the flux along an edge may differ between its two directions."""
 _ROUNDING = 2e-3  # the most that printing rates to four digits can unbalance one edge
+_NO_PIVOTS = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0}
 _WAY_OUT = (
     "Pass reversibilize=True to go on with the reversible chain that has the same stationary "
     "distribution and the mean of the two fluxes on each edge"
@@ -172,35 +175,40 @@ def recurrent_states(rates: Any) -> Indices:
 def averaged_flux(rates: Any) -> tuple[Any, Floats, float]:
     """`balanced_flux` for irreducible `rates` that need not be reversible."""
     n = rates.shape[0]
-    stationary = np.ones(n)
-    if n <= DENSE_STATES:
-        work = rates.toarray()
-        for i in range(n - 1, 0, -1):
-            work[:i, i] /= work[i, :i].sum()
-            work[:i, :i] += work[:i, i, None] * work[i, :i]
-        for i in range(1, n):
-            stationary[i] = stationary[:i] @ work[:i, i]
-    else:
-        from scipy.sparse.linalg import spsolve
-
-        exits = rates.sum(axis=1)
-        system = (sparse.diags_array(exits) - rates).T.tocsc()
-        stationary[1:] = spsolve(system[1:, 1:], rates[[0], 1:].toarray()[0])
-        if (
-            not np.allclose(stationary @ rates, stationary * exits, 1e-8, 0)
-            or stationary.min() <= 0
-        ):
-            raise NumericalError(
-                "these rates are too stiff to find their stationary distribution without detailed "
-                "balance: give it as stationary="
-            )
+    stationary = _by_sparse_lu(rates) if n > DENSE_STATES and rates.nnz < n**2 / 16 else None
+    if stationary is None:
+        require_memory(16.0 * n**2, "balancing these stiff or dense rates", "give stationary=")
+        stationary = driven_stationary(rates.toarray())
     return symmetrized(rates, stationary / stationary.sum())
+
+
+def _by_sparse_lu(rates: Any) -> Floats | None:
+    """A multiple of π, unless rounding in the pivots could have changed an entry by 1e-8."""
+    exits = rates.sum(axis=1)
+    traffic = (1 / exits) @ rates
+    for _ in range(2):  # a rare ground makes any chain look stiff
+        ground = traffic.argmax()
+        free = np.delete(np.arange(len(exits)), ground)
+        try:
+            factor = splu(
+                (sparse.diags_array(exits) - rates)[free][:, free].T.tocsc(), **_NO_PIVOTS
+            )
+        except RuntimeError:  # a pivot has cancelled to 0
+            return None
+        found = factor.solve(rates[[ground]].toarray()[0, free])
+        growth = factor.solve(exits[free] * found) / found
+        stationary = np.insert(found, ground, 1)
+        if found.min() > 0 and 0 < growth.min() <= growth.max() < 1e8:
+            return stationary
+        traffic = abs(stationary) * exits
+    return None
 
 
 def symmetrized(rates: Any, stationary: Floats) -> tuple[Any, Floats, float]:
     """The mean of the flux and its reverse, `stationary`, and their largest relative gap."""
     forward = with_entries(rates, stationary[sources(rates)] * rates.data)
-    gaps = abs(forward - forward.T).multiply(forward.maximum(forward.T).power(-1))
-    flux = sparse.csr_array((forward + forward.T) / 2)
-    flux.sort_indices()
-    return flux, stationary, float(gaps.data.max(initial=0))
+    forward.data[:] = np.maximum(forward.data, 1e-320)  # an underflow must not remove an edge
+    both = sparse.csr_array(forward + 1j * forward.T).sorted_indices()
+    there, back = both.data.real, both.data.imag
+    gaps = abs(there - back) / np.maximum(there, back)
+    return with_entries(both, (there + back) / 2), stationary, float(gaps.max(initial=0))

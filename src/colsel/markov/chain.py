@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
@@ -196,7 +195,7 @@ class Chain:
     @cached_property
     def exit_rates(self) -> Floats:
         """The total rate out of each state."""
-        return self.flux.sum(axis=1) / self.stationary
+        return self.laplacian.degrees / self.stationary
 
     @cached_property
     def oscillation(self) -> float:
@@ -206,18 +205,14 @@ class Chain:
     @property
     def rates(self) -> Any:
         """The rate matrix: row = from, and each row sums to 0."""
-        moves = sparse.diags_array(1 / self.stationary) @ self.flux
-        return self._like_input(moves - sparse.diags_array(self.exit_rates))
+        return dynamics.scaled_flux(self, 1.0, -self.exit_rates, self.dense)
 
     @property
     def transition_matrix(self) -> Any:
         """I + lag·rates, for a chain with a lag."""
         if self.lag is None:
             raise InputError("a chain in continuous time has no lag: use its rates or propagate")
-        return self._like_input(dynamics.step_matrix(self, self.lag))
-
-    def _like_input(self, matrix: Any) -> Any:
-        return matrix.toarray() if self.dense else matrix.tocsr().sorted_indices()
+        return dynamics.step_matrix(self, self.lag, self.dense)
 
     def positions(self, states: Any) -> Indices:
         """The positions of a state or a collection of states, as an array."""
@@ -250,14 +245,16 @@ class Chain:
         return spectrum.timescales(self, check_count(m, "m", len(self) - 1))
 
     def _members(self, states: Any, what: str) -> Indices:
-        if not (found := np.unique(self.directory.positions(states, what))).size:
+        if not (found := self.directory.positions(states, what)).size:
             raise InputError(f"{what} is empty")
-        return found
+        return found if found.size == 1 else np.unique(found)
 
-    def _solve(self, ground: Indices, right: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """The grounded inverse times `right`, and which states cannot reach `ground`."""
-        cut_off = ~np.isin(self.components, self.components[ground])
-        ground = np.append(ground, np.flatnonzero(cut_off))
+    def _solve(self, ground: Indices, right: Floats) -> tuple[Floats, Indices]:
+        """The grounded inverse times `right`, and the states that cannot reach `ground`."""
+        cut_off = ground[:0]
+        if self.components.any():
+            cut_off = np.flatnonzero(~np.isin(self.components, self.components[ground]))
+            ground = np.append(ground, cut_off)
         solve = self.laplacian.attempt
         return solve(
             lambda laplacian: laplacian.grounded(ground).solve(right, **_ENTRYWISE)
@@ -272,33 +269,30 @@ class Chain:
         if self.directory.is_single(sets) or not len(sets := list(sets)):
             raise InputError("sets must be a list of states or of collections of states")
         members = [self._members(states, f"sets[{a}]") for a, states in enumerate(sets)]
-        ground, group = (
-            np.concatenate(members),
-            np.repeat(range(len(sets)), list(map(len, members))),
-        )
-        if (times_named := np.bincount(ground)).max() > 1:
-            state = self.directory.name(times_named.argmax())
+        ground = np.concatenate(members)
+        if len(set(ground.tolist())) < len(ground):
+            state = self.directory.name(np.bincount(ground).argmax())
             raise InputError(f"state {state} is in more than one of the sets")
         require_memory(16.0 * len(self) * len(sets), "these committors", "use fewer sets")
-        indicator = sparse.csr_array(
-            (np.ones(len(ground)), (ground, group)), (len(self), len(sets))
-        )
-        committors = self._solve(ground, (self.flux @ indicator).toarray())[0]
-        committors[ground, group] = 1
+        committors = self._solve(ground, self.laplacian.weights_to(members))[0]
+        for a, states in enumerate(members):
+            committors[states, a] = 1
         return committors.clip(0, 1, out=committors)
 
     @interruptible
     def first_passage_times(self, target: Any) -> Floats:
         """The mean time to reach the state or set `target`, from each state."""
         times, cut_off = self._solve(self._members(target, "target"), self.stationary[:, None])
-        return np.where(cut_off, np.inf, times[:, 0])
+        times[cut_off] = np.inf
+        return times[:, 0]
 
     @interruptible
     def mfpt(self, source: Any, target: Any) -> float:
         """The mean first-passage time between two states or sets. A source set is weighted by π."""
         starts = self._members(source, "source")
         times = self.first_passage_times(target)[starts]
-        return float(np.average(times, weights=self.stationary[starts]))
+        weights = self.stationary[starts]
+        return float(times @ (weights / weights.sum()))
 
     @interruptible
     def propagate(self, p0: Any, times: Any) -> Floats:
@@ -328,3 +322,15 @@ class Chain:
         dt = float(dynamics.check_times(self, inputs.positive_number(dt, "dt")))
         p0 = self.stationary if start is None else dynamics.check_start(self, start)
         return self.labels[simulate(self, frames, dt, int(rng.choice(len(self), p=p0)), rng)]
+
+
+def as_chain(chain: Any) -> Chain:
+    """A `Chain`, from one or from a deeptime `MarkovStateModel`."""
+    if hasattr(chain, "lagtime"):
+        return Chain.from_deeptime(chain)
+    if not isinstance(chain, Chain):
+        raise InputError(
+            f"this takes a Chain, not {type(chain).__name__}: build one with Chain.from_rates, "
+            "Chain.from_transition_matrix or Chain.from_graph"
+        )
+    return chain

@@ -18,7 +18,8 @@ from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats, graded_factor
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov import bounds, dynamics
-from colsel.markov.chain import Chain, check_count
+from colsel.markov.chain import Chain, as_chain, check_count
+from colsel.markov.counts import as_frames, split
 from colsel.markov.inputs import positive_number, state_vector
 from colsel.markov.picks import Search
 from colsel.markov.projection import relax
@@ -105,6 +106,8 @@ class Compression:
 
     def lift(self, p: Any) -> Floats:
         """The distribution over all states for macrostate probabilities `p`, or for each row."""
+        if getattr(p, "ndim", 0) == 1:
+            p = self.chain.directory.in_order(p, "p")
         p = np.asarray(as_floats(p, "p"))
         if p.shape[-1:] != (len(self.chain),):
             raise InputError(
@@ -147,30 +150,38 @@ class Compression:
         rates, _, doubt = self._projective
         return bounds.brackets(self.full, rates, self.spectral_error, m, doubt)
 
+    @interruptible
     def transform(self, trajectory: Any) -> Any:
         """The number of the last pick visited, at each frame of a trajectory of state labels.
 
-        Frames before the first visit and frames in states that the chain lacks are masked. A list
-        of trajectories gives a list.
+        Frames before the first visit, missing frames and frames in states that the chain lacks are
+        masked. Several trajectories, given as to `Chain.from_trajectories`, give a list.
         """
         if self.full.directory.is_single(trajectory):
             raise InputError("trajectory must be a sequence of state labels")
-        trajectory = trajectory if hasattr(trajectory, "__len__") else list(trajectory)
-        if isinstance(next(iter(trajectory), None), np.ndarray | list):
-            return [self.transform(part) for part in trajectory]
-        states = self.full.directory.search(trajectory)
-        if np.ma.is_masked(trajectory):
-            states = np.where(trajectory.mask, -1, states)
-        known = states >= 0
-        if len(states) and not known.any() and not len(self.full.dropped_states):
+        runs, many = split(trajectory)
+        marks = [self._marks(run) for run in runs]
+        return marks if many else marks[0]
+
+    def _marks(self, trajectory: Any) -> Any:
+        values, present = as_frames(trajectory)
+        states, k = self.full.directory.search(values), len(self.indices)
+        hidden = states < 0
+        if len(states) and hidden.all() and not len(self.full.dropped_states):
             example = self.full.directory.name(0)
             raise InputError(f"no frame is a state of this chain, whose labels are like {example}")
-        numbers = np.full(len(self.full) + 1, -1)
-        numbers[self.indices] = np.arange(len(self.indices))
-        visits = numbers[states]
-        last = np.maximum.accumulate(np.where(visits >= 0, np.arange(len(states)), -1))
-        hidden = (last < 0) | ~known
-        return np.ma.masked_array(np.where(hidden, len(self.indices), visits[last]), hidden)
+        if present is not None:
+            known, states = states, np.full(len(present), -1)
+            states[present] = known
+            hidden = states < 0
+        numbers = np.full(len(self.full) + 1, k)
+        numbers[self.indices] = np.arange(k)
+        visits = np.flatnonzero((numbers < k)[states])
+        lengths = np.diff(visits, prepend=0, append=len(states))
+        marks = np.repeat(np.append(k, numbers[states[visits]]), lengths)
+        hidden[: lengths[0]] = True
+        marks[hidden] = k
+        return np.ma.masked_array(marks, hidden)
 
     def to_deeptime(self, lag: float | None = None) -> Any:
         """The induced chain as a deeptime `MarkovStateModel`; see `Chain.to_deeptime`."""
@@ -243,13 +254,7 @@ def compress(
         rng: A seed or a NumPy generator, for sketches and random rules.
         progress: Show a bar. By default one appears on a terminal once work runs long.
     """
-    if hasattr(chain, "lagtime"):
-        chain = Chain.from_deeptime(chain)
-    if not isinstance(chain, Chain):
-        raise InputError(
-            f"compress takes a Chain, not {type(chain).__name__}: build one with Chain.from_rates, "
-            "Chain.from_transition_matrix or Chain.from_graph"
-        )
+    chain = as_chain(chain)
     spectral = None
     if timescale is not None:
         spectral = positive_number(timescale, "timescale") * bounds.RESOLVED / (1 + bounds.RESOLVED)

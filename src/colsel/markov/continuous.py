@@ -16,6 +16,7 @@ from colsel.linalg.grounded import Floats
 from colsel.markov.chain import check_count
 from colsel.markov.compression import Compression, compress
 from colsel.markov.counts import check_lag
+from colsel.markov.labels import as_names
 from colsel.markov.merging import merge_cells
 from colsel.markov.trajectories import estimate_chain
 
@@ -40,6 +41,7 @@ class Kinetics:
         representatives: For each macrostate, the (trajectory, frame) nearest its pick's centre.
         lag: In frames.
         dt: The time between frames.
+        feature_names: The columns, if it learned from DataFrames. Those of new frames go by name.
     """
 
     model: Compression
@@ -51,6 +53,7 @@ class Kinetics:
     representatives: Indices
     lag: int
     dt: float
+    feature_names: NDArray[Any] | tuple[()] = ()
 
     def __repr__(self) -> str:
         features, modes = self.modes.shape
@@ -62,7 +65,7 @@ class Kinetics:
     def embed(self, frames: Any) -> Floats:
         """The slow coordinates of `frames`, slowest first."""
         features = len(self.mean)
-        frames = _as_frames(frames, "frames", features)
+        frames = _as_frames(frames, "frames", self.feature_names, features)
         if frames.shape[1] != features:
             raise InputError(f"frames has {frames.shape[1]} features, but the model has {features}")
         return _project(frames, self.mean, self.modes)
@@ -90,7 +93,11 @@ class Kinetics:
         return self.model.transform(self.microstates(trajectory))
 
 
-def _as_frames(frames: Any, name: str, features: int = 1) -> NDArray[Any]:
+def _as_frames(frames: Any, name: str, columns: Any, features: int = 1) -> NDArray[Any]:
+    if len(columns) and hasattr(frames, "columns") and list(frames.columns) != list(columns):
+        if missing := [column for column in columns.tolist() if column not in frames.columns]:
+            raise InputError(f"{name} lacks the columns {missing}")
+        frames = frames[columns.tolist()]
     frames = to_host(as_floats(frames, name))
     if frames.ndim == 1:
         frames = frames[:, None] if features == 1 else frames[None]
@@ -122,7 +129,8 @@ def _slow_modes(runs: list[NDArray[Any]], lag: int, dim: int | None) -> tuple[Fl
     centre, spread = sample.mean(axis=0), np.ptp(sample, axis=0)
     if not spread.any():
         raise InputError("the frames are all the same")
-    spread = np.where(spread > 0, sample.std(axis=0), 1)
+    spread = np.where(spread > 0, spread, 1)
+    spread *= np.maximum((sample / spread).std(axis=0), 1e-3)
     tica = decomposition.TICA(lag, scaling="kinetic_map")
     for run in runs:
         for part in tiles(len(run) - lag, max(16 * _TILE // len(centre), 4 * lag)):
@@ -202,9 +210,11 @@ def learn_kinetics(
         and (np.ndim(trajectories[0]) == 2 or hasattr(trajectories[0], "__array__"))
         and np.ndim(trajectories[0]) > 0
     )
+    given = list(trajectories) if many else [trajectories]
+    columns = as_names(given[0].columns) if given and hasattr(given[0], "columns") else ()
     runs = [
-        _as_frames(run, f"trajectories[{i}]" if many else "trajectories")
-        for i, run in enumerate(trajectories if many else [trajectories])
+        _as_frames(run, f"trajectories[{i}]" if many else "trajectories", columns)
+        for i, run in enumerate(given)
     ]
     if len(widths := {run.shape[1] for run in runs}) > 1:
         raise InputError(f"the trajectories differ in their number of features: {sorted(widths)}")
@@ -231,7 +241,9 @@ def learn_kinetics(
         chain = estimate_chain(discrete, lag, dt=dt)
     model = compress(chain, k, rng=rng, **options)
     nearest = np.array([_representative(embedded, visited, centers, cell) for cell in model.labels])
-    return Kinetics(model, mean, modes, centers, states, tuple(discrete), nearest, lag, float(dt))
+    return Kinetics(
+        model, mean, modes, centers, states, tuple(discrete), nearest, lag, float(dt), columns
+    )
 
 
 def _representative(

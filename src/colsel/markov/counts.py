@@ -3,6 +3,7 @@
 import functools
 import numbers
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,28 +41,41 @@ def check_lag(lag: Any, dt: Any = 1.0) -> None:
         raise InputError(f"dt, the time between frames, must be positive, not {dt!r}")
 
 
-def _split(dtrajs: Any) -> list[Any]:
-    """One or many trajectories as a list of them. Tuples inside a list are names of states."""
+def split(dtrajs: Any) -> tuple[list[Any], bool]:
+    """One or many trajectories as a list, and whether many. Tuples in a list are names of states."""
     if isinstance(dtrajs, str | bytes) or not hasattr(dtrajs, "__iter__"):
         raise InputError(
             f"trajectories must be sequences of states, not a {type(dtrajs).__name__}; "
             "colsel.io.read_trajectories reads files"
         )
-    if hasattr(dtrajs, "columns"):
-        return [column for _, column in dtrajs.items()]
+    if hasattr(dtrajs, "columns") or isinstance(dtrajs, Mapping):
+        return [run for _, run in dtrajs.items()], True
     dtrajs = dtrajs if hasattr(dtrajs, "__len__") else list(dtrajs)
-    if getattr(dtrajs, "ndim", 1) == 2 and dtrajs.shape[1] == 1:
-        return [dtrajs]
+    if getattr(dtrajs, "ndim", 1) == 2:
+        if dtrajs.shape[1] == 1:
+            return [dtrajs], False
+        if len(dtrajs) > max(dtrajs.shape[1], 100) and _runs_down(to_host(dtrajs[:1000])):
+            raise InputError(
+                f"this array of shape {tuple(dtrajs.shape)} is steadier down its columns than along "
+                "its rows, so its rows look like frames. Pass array.T if each column is a "
+                "trajectory and list(array) if each row is; learn_kinetics takes features"
+            )
     first = next(iter(dtrajs), None)
     many = isinstance(first, list | range) or getattr(first, "ndim", 0) > 0
-    return list(dtrajs) if many else [dtrajs]
+    return (list(dtrajs) if many else [dtrajs]), many
 
 
-def _as_frames(trajectory: Any) -> tuple[NDArray[Any], Any]:
+def _runs_down(table: NDArray[Any]) -> bool:
+    return bool(
+        (table[1:] == table[:-1]).mean() > 1.5 * (table[:, 1:] == table[:, :-1]).mean() + 0.05
+    )
+
+
+def as_frames(trajectory: Any) -> tuple[NDArray[Any], Any]:
     """The states in one trajectory's frames that are not missing, and a mask of those frames."""
     present = ~np.ma.getmaskarray(trajectory).ravel() if np.ma.is_masked(trajectory) else None
     if hasattr(trajectory, "isna"):
-        present = ~trajectory.isna().to_numpy()
+        present = ~np.asarray(trajectory.isna())
     if isinstance(trajectory, list | tuple) and not set(map(type, trajectory)) <= {int}:
         values = np.fromiter(trajectory, object, len(trajectory))
     else:
@@ -119,7 +133,7 @@ def _encode_names(runs: list[NDArray[Any]]) -> tuple[NDArray[Any], list[Any]]:
 
 def encode(dtrajs: Any) -> Visits:
     """Number the states of one or many trajectories. Some numbers may go unvisited."""
-    parts = [_as_frames(trajectory) for trajectory in _split(dtrajs)]
+    parts = [as_frames(trajectory) for trajectory in split(dtrajs)[0]]
     runs = [values for values, _ in parts]
     if not any(map(len, runs)):
         raise InputError("the trajectories have no frames")

@@ -10,6 +10,7 @@ from colsel._base.errors import InputError, NumericalError
 from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import Laplacian
+from colsel.markov.balance import with_entries
 from colsel.markov.inputs import state_vector
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ def check_times(chain: "Chain", times: Any) -> Floats:
     require_finite(np.atleast_1d(times), "times")
     if (times < 0).any():
         raise InputError(f"times must not be negative, but one is {times.min():g}")
+    if float(times.max(initial=0)) * 1e-305 > _tick(chain):
+        raise InputError(
+            f"the time {times.max():g} is over 1e305 times the chain's shortest, which double "
+            "precision cannot count: chain.stationary is the limit of long times"
+        )
     if chain.lag is not None:
         steps = times / chain.lag
         if (between := abs(steps - steps.round()) > 1e-6 * steps).any():
@@ -51,12 +57,22 @@ def room_for(chain: "Chain", times: Floats) -> None:
     require_memory(16.0 * times.size * len(chain), "this propagation", "ask for fewer times")
 
 
-def step_matrix(chain: "Chain", duration: float) -> Any:
-    """I + `duration`·rates, as CSR. No state's exit rate may exceed 1/`duration`."""
-    stays = np.maximum(1 - duration * chain.exit_rates, 0)
-    return (
-        sparse.diags_array(duration / chain.stationary) @ chain.flux + sparse.diags_array(stays)
-    ).tocsr()
+def scaled_flux(chain: "Chain", duration: float, diagonal: Floats, dense: bool) -> Any:
+    """`duration`·rates with another `diagonal`, as an array or as CSR."""
+    flux, mass = chain.flux, chain.stationary
+    if not dense:
+        moves = with_entries(flux, flux.data * duration / np.repeat(mass, np.diff(flux.indptr)))
+        return moves + sparse.diags_array(diagonal, format="csr")
+    matrix = flux.toarray()
+    matrix *= duration
+    matrix /= mass[:, None]
+    np.fill_diagonal(matrix, diagonal)
+    return matrix
+
+
+def step_matrix(chain: "Chain", duration: float, dense: bool) -> Any:
+    """I + `duration`·rates. No state's exit rate may exceed 1/`duration`."""
+    return scaled_flux(chain, duration, np.maximum(1 - duration * chain.exit_rates, 0), dense)
 
 
 def _tick(chain: "Chain") -> float:
@@ -90,7 +106,7 @@ def _by_steps(chain: "Chain", p: Floats, steps: Floats) -> Floats:
     """Powers of the transition matrix; in continuous time, their Poisson mixture."""
     from scipy.special import gammaln, xlogy
 
-    forward, result = step_matrix(chain, _tick(chain)).T, np.zeros((len(steps), len(p)))
+    forward, result = step_matrix(chain, _tick(chain), False).T, np.zeros((len(steps), len(p)))
     most = steps.max(initial=0)
     for step in range(round(most if chain.lag else most + 9 * np.sqrt(most) + 20) + 1):
         if chain.lag:
@@ -106,7 +122,7 @@ def _by_steps(chain: "Chain", p: Floats, steps: Floats) -> Floats:
 def by_squaring(chain: "Chain", starts: Floats, times: Floats) -> Floats:
     """Row i of `starts` at `times[i]`, by squaring a dense matrix. Nothing is subtracted."""
     tick, result = _tick(chain), starts.copy()
-    matrix = step_matrix(chain, tick).toarray()
+    matrix = step_matrix(chain, tick, True)
     if chain.lag:
         steps = (times / tick).round()
     else:
@@ -122,6 +138,11 @@ def by_squaring(chain: "Chain", starts: Floats, times: Floats) -> Floats:
             if (abs(matrix - previous) <= 1e-14 * matrix).all():
                 steps = np.minimum(steps, 1)
     return result
+
+
+def propagator(chain: "Chain", time: float) -> Floats:
+    """The dense matrix of transition probabilities over `time`."""
+    return by_squaring(chain, np.eye(len(chain)), np.full(len(chain), time))
 
 
 def _short_time(starts: Floats, matrix: Floats, ticks: Any) -> Floats:

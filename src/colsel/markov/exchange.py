@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError, import_extra
+from colsel._base.interrupts import interruptible
+from colsel._base.memory import require_memory
 from colsel.markov.chain import Chain
+from colsel.markov.dynamics import check_times, propagator
 
 
 def from_deeptime(msm: Any) -> Chain:
@@ -32,6 +35,7 @@ def from_deeptime(msm: Any) -> Chain:
     )
 
 
+@interruptible
 def to_deeptime(chain: Chain, lag: float | None = None) -> Any:
     """`chain` as a deeptime `MarkovStateModel`, whose state i is `chain.labels[i]`.
 
@@ -41,9 +45,8 @@ def to_deeptime(chain: Chain, lag: float | None = None) -> Any:
     if chain.lag is None:
         if lag is None or not 0 < lag < np.inf:
             raise InputError("a chain in continuous time needs a positive lag= to become an MSM")
-        matrix = np.array([chain.propagate(start, [lag])[0] for start in np.eye(len(chain.labels))])
-        matrix = np.maximum(matrix, 0)
-        matrix /= matrix.sum(axis=1, keepdims=True)
+        require_memory(32.0 * len(chain) ** 2, "this dense transition matrix", "compress the chain")
+        matrix = propagator(chain, float(check_times(chain, lag)))
     elif lag not in (None, chain.lag):
         raise InputError(f"the chain's own lag is {chain.lag}, not {lag}")
     else:

@@ -1,4 +1,7 @@
-"""From what a user has to the fields of a `Chain`, with every check on the way."""
+"""From what a user has to the fields of a `Chain`, with every check on the way.
+
+Arithmetic here may overflow quietly, because `finished` refuses whatever has left the range.
+"""
 
 import numbers
 from collections.abc import Mapping
@@ -20,6 +23,8 @@ OPEN_WEIGHTS = (
     "the rates leave the components' weights open, so each weighs by its number of states"
 )
 _NOISE = 1e-13  # probabilities under this may be left over from a matrix exponential
+LARGEST = 1e300
+"""Rates and fluxes lie between the inverse of this and this, which leaves room for their sums."""
 _SYMMETRIZE = "For an undirected version, pass (A + A.T) / 2"
 
 
@@ -56,10 +61,11 @@ def state_vector(values: Any, names: Directory, name: str, least: float = 0) -> 
 
 def _stationary(values: Any, names: Directory) -> tuple[Floats, float]:
     values = state_vector(values, names, "stationary", np.finfo(float).tiny)
-    return values / values.sum(), values.sum()
+    shares = values / values.max()
+    return shares / shares.sum(), values.max() * shares.sum()
 
 
-def _read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Floats, Fields]:
+def read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Floats, Fields]:
     """The entries off the diagonal as CSR, the diagonal, and the fields `labels` and `dense`."""
     if hasattr(matrix, "columns") and matrix.shape[0] == matrix.shape[1]:
         if set(matrix.columns) == set(matrix.index):
@@ -96,9 +102,15 @@ def _read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, F
             f"state {names.name(columns[worst])}, but no entry off the diagonal may be negative"
             + (": for a Laplacian, pass its negative" if entries.max() < 0 else "")
         )
+    if float(entries.max(initial=0)) > LARGEST:
+        raise InputError(
+            f"{name} has the entry {entries.max():.3g}, and sums of entries over {LARGEST:g} could "
+            "overflow double precision: scale it down, as by a shorter unit of time"
+        )
     return edges, matrix.diagonal().astype(float), {"labels": labels, "dense": dense}
 
 
+@np.errstate(all="ignore")
 def summing_axis(edges: Any, diagonal: Floats, total: float) -> str | None:
     """Whether the "rows" or the "columns" sum to `total`, to within printing precision."""
     if diagonal.min() < -_NOISE if total else diagonal.min() >= 0:
@@ -119,9 +131,10 @@ def _refuse_columns(name: str, total: int) -> InputError:
     )
 
 
+@np.errstate(all="ignore")
 def from_rates(R: Any, stationary: Any, labels: Any, reversibilize: bool) -> Fields:
     """The fields for `Chain.from_rates`."""
-    rates, diagonal, fields = _read(R, "R", labels)
+    rates, diagonal, fields = read(R, "R", labels)
     if summing_axis(rates, diagonal, 0) == "columns":
         raise _refuse_columns("R", 0)
     if axis := summing_axis(rates, diagonal, 1):
@@ -130,15 +143,16 @@ def from_rates(R: Any, stationary: Any, labels: Any, reversibilize: bool) -> Fie
             "Chain.from_transition_matrix. If these are rates, set the diagonal so that each row "
             "sums to 0"
         )
-    return _balanced(rates, stationary, reversibilize, fields)
+    return finished(_balanced(rates, stationary, reversibilize, fields))
 
 
+@np.errstate(all="ignore")
 def from_transition_matrix(
     T: Any, lag: Any, stationary: Any, labels: Any, reversibilize: bool
 ) -> Fields:
     """The fields for `Chain.from_transition_matrix`."""
     lag = positive_number(lag, "lag")
-    moves, stays, fields = _read(T, "T", labels, _NOISE)
+    moves, stays, fields = read(T, "T", labels, _NOISE)
     totals, axis = moves.sum(axis=1) + stays, summing_axis(moves, stays, 1)
     if axis == "columns":
         raise _refuse_columns("T", 1)
@@ -152,22 +166,22 @@ def from_transition_matrix(
             f"{stays[worst]:.6g} on the diagonal. For rates use Chain.from_rates, and for counts "
             "divide each row by its sum"
         )
-    moves.data /= np.repeat(totals * lag, np.diff(moves.indptr))
+    moves.data /= np.repeat(totals, np.diff(moves.indptr))
     try:
         fields = _balanced(moves, stationary, reversibilize, fields)
     except InputError:
-        clean = sparse.csr_array(moves.multiply(moves.minimum(moves.T) > _NOISE / lag))
-        lost = (moves - clean).data.max(initial=0) * lag
+        clean = sparse.csr_array(moves.multiply(moves.minimum(moves.T) > _NOISE))
+        lost = (moves - clean).data.max(initial=0)
         if not 0 < lost < 1e3 * _NOISE or balance.find_components(clean).any():
             raise
         fields = _balanced(clean.sorted_indices(), stationary, reversibilize, fields)
         fields["notes"] += (f"probabilities under {2 * lost:.0e} were dropped as rounding noise",)
     # Averaging the flux must not leave a state with more than probability 1 of moving.
-    fields["stationary"] = np.maximum(fields["stationary"], lag * fields["flux"].sum(axis=1))
+    fields["stationary"] = np.maximum(fields["stationary"], fields["flux"].sum(axis=1))
     total = fields["stationary"].sum()
     fields["stationary"] /= total
     fields["flux"].data /= total
-    return fields | {"lag": lag}
+    return finished(fields, lag)
 
 
 def _balanced(rates: Any, stationary: Any, reversibilize: bool, fields: Fields) -> Fields:
@@ -194,21 +208,47 @@ def _balanced(rates: Any, stationary: Any, reversibilize: bool, fields: Fields) 
         notes.append("the rates were made reversible by averaging the flux along each edge")
     if not given and balance.find_components(flux).any():
         notes.append(OPEN_WEIGHTS)
-    return _finished(flux, stationary, fields | {"mismatch": mismatch, "notes": tuple(notes)})
+    found = {"flux": flux, "stationary": stationary, "mismatch": mismatch, "notes": tuple(notes)}
+    return fields | found
 
 
-def _finished(flux: Any, stationary: Floats, fields: Fields) -> Fields:
-    if flux.data.min(initial=1) < 1e-300:
-        state = Directory(fields["labels"]).name(sources(flux)[flux.data.argmin()])
+@np.errstate(all="ignore")
+def finished(fields: Fields, lag: float | None = None) -> Fields:
+    """`fields`, once it is sure that double precision holds the chain's rates and times.
+
+    With a `lag`, the flux given is that in one lag.
+    """
+    flux, stationary, names = fields["flux"], fields["stationary"], Directory(fields["labels"])
+    if lag is not None:
+        flux.data /= lag
+        fields = fields | {"lag": float(lag)}
+    if not stationary.min() >= 1 / LARGEST:
         raise InputError(
-            f"a flux at state {state} is under 1e-300, too small for double precision: drop the "
-            "rarest states or use a longer unit of time"
+            f"the populations span over 300 decades, down to state {names.name(stationary.argmin())}"
+            ", which double precision cannot hold: drop the rarest states or raise the temperature"
         )
-    return fields | {"flux": flux, "stationary": stationary}
+    if not flux.data.max(initial=0) * len(stationary) <= LARGEST * stationary.min():
+        exits = flux.sum(axis=1) / stationary
+        if not exits.max() <= 1e3 * LARGEST:
+            raise InputError(
+                f"the rate out of state {names.name(exits.argmax())} is over {LARGEST:g}, too "
+                "large for double precision: use a shorter unit of time"
+            )
+    if flux.data.min(initial=1) >= 1 / LARGEST:
+        return fields
+    # An edge counts for nothing beside a path that is 30 decades stronger.
+    parts = (balance.find_components(graph) for graph in (flux, flux > 1e30 / LARGEST))
+    if not np.array_equal(*(labels.max() for labels in parts)):
+        raise InputError(
+            f"a flux at state {names.name(sources(flux)[flux.data.argmin()])} is under "
+            f"{1 / LARGEST:g}, too small for double precision: drop the rarest states or use a "
+            "longer unit of time"
+        )
+    return fields | {"flux": sparse.csr_array(flux.multiply(flux >= 1 / LARGEST))}
 
 
 def _symmetric(matrix: Any, name: str, labels: Any) -> tuple[Any, Fields]:
-    edges, _, fields = _read(matrix, name, labels)
+    edges, _, fields = read(matrix, name, labels)
     names, way_out = Directory(fields["labels"]), _SYMMETRIZE.replace("A", name)
     back = balance.reverse_entries(edges, names, "weight", way_out)
     flux, fields["mismatch"] = balance.mean_flux(
@@ -217,6 +257,7 @@ def _symmetric(matrix: Any, name: str, labels: Any) -> tuple[Any, Fields]:
     return flux, fields
 
 
+@np.errstate(all="ignore")
 def from_flux(W: Any, stationary: Any, labels: Any, lag: Any) -> Fields:
     """The fields for `Chain.from_flux`."""
     flux, fields = _symmetric(W, "W", labels)
@@ -230,9 +271,10 @@ def from_flux(W: Any, stationary: Any, labels: Any, lag: Any) -> Fields:
                 f"state {names.name(leaving.argmax())} would be left with probability "
                 f"{leaving.max():.6g} in one lag: W must be the flux per unit of time"
             )
-    return _finished(flux, stationary, fields)
+    return finished(fields | {"flux": flux, "stationary": stationary})
 
 
+@np.errstate(all="ignore")
 def from_graph(A: Any, stationary: Any, labels: Any, weight: str | None) -> Fields:
     """The fields for `Chain.from_graph`."""
     if hasattr(A, "adjacency"):
@@ -248,9 +290,11 @@ def from_graph(A: Any, stationary: Any, labels: Any, weight: str | None) -> Fiel
             raise InputError(f"stationary must be 'uniform', 'degree' or an array: {stationary!r}")
         stationary = flux.sum(axis=1) if stationary == "degree" else None
     stationary = np.ones(flux.shape[0]) if stationary is None else stationary
-    return _finished(flux, _stationary(stationary, Directory(fields["labels"]))[0], fields)
+    stationary = _stationary(stationary, Directory(fields["labels"]))[0]
+    return finished(fields | {"flux": flux, "stationary": stationary})
 
 
+@np.errstate(all="ignore")
 def from_energies(energies: Any, edges: Any, kT: Any, rule: str, rate: Any, labels: Any) -> Fields:
     """The fields for `Chain.from_energies`."""
     if rule not in ("metropolis", "kawasaki"):
@@ -275,8 +319,9 @@ def from_energies(energies: Any, edges: Any, kT: Any, rule: str, rate: Any, labe
     if edges.shape != (n, n):
         raise InputError(f"edges has shape {edges.shape}, but there are {n} energies")
     edges = sparse.csr_array(edges).astype(bool)
-    graph = _read(edges + edges.T, "edges", None)[0]
+    graph = read(edges + edges.T, "edges", None)[0]
     here, there = stationary[sources(graph)], stationary[graph.indices]
     flux = np.minimum(here, there) if rule == "metropolis" else np.sqrt(here) * np.sqrt(there)
     flux *= positive_number(rate, "rate")
-    return _finished(with_entries(graph, flux), stationary, {"labels": names.labels})
+    flux = with_entries(graph, flux)
+    return finished({"flux": flux, "stationary": stationary, "labels": names.labels})

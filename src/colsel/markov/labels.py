@@ -54,6 +54,16 @@ class Directory:
     def _order(self) -> Indices:
         return np.argsort(self.labels, kind="stable")
 
+    @cached_property
+    def _slots(self) -> Indices | None:
+        """The position of each label, and then −1, if the labels are small natural numbers."""
+        labels = self.labels
+        if labels.dtype.kind != "i" or labels.min() < 0 or labels.max() > 2**10 + 8 * len(labels):
+            return None
+        slots = np.full(int(labels.max()) + 2, -1)
+        slots[labels] = np.arange(len(labels))
+        return slots
+
     def name(self, position: Any) -> str:
         """A state's label, for a message."""
         return repr(self.labels[int(position) :][:1].tolist()[0])
@@ -72,6 +82,9 @@ class Directory:
         """The position of each of `names`, or −1 for one that is not a label."""
         if not len(names := as_names(names)):
             return np.empty(0, np.intp)
+        if len(names) > 1000 and names.dtype.kind == "i" and names.min() >= 0:
+            if (slots := self._slots) is not None:
+                return slots.take(names, mode="clip")
         kinds = {names.dtype.kind, self.labels.dtype.kind}
         if kinds <= set("iuf") or kinds == {"U"}:
             place = np.searchsorted(self.labels, names, sorter=self._order)
@@ -83,8 +96,19 @@ class Directory:
         ]
         return np.array(found, np.intp)
 
+    def in_order(self, table: Any, what: str) -> Any:
+        """The rows of a Series or DataFrame in label order, unless it has the default index."""
+        if not hasattr(table, "iloc") or getattr(table.index, "step", None) == 1:
+            return table
+        found = self.positions(table.index, what)
+        if not np.array_equal(np.sort(found), np.arange(len(self.labels))):
+            raise InputError(f"{what} must have one row for each of the {len(self.labels)} states")
+        return table.iloc[np.argsort(found)]
+
     def positions(self, states: Any, what: str) -> Indices:
         """The positions of one state or of a collection. An unknown label is an error."""
+        if type(states) is int and 0 <= states < len(self.labels) and self.labels[states] == states:
+            return np.array([states])
         if self.is_single(states):
             states = [states.item() if isinstance(states, np.ndarray) else states]
         names = as_names(states)

@@ -5,12 +5,12 @@ for many lags, which would add to every coarse timescale; so each well's floor b
 """
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from colsel._base.arrays import Indices
 from colsel.linalg.grounded import Floats
+from colsel.linalg.krylov import leading_eigenpairs
 from colsel.markov.chain import Chain
 from colsel.markov.compression import compress
 from colsel.markov.dynamics import step_matrix
@@ -45,14 +45,14 @@ def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices
     n, lag, root = len(chain), chain.lag or 1.0, np.sqrt(chain.stationary)
     if n <= (k or 2) or k == 1:
         return np.arange(n)
-    symmetric = root[:, None] * step_matrix(chain, lag).toarray() / root
-    values, vectors = eigh(symmetric, subset_by_index=[max(n - (k or _MOST_MODES), 0), n - 1])
-    times = -lag / np.log(values[-2::-1].clip(1e-3, 1 - 1e-15))
+    symmetric = root[:, None] * step_matrix(chain, lag, True) / root
+    values, vectors = leading_eigenpairs(symmetric + np.eye(n), min(k or _MOST_MODES, n))
+    times = -lag / np.log((values[1:] - 1).clip(1e-3, 1 - 1e-15))
     if k is None:
         slow = (times[:-1] / times[1:]).argmax() + 1
         slow = np.sum(times >= timescale / 5) if timescale else slow
         k = max(int(slow), 1) + 1
-    places, times = vectors[:, -k:] / root[:, None], times[: k - 1]
+    places, times = vectors[:, :k] / root[:, None], times[: k - 1]
     distances = cdist(places, places) / np.linalg.norm(places, axis=1, keepdims=True)
 
     def mismatch(groups: Indices) -> float:

@@ -17,7 +17,7 @@ from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov import bounds, spectrum
 from colsel.markov.balance import leaders
-from colsel.markov.chain import Chain, check_count
+from colsel.markov.chain import Chain, as_chain, check_count
 from colsel.markov.dynamics import check_start, check_times, room_for
 from colsel.operators.inverse_laplacian import InverseLaplacian, estimate_norms
 
@@ -89,9 +89,12 @@ def project(chain: Chain, basis: Any, *, symmetrized: bool = False) -> Projectio
 
     Args:
         chain: The chain.
-        basis: An n×m array of functions of the state, such as memberships or coordinates.
+        basis: An n×m array of functions of the state, such as memberships or coordinates. The
+            rows of a DataFrame go by label.
         symmetrized: Whether the columns have been multiplied by √π already.
     """
+    chain = as_chain(chain)
+    basis = chain.directory.in_order(basis, "basis")
     basis = to_host(
         as_matrix(basis if np.ndim(basis) != 1 else np.reshape(basis, (-1, 1)), "basis")
     )
@@ -100,8 +103,10 @@ def project(chain: Chain, basis: Any, *, symmetrized: bool = False) -> Projectio
     require_finite(basis, "basis")
     root = np.sqrt(chain.stationary)[:, None]
     functions = basis / root if symmetrized else basis.astype(float)
-    functions /= np.maximum(abs(root * functions).max(axis=0), 1e-300)
-    sizes = np.linalg.norm(root * functions, axis=0).max()
+    least = np.maximum(1e-3 * abs(root * functions).max(axis=0), 1e-300)  # under it lies rounding
+    functions -= functions[leaders(chain.stationary, chain.components)][chain.components]
+    functions /= np.maximum(abs(root * functions).max(axis=0), least)
+    sizes = max(np.linalg.norm(root * functions, axis=0).max(), 1)
     vectors, lengths, mixing = np.linalg.svd(spectrum.centring(chain)(root * functions), False)
     kept = lengths > 1e-10 * sizes
     vectors, mixing = vectors[:, kept], mixing[kept].T / lengths[kept]

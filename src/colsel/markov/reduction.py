@@ -23,7 +23,7 @@ def committors(operator: InverseLaplacian, places: Indices, floor: float) -> Flo
     states, n = operator.ground[places], operator.n
     Q = np.empty((n, len(states)))
     for part in tiles(len(states), 8 * core_count() * max(2**18 // n, 1)):
-        right = operator.laplacian.weights[states[part]].T.toarray(order="C")
+        right = operator.laplacian.weights_to(list(states[part, None]))
         Q[:, part] = operator.solver.solve(right, _ACCURACY, floor)
     Q[states, np.arange(len(states))] = 1
     return Q.clip(0, 1, out=Q)
@@ -33,7 +33,7 @@ def induce(chain: Chain, operator: InverseLaplacian) -> tuple[Floats, Chain]:
     """The committors of all the picks, and the induced chain, which is always a valid one."""
     picks, floor = operator.ground, _FLOOR
     edges = chain.flux[picks]
-    totals = edges.sum(axis=1)
+    totals = chain.laplacian.degrees[picks]
     for _ in range(3):
         Q = committors(operator, np.arange(len(picks)), floor)
         sums = Q @ np.ones(len(picks))

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, diags_array
 from scipy.sparse.csgraph import connected_components
 
-from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.interrupts import interruptible
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov.chain import Chain
 from colsel.markov.counts import Visits, check_lag, count_transitions, encode
+from colsel.markov.inputs import finished, positive_number, read
 
 _MOST_STEPS = 500
+_FAINT = 1e-16
 _SETTLED = 1e-11
 _STALE = 0.3  # the Hessian is within a factor exp(drift) of the one last factored
 
@@ -60,15 +61,14 @@ def chain_of_visits(visits: Visits, lag: int, dt: float) -> Chain:
 @interruptible
 def chain_from_counts(counts: Any, lag: float = 1.0, *, labels: Any = None) -> Chain:
     """The most likely reversible chain, given `counts[x, y]` transitions from x to y in `lag`."""
-    counts = csr_array(as_matrix(counts, "counts"), dtype=float)
-    require_finite(counts, "counts")
-    if counts.shape[0] != counts.shape[1] or counts.min() < 0:
-        raise InputError("counts must be a square matrix with no negative entry")
-    labels = np.arange(counts.shape[0]) if labels is None else np.asarray(labels)
-    if len(labels) != counts.shape[0]:
-        raise InputError(f"there are {len(labels)} labels for {counts.shape[0]} states")
+    moves, stays, fields = read(counts, "counts", labels)
+    counts, labels = moves + diags_array(stays), fields["labels"]
+    if stays.min() < 0:
+        raise InputError(
+            "counts has a negative entry on its diagonal; for rates use Chain.from_rates"
+        )
     seen = np.maximum(counts.sum(axis=1), counts.sum(axis=0))
-    return _estimate(counts, labels, seen, lag, "counts")
+    return _estimate(counts, labels, seen, positive_number(lag, "lag"), "counts")
 
 
 def _estimate(
@@ -84,7 +84,7 @@ def _estimate(
     keep = component == (np.bincount(component, seen) * (sizes > 1)).argmax()
     kept = np.flatnonzero(keep)
     flux, stationary = reversible_estimate(counts if keep.all() else counts[kept][:, kept])
-    chain = Chain.from_flux(flux / lag, stationary, labels=labels[kept], lag=lag)
+    chain = Chain(**finished({"flux": flux, "stationary": stationary, "labels": labels[kept]}, lag))
     lost = ~keep & (seen > 0)
     if not lost.any():
         return chain
@@ -99,6 +99,14 @@ def _estimate(
     )
 
 
+def _exact_sums(rows: Any, terms: Any) -> Any:
+    """Sums to twice the precision, lest rounding inside a well swamp the few counts out of it."""
+    unit = 2.0 ** (np.frexp(abs(terms).max())[1] + len(terms).bit_length() - 52)
+    coarse = np.rint(terms / unit) * unit
+    return np.bincount(rows, coarse) + np.bincount(rows, terms - coarse)
+
+
+@np.errstate(all="ignore")
 def reversible_estimate(counts: Any) -> tuple[Any, NDArray[np.float64]]:
     """The probabilities π_x T_xy (x ≠ y) and π of the most likely reversible T.
 
@@ -116,6 +124,14 @@ def reversible_estimate(counts: Any) -> tuple[Any, NDArray[np.float64]]:
         *(part[off] for part in (pairs.data.real, pairs.data.imag)),
     )
     both, starts = forward + backward, np.searchsorted(x, np.arange(n + 1)).astype(y.dtype)
+    faint = forward < _FAINT * forward.max()
+    if forward[faint].any() and (forward != backward).any():
+        firm = coo_array((forward[~faint], (x[~faint], y[~faint])), (n, n))
+        if connected_components(firm, connection="strong")[0] > 1:
+            raise NumericalError(
+                f"some states are joined only by counts under {_FAINT:g} of the largest, which "
+                "rounding would swamp: set those counts to 0, or use Chain.from_flux"
+            )
     ground = np.array([np.bincount(x, both).argmax()])
     u, drift = np.zeros(n), np.inf
     for _ in range(_MOST_STEPS):
@@ -125,7 +141,7 @@ def reversible_estimate(counts: Any) -> tuple[Any, NDArray[np.float64]]:
         if drift > _STALE:
             hessian = csr_array((both / total**2, y, starts), (n, n))
             solver, drift = Laplacian(hessian).grounded(ground), 0.0
-        descent: Any = np.bincount(x, (forward * behind - backward * ahead) / total)
+        descent = _exact_sums(x, (forward * behind - backward * ahead) / total)
         descent[ground] = 0
         step = solver.solve(descent[:, None], 1e-6)[:, 0] if descent.any() else descent
         stride = abs(step[x] - step[y]).max()

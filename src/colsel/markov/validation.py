@@ -11,13 +11,14 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.interrupts import interruptible
 from colsel.linalg.grounded import Floats
-from colsel.markov.chain import Chain, check_count
+from colsel.markov.chain import Chain, as_chain, check_count
 from colsel.markov.compression import Compression, compress
 from colsel.markov.counts import check_lag, encode
 from colsel.markov.dynamics import check_start
 from colsel.markov.trajectories import NotConnected, chain_of_visits
 
 _TIMES = 48
+_CLEAR_GAP = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +97,7 @@ class Relaxation:
     estimated: bool
 
     def __repr__(self) -> str:
-        worst = abs(self.full - self.reduced).max()
+        worst = abs(self.full - self.reduced).max(initial=0)
         return f"Relaxation({len(self.times)} times, populations differ by at most {worst:.2g})"
 
     @property
@@ -139,6 +140,8 @@ def relaxation(
         times: By default, a range that covers all of the model's timescales.
         kind: "induced" or "projective", as for `propagate`.
     """
+    if not isinstance(model, Compression):
+        raise InputError(f"model must come from compress, but is a {type(model).__name__}")
     if p0 is None:
         order = np.argsort(-model.chain.stationary, kind="stable")
         start = model.labels.tolist()[order[:2][-1]]
@@ -183,10 +186,12 @@ class Advice:
     def summary(self) -> str:
         """The advice, as a sentence."""
         error = f"ε = {self.errors[self.k - 1]:.3g}{' (estimated)' * self.estimated}"
-        if self.gap < 3:
+        if self.gap < _CLEAR_GAP:
             return (
                 f"no k up to {len(self.errors)} stands out; the best is k = {self.k}, with {error}"
             )
+        if self.gap == np.inf:
+            return f"k = {self.k} stands out, with {error}: one pick for each component"
         return (
             f"k = {self.k} stands out, with {error}: its last pick gains {self.gap:.3g} times "
             "as much as the next"
@@ -205,11 +210,14 @@ def advise_k(chain: Chain, most: int = 20, **options: Any) -> Advice:
     A pick lowers ε by about the timescale that it resolves, so that gap mirrors a spectral gap.
     `options` are those of `compress`.
     """
-    choices = len(chain) - len(set(chain.positions(options.get("exclude", ())).tolist()))
+    chain, exclude = as_chain(chain), options.get("exclude")
+    choices = len(chain) - len(set(chain.positions(() if exclude is None else exclude).tolist()))
     model = compress(chain, min(check_count(most, "most"), choices), **options)
     errors = np.asarray(model.errors, float)
     first = int(np.isfinite(errors).argmax())  # ε is infinite until every component has a pick
     gains = np.maximum(-np.diff(errors[first:]), 0)
-    gaps = gains[:-1] / np.maximum(gains[1:], 1e-300)
+    gaps = gains[:-1] / np.maximum(gains[1:], 1e-300 * (1 + gains[:-1]))
     k, gap = (first + 2 + int(gaps.argmax()), gaps.max()) if gaps.size else (len(errors), 1.0)
+    if first and gap < _CLEAR_GAP:  # nothing stands out but the components
+        k, gap = first + 1, np.inf
     return Advice(errors, k, float(gap), isinstance(model.error, Estimate))

@@ -9,7 +9,7 @@ from scipy import sparse
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel.linalg.kernels import Floats, Ints, kernel
-from colsel.markov.dynamics import by_squaring
+from colsel.markov.dynamics import propagator
 
 if TYPE_CHECKING:
     from colsel.markov.chain import Chain
@@ -25,7 +25,7 @@ def simulate(
     jumps = frames * dt * chain.flux.sum()
     most = max(jumps, frames * dt * chain.exit_rates.max() / 1e3)  # a rare start may be a busy one
     if chain.laplacian.dense and most > 10 * frames + n**3 / 50:
-        matrix = sparse.csr_array(by_squaring(chain, np.eye(n), np.full(n, dt)))
+        matrix = sparse.csr_array(propagator(chain, dt))
         for path in _paths(matrix, state, rng):
             result[done : done + len(path)] = path[: frames - done]
             if (done := done + len(path)) >= frames:

@@ -45,7 +45,7 @@ class InverseLaplacian:
         """The factor that brings the entries of K to a moderate size."""
         diagonal = self.solver.diagonal
         if diagonal is None:
-            degrees = self.laplacian.weights.sum(axis=1)
+            degrees = self.laplacian.degrees
             diagonal = 1 / np.where(degrees > 0, degrees, np.inf)
         return 1 / float((self.mass * diagonal).max() or 1.0)
 
