@@ -159,6 +159,36 @@ def test_a_large_kernel_is_estimated(monkeypatch):
     assert isinstance(result.diagnostics.stable_rank, colsel.Estimate) and "~" in str(result)
 
 
+@pytest.mark.parametrize("passes", [True, False])
+@pytest.mark.parametrize("gamma", [3.0, 40.0])
+def test_a_narrow_kernel_has_its_best_errors_within_their_stated_ones(monkeypatch, gamma, passes):
+    monkeypatch.setattr(sampling, "_SAMPLE", 256)
+    monkeypatch.setattr(sampling, "_PASSABLE", 1000 * passes)
+    kernel, ks = cloud(900, gamma, 4), [3, 12]
+    result = colsel.compare(kernel, ks, first, 1, estimate=True, rng=0)
+    values, vectors = (x[..., ::-1] for x in np.linalg.eigh(kernel.to_dense()))
+    expected = np.array([norms_of(values[k:]) for k in ks])
+    best = result.bounds[[f"best_{norm}" for norm in NORMS]].to_numpy()
+    doubts = result.bounds[[f"best_{norm}_standard_error" for norm in NORMS]].to_numpy()
+    assert (abs(best - expected) <= 3 * doubts + 1e-9).all()
+    coherence, found = (vectors[:, :12] ** 2).sum(axis=1).max() * 75, result.diagnostics.coherence
+    assert abs(found - coherence) <= 3 * found.standard_error
+    if passes:
+        np.testing.assert_allclose(best, expected, rtol=0.01)
+        assert found == pytest.approx(coherence, rel=0.05)
+
+
+@pytest.mark.parametrize("decay", [1, 0.9, 0.5])
+def test_trace_norms_of_every_prefix_of_a_general_matrix(decay):
+    A, ks = gallery.with_singular_values(decay ** np.arange(90), (120, 90), rng=0), range(1, 31)
+    table = colsel.compare(A, ks, {"first": first}, 1, norms="trace").table
+    table = pd.concat([table, colsel.compare(A, ks, "diagonal", 1, norms="trace").table])
+    orders = np.arange(30), colsel.cx(A, 30, method="diagonal").indices
+    bases = [np.linalg.qr(A[:, order[:k]])[0] for order in orders for k in ks]
+    expected = [svdvals(A - Q @ (Q.T @ A)).sum() for Q in bases]
+    np.testing.assert_allclose(table["trace"], expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("known", [True, False])
 def test_an_operator_is_estimated(known):
     K = cloud(410, 3.0).to_dense()

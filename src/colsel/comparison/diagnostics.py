@@ -81,6 +81,10 @@ def describe_spectrum(problem: Problem, spectrum: Spectrum, k: int) -> Diagnosti
     live = np.count_nonzero(kept > 100 * problem.eps * values[0, 0])
     leverage = squared_norms(spectrum.vectors[:, :live], 1)
     scaled = np.sort(leverage)[::-1] / (leverage.mean() or math.nan)
+    coherence, kth_leverage = (
+        Estimate(x, x * spectrum.blur) if spectrum.blur else float(x)
+        for x in scaled[[0, max(live - 1, 0)]]
+    )
     inside = np.hypot.reduce(values[:, :rank], axis=1, initial=0)
     return Diagnostics(
         k,
@@ -90,8 +94,8 @@ def describe_spectrum(problem: Problem, spectrum: Spectrum, k: int) -> Diagnosti
         _ratio(inside, best["frobenius"][:, 0]),
         _ratio(np.array([kept.sum(), doubts.sum()]), best["trace"][:, 0]),
         leverage,
-        float(scaled[0]),
-        float(scaled[max(live - 1, 0)]),
+        coherence,
+        kth_leverage,
         bool(doubts.any()),
     )
 

@@ -62,12 +62,16 @@ class Spectrum:
         values: Its leading eigenvalues or singular values.
         vectors: Their vectors, as columns with one entry for each column of the matrix.
         size: How many values there are in all.
+        blur: About how far off, relatively, figures that rest on the vectors may be.
+        ritz: Whether estimated values are Ritz values of the matrix itself, and so lower bounds.
     """
 
     best: Errors
     values: Floats
     vectors: NDArray[Any]
     size: int
+    blur: float = 0.0
+    ritz: bool = False
 
     @staticmethod
     def of(

@@ -44,14 +44,16 @@ from colsel.comparison.methods import Method
 from colsel.decompositions.columns import Picked, pick_columns
 from colsel.decompositions.leverage import find_scores
 from colsel.decompositions.sketching import mixing_rows
+from colsel.linalg.independence import independent_qr
 from colsel.linalg.interpolation import columns_of
 from colsel.linalg.products import Products, as_products
-from colsel.linalg.qr import independent_qr
+from colsel.linalg.qr import singular_values
 from colsel.linalg.svd import Triplets, leading_triplets, residual_norm
 
-_SHORT_SIDE = 800
+_SHORT_SIDE, _DENSE_SHORT_SIDE = 800, 2000
 _DENSE_ENTRIES = 2**25
 _PROBES = 8
+_STEP = 0.4
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Projected:
     Q: NDArray[Any]
     B: NDArray[Any]
     counts: Indices
+    orthogonal: bool = True
+    """Whether B is QᴴA."""
 
     @property
     def entries(self) -> int:
@@ -76,6 +80,27 @@ class _Chosen:
     entries: int
 
 
+def _projected_traces(values: Floats, inside: NDArray[Any], outside: NDArray[Any]) -> Floats:
+    """The trace norms of A − QQᴴA for every prefix of Q, or NaN where they are too small to tell.
+
+    A = UΣVᴴ has the singular `values`, and Q = U·`inside` + `outside`. As ∫ log(1 + σ²/t²) dt = πσ,
+    the norm falls by −∫ log det(I − QᴴU Σ²/(Σ² + t²) UᴴQ) dt / π. One Cholesky factor has the
+    determinants of all prefixes, and the trapezoid rule in log t is good to about 1e-10.
+    """
+    unit = values[0] or 1.0
+    squares, nodes = (values / unit) ** 2, np.exp(np.arange(-26, 8, _STEP))
+    falls = squares @ abs(inside) ** 2 / (nodes[-1] * np.expm1(_STEP))  # past the last node
+    rest = adjoint(outside) @ outside
+    try:
+        for t in nodes:
+            rows = inside * (t / np.sqrt(squares + t * t))[:, None]
+            falls -= 2 * t * np.log(np.linalg.cholesky(adjoint(rows) @ rows + rest).diagonal().real)
+    except np.linalg.LinAlgError:
+        falls[:] = np.nan
+    traces = values.sum() - unit * _STEP / np.pi * np.cumsum(np.append(0, falls))
+    return np.where(traces > 1e-3 * unit, traces, np.nan)
+
+
 class GeneralProblem:
     """A stored matrix or a `LinearOperator`, approximated from its columns. See `Problem`."""
 
@@ -85,7 +110,10 @@ class GeneralProblem:
         self.given, self.rng = as_products(A), rng
         (m, self.n), self.scale = self.given.shape, self.given.scale
         self.most, self.eps = self.n, epsilon(self.given.reference)
-        small = min(m, self.n) <= _SHORT_SIDE and m * self.n <= _DENSE_ENTRIES
+        dense = self.given.stored is not None and not is_sparse(self.given.stored)
+        side = _DENSE_SHORT_SIDE if dense else _SHORT_SIDE
+        small = min(m, self.n) <= side and m * self.n <= _DENSE_ENTRIES
+        self.direct = estimate is False or min(m, self.n) <= _SHORT_SIDE
         self.whole = small if estimate is None else not estimate
         self.A = self._on_host(self.given)
         self.drawing = Drawing(A, self.n, self._scores)
@@ -158,37 +186,47 @@ class GeneralProblem:
         if method.cut:
             vectors = np.linalg.svd(B, full_matrices=False)[0][:, : method.rank]
             Q, B = Q @ vectors, adjoint(vectors) @ B
-        return Projected(Q, B, np.array([len(B)]))
+        return Projected(Q, B, np.array([len(B)]), method.form != "cur")
 
     @cached_property
     def _svd(self) -> tuple[NDArray[Any], Floats, NDArray[Any]]:
         return np.linalg.svd(on_host(self.A.stored), full_matrices=False)
 
-    def _all_norms(self, item: Projected) -> Errors:
-        """From every singular value of the residual, which lies within A's row and column space."""
+    def _all_norms(self, item: Projected, norms: Sequence[str]) -> Errors:
+        """The norms in the basis of A's singular vectors, where A is diagonal."""
         U, values, Vh = self._svd
-        Q, B = adjoint(U) @ item.Q, item.B @ adjoint(Vh)
-        residuals = (np.diag(values) - Q[:, :count] @ B[:count] for count in item.counts)
-        found = np.array([np.linalg.svd(E, compute_uv=False) for E in residuals])
-        sums = found[:, 0], np.linalg.norm(found, axis=1), found.sum(axis=1)
-        return dict(zip(("spectral", "frobenius", "trace"), map(exact, sums), strict=True))
+        turned = Projected(adjoint(U) @ item.Q, item.B @ adjoint(Vh), item.counts)
+        Q, B, traces = turned.Q, turned.B, np.array([np.nan])
+        if item.orthogonal and len(values) > 64:
+            traces = _projected_traces(values, Q, item.Q - U @ Q)[item.counts]
+        if np.isnan(traces).any() and self.direct:
+            residuals = (np.diag(values) - Q[:, :count] @ B[:count] for count in item.counts)
+            found = np.array([singular_values(E) for E in residuals])
+            sums = found[:, 0], np.linalg.norm(found, axis=1), found.sum(axis=1)
+            return dict(zip(("spectral", "frobenius", "trace"), map(exact, sums), strict=True))
+        errors = {"trace": self._trace(item) if np.isnan(traces).any() else exact(traces)}
+        if "spectral" in norms:
+            A = SimpleNamespace(left=lambda rows: rows * values, right=lambda rows: rows * values)
+            errors["spectral"] = self._spectral(A, turned)
+        return errors
 
-    def _normal(self, item: Projected, counts: Indices, rows: NDArray[Any]) -> NDArray[Any]:
+    @staticmethod
+    def _normal(A: Any, item: Projected, counts: Indices, rows: NDArray[Any]) -> NDArray[Any]:
         """The rows EᴴEx, where row x belongs to the residual E of its entry of `counts`."""
         Q, B = item.Q[:, : counts.max()], item.B[: counts.max()]
         mask = np.arange(len(B)) < counts[:, None]
-        images = self.A.right(rows) - ((rows @ B.T) * mask) @ Q.T
-        return self.A.left(images) - conj(((conj(images) @ Q) * mask) @ B)
+        images = A.right(rows) - ((rows @ B.T) * mask) @ Q.T
+        return A.left(images) - conj(((conj(images) @ Q) * mask) @ B)
 
     def _random_rows(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         dtype = np.result_type(self.A.reference.dtype, float)
         return rng.standard_normal((count, self.n)).astype(dtype, copy=False)
 
-    def _spectral(self, item: Projected) -> Figures:
+    def _spectral(self, A: Any, item: Projected) -> Figures:
         def apply(rows: NDArray[Any], active: Indices) -> NDArray[Any]:
-            return self._normal(item, item.counts[active], rows)
+            return self._normal(A, item, item.counts[active], rows)
 
-        start = self._random_rows(len(item.counts), self.rng)
+        start = self._random_rows(len(item.counts), self.rng)[:, : item.B.shape[1]]
         noise = 8 * epsilon(self.A.reference) * self.largest
         return root(lanczos.spectral_norms(apply, start, noise**2, self.largest**2, 2 * noise))
 
@@ -198,7 +236,9 @@ class GeneralProblem:
 
         def some(counts: Indices) -> Figures:
             return lanczos.root_traces(
-                lambda rows, active: self._normal(item, counts[active], rows), probes, len(counts)
+                lambda rows, active: self._normal(self.A, item, counts[active], rows),
+                probes,
+                len(counts),
             )
 
         return np.hstack([some(item.counts[part]) for part in tiles(len(item.counts), 8)])
@@ -216,15 +256,14 @@ class GeneralProblem:
                 errors = np.append(1, picked.errors)[np.minimum(item.ks, len(picked.errors))]
                 return {"frobenius": exact(picked.norm * errors)}
             item = self._project(columns_of(self.A, picked.indices), item.ks)
-        if self.whole and "trace" in norms:
-            return self._all_norms(item)
-        found: Errors = {}
-        if "frobenius" in norms:
+        found = self._all_norms(item, norms) if self.whole and "trace" in norms else {}
+        lacking = set(norms) - set(found)
+        if "frobenius" in lacking:
             squares = tails(squared_norms(item.B, 1), self._remaining_squares(item))
             found["frobenius"] = root(squares[:, item.counts])
-        if "spectral" in norms:
-            found["spectral"] = self._spectral(item)
-        if "trace" in norms:
+        if "spectral" in lacking:
+            found["spectral"] = self._spectral(self.A, item)
+        if "trace" in lacking:
             found["trace"] = self._trace(item)
         return found
 

@@ -229,9 +229,12 @@ class PSDProblem:
         diagonal, found = self.diagonal, []
         for start, stop in zip([0, *item.counts], item.counts, strict=False):
             diagonal = (diagonal - squared_norms(item.factor[:, start:stop], 1)).clip(min=0)
+            factor = item.factor[:, :stop]
             found.append(
-                sampling.residual_norms(self.operator, item.factor[:, :stop], diagonal, self.rng)
+                errors := sampling.residual_norms(self.operator, factor, diagonal, self.rng)
             )
+            if self.leading.ritz:
+                errors["spectral"] = sampling.bracketed(errors["spectral"], factor, self.leading)
         return {norm: np.hstack([part[norm] for part in found]) for norm in found[0]}
 
     def _trace_norm(self, item: Factored) -> Figures:
@@ -281,5 +284,5 @@ class PSDProblem:
             rest = {"frobenius": self._remaining_squares(factor, float(values @ values))}
             rest["trace"] = self._trace(factor, values)
             spectrum = Spectrum.of(values, vectors, n, count, rest)
-        self.largest = spectrum.values[0]
+        self.leading, self.largest = spectrum, spectrum.values[0]
         return spectrum

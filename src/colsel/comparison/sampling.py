@@ -1,29 +1,49 @@
 """Estimates for a kernel that is too large to store, from weighted samples of its points."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, adjoint, draw, largest, on_host, squared_norms
+from colsel._base.arrays import Indices, adjoint, beside, draw, largest, on_host, squared_norms
 from colsel._base.memory import require_memory
+from colsel._base.threads import thread_map, tiles
 from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root
 from colsel.comparison.lanczos import spectral_norms
 from colsel.decompositions.nystrom import Nystrom
 from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.qr import singular_values, thin_qr
 from colsel.operators.kernel import Kernel
 from colsel.selection.loop import select
 
 _SAMPLE = 2048
+_BLURRED = 0.25
+_PASSABLE = 2**15
+"""Up to so many points, a spectrum that the sample leaves blurred is worth two passes over K."""
+_ROW_ENTRIES = 256
 
 
-def _extrapolated(statistic: Callable[[slice], Floats], size: int) -> Figures:
-    """A statistic of the sample, less a bias that falls as 1/size, which its quarters show."""
-    whole = statistic(slice(None))
-    quarters = np.array([statistic(slice(i * size // 4, (i + 1) * size // 4)) for i in range(4)])
-    bias = (quarters.mean(axis=0) - whole) / 3
-    return np.stack([whole - bias, np.sqrt(quarters.var(axis=0, ddof=1) / 4 + bias**2)])
+def _extrapolated(statistic: Callable[[Any], Floats], size: int) -> Figures:
+    """A statistic of the sample, less a bias that falls as 1/size, which its quarters show.
+
+    The sample is quartered in three ways, as four values tell too little of their own spread.
+    """
+    whole, places = statistic(slice(None)), np.arange(size)
+    splits = [places // stride % 4 for stride in (1, 4, 16)]
+    quarters = np.array([[statistic(split == i) for i in range(4)] for split in splits])
+    bias = (quarters.mean(axis=(0, 1)) - whole) / 3
+    return np.stack([whole - bias, np.sqrt(quarters.var(axis=1, ddof=1).mean(0) / 4 + bias**2)])
+
+
+def _unseen(values: Floats, share: float) -> Floats:
+    """How far off eigenvalues may be if each point of the sample stands for `share` of the trace.
+
+    A clump that holds a few such shares is met by one point or none, and leaves no mark.
+    """
+    return share * np.exp(-values / (10 * share))
 
 
 def _sample(
@@ -77,8 +97,8 @@ def residual_norms(
         return {"spectral": exact(0), "frobenius": exact(0)}
     points, block, _ = _sample(kernel, factor, diagonal, _SAMPLE, rng)
 
-    def statistic(part: slice) -> Floats:
-        pairs, own = np.ascontiguousarray(block[part, part]), diagonal[points[part]]
+    def statistic(part: Any) -> Floats:
+        pairs, own = block[part][:, part], diagonal[points[part]]
         size = len(own)
         start = rng.standard_normal((1, size)).astype(block.dtype)
         top = spectral_norms(lambda rows, _: rows @ pairs.T / (size - 1) + own * rows, start)
@@ -90,6 +110,8 @@ def residual_norms(
         spectral[0] = least if held else spectral[0].clip(min=least)
     spectral[0] = spectral[0].clip(diagonal.max(), diagonal.sum())
     squares[0] = squares[0].clip(min=0) + diagonal @ diagonal
+    unseen = _unseen(spectral[0], diagonal.sum() / _SAMPLE)
+    spectral[1], squares[1] = np.hypot(spectral[1], unseen), np.hypot(squares[1], unseen**2)
     return {"spectral": spectral, "frobenius": root(squares)}
 
 
@@ -117,18 +139,82 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
         weights = squared_norms(vectors, 1) / len(values) + left / left.sum()
         points, block, rows = _sample(kernel, factor, weights, size, rng)
 
-        def lack(part: slice) -> Floats:
+        def lack(part: Any) -> Floats:
             some, own = rows[part], left[points[part]]
-            sample = (block[part, part] + some @ adjoint(some)) / len(own) + np.diag(own)
-            known = np.linalg.svd(some, compute_uv=False) ** 2 / len(own)
+            sample = (block[part][:, part] + some @ adjoint(some)) / len(own) + np.diag(own)
+            known = singular_values(some) ** 2 / len(own)
             lacking = norms(np.linalg.eigvalsh(sample)[::-1]) - norms(known)
             lacking[1] += left @ left - own @ own
             lacking[2] += missing - own.sum()
             return lacking
 
         extra, doubt = _extrapolated(lack, size)
-        found = np.stack([np.clip(lower + extra, lower, upper), np.minimum(doubt, upper - lower)])
+        found[0] = np.clip(lower + extra, lower, upper)
+        unseen = _unseen(found[0, 0], missing / size)
+        shifts = [unseen * (2 * found[0, 0] + unseen), unseen]
+        doubt = np.hypot(doubt, [unseen + abs(extra[0]) / 8, *np.cumsum(shifts, axis=1)])
+        found[1] = np.minimum(doubt, found[1])
     found[0, 0] = np.minimum.accumulate(found[0, 0])
     found[:, 2, 0] = picked.traces[0], 0
     best = {"spectral": found[:, 0], "frobenius": root(found[:, 1]), "trace": found[:, 2]}
-    return Spectrum(best, found[0, 0, : kernel.n], vectors[:, :count], kernel.n)
+    highest = found[:, 0].sum(axis=0)
+    blur = float(((highest - lower[0]) / np.maximum(highest, 1e-9 * highest[0] + 1e-300)).max())
+    spectrum = Spectrum(best, found[0, 0, : kernel.n], vectors[:, :count], kernel.n, blur)
+    if blur > _BLURRED and kernel.n <= _PASSABLE:
+        finer = _by_passes(kernel, count, picked.traces[0], vectors[:, : count + 1], rng)
+        return finer if finer.blur < blur else spectrum
+    return spectrum
+
+
+def _thinned(kernel: Kernel, rng: np.random.Generator) -> tuple[Any, float]:
+    """A sparse matrix whose mean is K, and ‖K‖²_F. Small entries are kept by chance, and raised."""
+    from scipy import sparse
+
+    n, tiny = kernel.n, np.finfo(float).tiny
+    sizes = abs(on_host(kernel.columns(rng.integers(n, size=128))))
+    floor = max(min(sizes.mean() * n / _ROW_ENTRIES, sizes.max()), tiny)
+    chances = floor * rng.random(2 * n + 128)
+
+    def strip(job: tuple[slice, Indices]) -> tuple[Any, float]:
+        rows, shifts = job
+        block = on_host(kernel.block(np.arange(n)[rows], np.arange(rows.stop)))
+        block = np.hstack([block[:, : rows.start], np.tril(block[:, rows], -1)])
+        i, j = np.nonzero(abs(block) > sliding_window_view(chances, rows.stop)[shifts])
+        kept = block[i, j] * np.maximum(floor / abs(block[i, j]), 1)
+        return sparse.csr_array((kept, (i, j)), (len(block), n)), np.vdot(block, block).real
+
+    jobs = [(rows, rng.integers(n, size=rows.stop - rows.start)) for rows in tiles(n, 32)]
+    strips, squares = zip(*thread_map(strip, jobs), strict=True)
+    lower, diagonal = sparse.vstack(strips, format="csr"), on_host(kernel.diagonal())
+    whole = lower + adjoint(lower) + sparse.diags_array(diagonal)
+    return whole.tocsr(), 2 * sum(squares) + diagonal @ diagonal
+
+
+def _by_passes(
+    kernel: Kernel, count: int, trace: float, guesses: NDArray[Any], rng: np.random.Generator
+) -> Spectrum:
+    """Ritz pairs of K on `guesses` and the leading vectors of a thinned K, in two passes."""
+    thinned, squares = _thinned(kernel, rng)
+    wanted = min(count + 1, kernel.n)
+    leading = leading_eigenpairs(thinned, min(wanted + 8, kernel.n), accuracy=1e-3, rng=rng)[1]
+    basis = thin_qr(np.hstack([leading, guesses]))[0]
+    images = on_host(kernel.matmat(beside(basis, kernel.reference)))
+    values, rotation = (x[..., : -wanted - 1 : -1] for x in np.linalg.eigh(adjoint(basis) @ images))
+    values, images = values.clip(min=0), images @ rotation
+    doubts = np.sqrt(squared_norms(images - basis @ (rotation * values), 0))
+    rest = {"trace": exact(trace - values.sum()), "frobenius": exact(squares - values @ values)}
+    spectrum = Spectrum.of(values, thin_qr(images)[0], kernel.n, count, rest)
+    # Ritz values are too low by at most about their residuals, and usually by far less.
+    best, lacks = spectrum.best, np.cumsum([doubts, 2 * doubts * values], axis=1)[:, :-1] / 3
+    best["spectral"][1, :wanted], best["trace"][1, 1:wanted] = doubts / 3, lacks[0]
+    frobenius = best["frobenius"][:, 1:wanted]
+    frobenius[:] = root(np.stack([frobenius[0] ** 2, lacks[1]]))
+    return replace(spectrum, blur=float((doubts / (values + doubts + 1e-300)).max()), ritz=True)
+
+
+def bracketed(spectral: Figures, factor: NDArray[Any], spectrum: Spectrum) -> Figures:
+    """An estimate of ‖K − FFᴴ‖₂, held between its Ritz value on K's leading vectors and ‖K‖₂."""
+    overlaps = adjoint(spectrum.vectors) @ factor
+    least = np.linalg.eigvalsh(np.diag(spectrum.values) - overlaps @ adjoint(overlaps))[-1]
+    most = max(spectrum.best["spectral"][:, 0].sum(), least) * (1 + 1e-9)
+    return np.stack([spectral[0].clip(least, most), spectral[1].clip(max=most - least)])

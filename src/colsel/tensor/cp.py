@@ -32,7 +32,7 @@ def khatri_rao(matrices: Sequence[Array]) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class CPTensor:
-    """T[i, j, …] = Σ_r weights[r] · factors[0][i, r] · factors[1][j, r] · …
+    """`T[i, j, …] = Σ_r weights[r] · factors[0][i, r] · factors[1][j, r] · …`.
 
     It unpacks as `weights, factors`, as TensorLy's does.
 

@@ -82,7 +82,7 @@ def sample(cores: Sequence[Array], count: int, rng: np.random.Generator) -> tupl
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TensorTrain:
-    """T[i₁, …, i_d] = cores[0][:, i₁, :] @ … @ cores[d−1][:, i_d, :].
+    """`T[i₁, …, i_d] = cores[0][:, i₁, :] @ … @ cores[d−1][:, i_d, :]`.
 
     Attributes:
         cores: A list of arrays of shape (rank, size, next rank), as teneva takes them.
