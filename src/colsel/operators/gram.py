@@ -167,7 +167,7 @@ class SparseGram:
 
     def column_norms(self) -> Array:
         """diag K², with K = SᴴS + DᴴD split into the sparse rows S and the dense rows D."""
-        from colsel.linalg.sparse_steps import as_rows, gram_column_norms
+        from colsel.linalg.sparse_rows import as_rows, gram_column_norms
 
         terms = _row_counts(self.matrix) ** 2
         dense, (S, Sh) = terms > self.matrix.nnz, self.factors
@@ -222,7 +222,7 @@ def gram_operator(
     if A.is_dense:
         exact = m * n * min(m, n) <= budget
         reads_all = method == "nuclear" and (scores == "exact" or (scores == "auto" and exact))
-        if n <= max(3 * m, 400) and (reads_all or n <= 400 + 16 * (k or 64)):
+        if n <= max(3 * m, 100 if reads_all else 400) and (reads_all or n <= 400 + 16 * (k or 64)):
             return DenseOperator(formed_gram(A.stored, scale)), scale
         dense = WideGram if m < n and is_numpy(A.stored) else DenseGram
         return dense(A, scale, _kinds(exact)), scale

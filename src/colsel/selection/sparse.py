@@ -31,7 +31,7 @@ class SparseFactor:
     def __init__(self, dense: LookAhead) -> None:
         from scipy.sparse import eye_array
 
-        from colsel.linalg.sparse_steps import as_rows
+        from colsel.linalg.sparse_rows import as_rows
 
         self.dense, self.filled = dense, False
         self.residual = residual = dense.residual
@@ -56,7 +56,7 @@ class SparseFactor:
         return storage
 
     def propose(self, count: int) -> Proposal | None:
-        from colsel.linalg.sparse_steps import greedy_steps
+        from colsel.selection.sparse_steps import greedy_steps
 
         if self.filled:
             return self.dense.propose(count)

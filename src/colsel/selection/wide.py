@@ -1,11 +1,12 @@
 """Exact nuclear picks on K = SᴴS for a wide dense S, in one pass over S for each pick."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import adjoint, conj, real, squared_norms, squares
-from colsel.linalg.qr import invert_upper
+from colsel._base.arrays import adjoint, epsilon, squared_norms
+from colsel.selection.formulas import norm_drop, pivot_noise
 from colsel.selection.pool import ROUND
 from colsel.selection.residual import Proposal, Residual
 
@@ -16,48 +17,72 @@ class ShortSide:
     A round starts from the residual W of S, in a basis of what the picks leave, and M = WWᴴ, so
     that diag R² = diag WᴴMW. A pick with unit residual q has the factor column f = Wᴴq, and Rf =
     WᴴPMq, where P projects out the round's earlier picks. The round ends once the best score has
-    lost its digits.
+    lost its digits. Since W has all those of S, the rule can go twice as many digits deep as one
+    that reads K, if the guard lets it. It eliminates its own picks.
     """
 
-    def __init__(self, residual: Residual) -> None:
+    def __init__(self, residual: Residual, tol: float | None = None) -> None:
         operator: Any = residual.operator
         self.residual, self.rest = residual, operator.wide_factor()
+        self.target = (tol or -math.inf) * residual.traces[0]
         picks = np.array(residual.picks, np.intp)
         self.taken = self.rest[:, picks[residual.factor[picks].diagonal() != 0]]
         """Columns that span what `rest` has yet to lose."""
 
-    def propose(self, count: int) -> Proposal | None:
-        residual, guard = self.residual, self.residual.guard
+    def _renew(self) -> None:
+        """Take the picks out of W, and measure the diagonal on what is left."""
         if lost := self.taken.shape[1]:
             self.rest = adjoint(np.linalg.qr(self.taken, "complete")[0][:, lost:]) @ self.rest
-        W, count = self.rest, min(count, 2 * ROUND, len(self.rest))
+            self.taken = self.taken[:, :0]
+            self.residual.diagonal = squared_norms(self.rest, 0)
+
+    def propose(self, count: int) -> Proposal | None:
+        self._renew()
+        residual, guard, W = self.residual, self.residual.guard, self.rest
+        count, eps = min(count, 2 * ROUND, len(W)), epsilon(W)
         if not count:
             return None
-        M = W @ adjoint(W)
-        norms = real(np.einsum("ij,ij->j", conj(W), M @ W))
-        diagonal, floor = squared_norms(W, 0), residual.floor.copy()
+        # Fourth powers of a residual near rounding level would underflow in single precision.
+        diagonal, trace = residual.diagonal, residual.trace() or 1.0
+        M = (W @ adjoint(W)) / trace
+        norms = np.einsum("ij,ij->j", W.conj(), M @ W).real
         # The errors in M are relative to its norm, whatever the column.
-        noise = np.maximum(guard.lost * norms, guard.eps * abs(M).max() * diagonal)
+        noise = np.maximum(guard.lost * norms, eps * abs(M).max() * diagonal)
+        floor = np.maximum(residual.floor, 100 * eps * diagonal)
         Q, images = np.empty((count, len(W)), W.dtype), np.empty((count, residual.n), W.dtype)
         picks: list[int] = []
-        while (t := len(picks)) < count:
-            scores = guard.admitted(np.maximum(norms, noise), diagonal, residual.start, floor)
-            j = int(scores.argmax())
-            if scores[j] < 0 or (t and norms[j] <= noise[j]):
+        enough = trace - self.target + 100 * eps * trace
+        while (t := len(picks)) < count and (enough > 0 or not t):
+            j = guard.best(np.maximum(norms, noise), diagonal, residual.start, floor)
+            if not diagonal[j] > floor[j] or (t and norms[j] <= noise[j]):
                 break
-            floor[j], q = np.inf, W[:, j] - images[:t, j] @ Q[:t]
-            q -= (conj(Q[:t]) @ q) @ Q[:t]
-            pivot = np.vdot(q, q).real
+            earlier = Q[:t]
+            q = W[:, j] - images[:t, j].dot(earlier)
+            q -= earlier.conj().dot(q).dot(earlier)
+            pivot, floor[j] = np.vdot(q, q).real, math.inf
             if not pivot > residual.floor[j]:
                 continue
-            Q[t] = q = q / np.sqrt(pivot)
-            v = M @ q
-            v -= (conj(Q[:t]) @ v) @ Q[:t] + (np.vdot(q, v) / 2) * q
-            f = np.matmul(conj(q), W, out=images[t])
-            norms -= real((2 * conj(v)) @ W * conj(f))
-            diagonal -= squares(f)
+            Q[t] = q = q / math.sqrt(pivot)
+            v = M.dot(q)
+            gain = np.vdot(q, v).real
+            v -= earlier.conj().dot(v).dot(earlier)
+            f = np.matmul(q.conj(), W, out=images[t])
+            norms -= norm_drop(f.conj(), v.conj() @ W, f, gain).real
+            diagonal -= (f * f.conj()).real
+            enough -= gain * trace
             picks.append(j)
-        self.taken, images = Q[: len(picks)].T, images[: len(picks)]
         if not picks:
             return None
-        return Proposal(np.array(picks), invert_upper(images[:, picks]), adjoint(images))
+        self.taken = Q[: len(picks)].T
+        self._record(np.array(picks), images[: len(picks)], trace)
+        return Proposal(np.empty(0, np.intp), np.empty((0, 0)))
+
+    def _record(self, picks: np.ndarray, images: np.ndarray, trace: float) -> None:
+        residual, done = self.residual, len(self.residual.picks)
+        residual.reserve(done + len(picks))[:, done : done + len(picks)] = adjoint(images)
+        drops = (images * images.conj()).real
+        pivots = drops[np.arange(len(picks)), picks]
+        residual.floor += pivot_noise(residual.guard.eps, residual.start[picks], 1 / pivots) @ drops
+        if residual.trace() < epsilon(images) ** 0.5 * trace:
+            self._renew()
+        residual.record(picks, drops.sum(axis=1, dtype=float))

@@ -1,58 +1,32 @@
-"""Steps of nuclear selection on K = PQ with sparse P and Q, restricted to where they have effect.
+"""Steps of nuclear selection on K = PQ with sparse P and Q, restricted to where they have effect."""
 
-A sparse matrix is the tuple (indptr, indices, data) of its rows.
-"""
-
+import inspect
+import zlib
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numba.extending import register_jitable
 
+from colsel.linalg import sparse_rows
 from colsel.linalg.kernels import kernel
+from colsel.linalg.sparse_rows import Rows, Vector, add_column, dot
+from colsel.selection import formulas
 
-Vector = NDArray[Any]
-Rows = tuple[Vector, Vector, Vector]
+for _, _formula in inspect.getmembers(formulas, inspect.isfunction):
+    register_jitable(_formula)
 
-
-def as_rows(*matrices: Any) -> list[Rows]:
-    """CSR matrices as the kernels take them. Unsigned indices spare the tests for negative ones."""
-    index = np.uint32 if all(max(M.nnz, *M.shape) < 2**32 for M in matrices) else np.uint64
-
-    def unsigned(x: Vector) -> Vector:
-        return np.require(x, f"i{np.dtype(index).itemsize}", ["C", "W"]).view(index)
-
-    return [
-        (unsigned(M.indptr), unsigned(M.indices), np.require(M.data, None, ["C", "W"]))
-        for M in matrices
-    ]
+_CALLEES = zlib.crc32((inspect.getsource(formulas) + inspect.getsource(sparse_rows)).encode())
+"""As a default argument this is part of the key of Numba's cache, which watches only this file."""
+_inner = register_jitable(error_model="numpy")
 
 
-@kernel
-def _add_column(adjoint: Rows, j: int, weight: complex, out: Vector) -> np.intp:
-    """Add `weight` times column j of the matrix whose adjoint is given; return its entry count."""
-    starts, indices, values = adjoint
-    for p in range(starts[j], starts[j + 1]):
-        out[indices[p]] += np.conj(values[p]) * weight
-    return np.intp(starts[j + 1] - starts[j])
-
-
-def _dot(x: Vector, y: Vector, length: int) -> complex:
-    total = x[0] - x[0]
-    for s in range(length):
-        total += x[s] * y[s]
-    return total
-
-
-_dot = kernel(_dot, fastmath={"reassoc", "contract"})
-
-
-@kernel
+@_inner
 def _padded(F: Vector, t: int) -> int:
     """t columns and some of the zeros after them, so that vector loops leave no remainder."""
     return min((t + 31) // 32 * 32, F.shape[1])
 
 
-@kernel
+@_inner
 def _residual_column(
     Ph: Rows,
     Qh: Rows,
@@ -70,7 +44,7 @@ def _residual_column(
     """
     F, pattern, t = state
     for p in range(Qh[0][j], Qh[0][j + 1]):
-        _add_column(Ph, Qh[1][p], np.conj(Qh[2][p]), f)
+        add_column(Ph, Qh[1][p], np.conj(Qh[2][p]), f)
     reached, own = np.zeros(len(f), np.uint8), np.conj(F[j])
     for s in range(t):
         if own[s] != 0:
@@ -82,7 +56,7 @@ def _residual_column(
     for i in range(len(f)):
         if reached[i] or f[i] != 0:
             row = F[i]
-            value = f[i] - _dot(row, own, width) if reached[i] else f[i]
+            value = f[i] - dot(row, own, width) if reached[i] else f[i]
             f[i] = 0
             if value.real**2 + value.imag**2 > level * noise[i]:
                 f[i], support[size] = value, i
@@ -92,7 +66,7 @@ def _residual_column(
     return size
 
 
-@kernel
+@_inner
 def _largest_live(diagonal: Vector, scores: Vector) -> int:
     top, largest = 0, 0.0
     for i in range(len(scores)):
@@ -101,19 +75,25 @@ def _largest_live(diagonal: Vector, scores: Vector) -> int:
     return top
 
 
-@kernel
-def _best(
-    scores: Vector, diagonal: Vector, start: Vector, safe: float, ample: float, outstanding: float
-) -> int:
-    """The argmax of `Guard.admitted` in one pass, or −1. A diagonal of `ample` is always safe."""
+@_inner
+def _best(scores: Vector, diagonal: Vector, start: Vector, biggest: float, guard: Any) -> int:
+    """The argmax of `Guard.admitted` in one pass, or −1."""
+    safe, share, outstanding = guard
     best, rival, high, rival_high = -1, -1, 0.0, 0.0
     for i in range(len(scores)):
         if scores[i] > high:
-            if diagonal[i] >= min(safe * start[i], ample):
+            if formulas.is_safe(diagonal[i], start[i], biggest, safe, share):
                 best, high = i, scores[i]
-            elif scores[i] > rival_high and diagonal[i] > outstanding * start[i]:
+            elif scores[i] > rival_high and formulas.has_some_digits(
+                diagonal[i], start[i], outstanding
+            ):
                 rival, rival_high = i, scores[i]
-    return rival if rival_high > 2 * high else best
+    return rival if formulas.stands_out(rival_high, high) else best
+
+
+@_inner
+def _score(norm: float, noise: float, diagonal: float, floor: float) -> float:
+    return max(norm, noise) / diagonal if diagonal > floor else -1.0
 
 
 @kernel
@@ -127,6 +107,7 @@ def greedy_steps(
     j: int,
     picks: Vector,
     gains: Vector,
+    callees: int = _CALLEES,
 ) -> tuple[int, float]:
     """Pick column j, then the best admitted ones. Return the count and the last's work.
 
@@ -144,7 +125,7 @@ def greedy_steps(
     )
     support, scores = np.empty(n, np.intp), np.empty(n)
     for i in range(n):
-        scores[i] = max(norms[i], noise[i]) / diagonal[i] if diagonal[i] > floor[i] else -1.0
+        scores[i] = _score(norms[i], noise[i], diagonal[i], floor[i])
     top = _largest_live(diagonal, scores)
     while True:
         size = _residual_column(
@@ -156,26 +137,24 @@ def greedy_steps(
         if pivot <= floor[j]:
             floor[j], scores[j] = np.inf, -1.0
         elif norms[j] < noise[j]:
-            norms[j], noise[j] = length, min(lost * np.sqrt(length * original[j]), 1e-2 * length)
+            norms[j], noise[j] = length, formulas.norm_noise(length, original[j], lost, np.minimum)
             scores[j] = length / diagonal[j]
         else:
             work, gain, root = float(size * t), length / pivot, 1 / np.sqrt(pivot)
             for i in rows:
-                work += 8 * _add_column(Qh, i, f[i], image)
-            floor[j] = np.inf
+                work += 8 * add_column(Qh, i, f[i], image)
+            floor[j], doubt = np.inf, formulas.pivot_noise(eps, start[j], 1 / pivot)
             for i in rows:
-                product = -_dot(F[i], g, _padded(F, t))
+                product = -dot(F[i], g, _padded(F, t))
                 for p in range(P[0][i], P[0][i + 1]):
                     product += P[2][p] * image[P[1][p]]
                 entry = f[i] * root
                 drop = entry.real**2 + entry.imag**2
                 F[i, t], pattern[t, i] = entry, 1
-                norms[i] += gain * drop - 2 * root * (product * np.conj(entry)).real
+                norms[i] -= formulas.norm_drop(np.conj(entry), root * product, entry, gain).real
                 diagonal[i] -= drop
-                floor[i] += 8 * eps * start[j] / pivot * drop
-                scores[i] = (
-                    max(norms[i], noise[i]) / diagonal[i] if diagonal[i] > floor[i] else -1.0
-                )
+                floor[i] += doubt * drop
+                scores[i] = _score(norms[i], noise[i], diagonal[i], floor[i])
             image[:] = 0
             picks[made], gains[made] = j, gain
             made, t = made + 1, t + 1
@@ -184,26 +163,6 @@ def greedy_steps(
             f[i] = 0
         if f_top != 0 or scores[top] < 0:
             top = _largest_live(diagonal, scores)
-        j = _best(scores, diagonal, start, safe, share * diagonal[top], outstanding)
+        j = _best(scores, diagonal, start, diagonal[top], (safe, share, outstanding))
         if made == len(picks) or work > most or j < 0:
             return made, work
-
-
-@kernel
-def gram_column_norms(A: Rows, Ah: Rows, first: int, norms: Vector) -> None:
-    """Fill `norms` with the squared lengths of the columns of AᴴA, from column `first` on."""
-    n = len(Ah[0]) - 1
-    column = np.zeros(n, A[2].dtype)
-    for j in range(len(norms)):
-        entries, terms, total = range(Ah[0][first + j], Ah[0][first + j + 1]), 0, 0.0
-        for p in entries:
-            terms += _add_column(A, Ah[1][p], np.conj(Ah[2][p]), column)
-        if 8 * terms > n:
-            total = _dot(column, np.conj(column), n).real
-            column[:] = 0
-        else:
-            for p in entries:
-                for i in A[1][A[0][Ah[1][p]] : A[0][Ah[1][p] + 1]]:
-                    total += column[i].real ** 2 + column[i].imag ** 2
-                    column[i] = 0
-        norms[j] = total
