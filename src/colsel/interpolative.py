@@ -4,22 +4,25 @@
 accepted too. A precision `eps` bounds the relative error in the Frobenius norm.
 """
 
+import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, host_dtype, is_sparse, to_host
-from colsel._base.checks import as_floats, check_size, require_finite
+from colsel._base.arrays import Indices, epsilon, host_dtype, is_sparse, to_host
+from colsel._base.checks import as_floats, as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import product_svd
 from colsel.decompositions.svd import decompose
-from colsel.linalg.condense import condense
+from colsel.linalg.condense import EXTRA, condense, low_rank_rows
 from colsel.linalg.products import Products, as_products
-from colsel.linalg.qr import triangle_of
+from colsel.linalg.qr import singular_values
+from colsel.linalg.svd import numerical_rank
 
 __all__ = [
     "estimate_rank",
@@ -34,6 +37,7 @@ __all__ = [
 ]
 
 Matrix = NDArray[Any]
+Product = Callable[[Any], Any]
 
 
 def _checked(A: Any) -> Products:
@@ -77,13 +81,14 @@ def interp_decomp(A: Any, eps_or_k: float, rand: bool = True, rng: Any = None) -
 
 def reconstruct_interp_matrix(idx: Indices, proj: Matrix) -> Matrix:
     """The k×n matrix P with `A ≈ A[:, idx[:k]] @ P`."""
-    idx, proj = np.asarray(idx), as_floats(proj, "proj")
-    if proj.ndim != 2 or not np.array_equal(np.sort(idx), np.arange(sum(proj.shape))):
+    idx, proj = np.ravel(idx), as_floats(proj, "proj")
+    order = np.argsort(idx)
+    if proj.ndim != 2 or not np.array_equal(idx[order], np.arange(sum(proj.shape))):
         raise InputError(
             f"idx must be a permutation of n columns and proj k×(n − k), but their shapes are "
             f"{idx.shape} and {proj.shape}"
         )
-    return np.hstack([np.eye(len(proj), dtype=proj.dtype), proj]).take(np.argsort(idx), axis=1)
+    return np.concatenate([np.eye(len(proj), dtype=proj.dtype), proj], 1).take(order, axis=1)
 
 
 def reconstruct_skel_matrix(A: Any, k: int, idx: Indices) -> Any:
@@ -122,11 +127,30 @@ def svd(A: Any, eps_or_k: float, rand: bool = True, rng: Any = None) -> tuple[Ma
     `rand=False` gives the same result in every run, and about eight digits of every value.
     """
     matrix, (k, tol) = _checked(A), _request(eps_or_k)
-    U, S, Vh = map(to_host, decompose(matrix, k, tol, *((1e-2, rng) if rand else (1e-8, 0))))
+    found = _low_rank_svd(matrix, k, tol) if rand and matrix.is_dense else None
+    U, S, Vh = map(
+        to_host, found or decompose(matrix, k, tol, *((1e-2, rng) if rand else (1e-8, 0)))
+    )
     S = S / matrix.scale
     if k is None or len(S) == k:
         return U, S, Vh.conj().T
     return _extended(U, k), np.pad(S, (0, k - len(S))), _extended(Vh.conj().T, k)
+
+
+def _low_rank_svd(A: Products, k: int | None, tol: float | None) -> tuple[Matrix, ...] | None:
+    """U, s and Vh from a few combinations of the rows, if those hold all that matters."""
+    if (k or 0) > min(A.shape) or (found := low_rank_rows(A, k, tol)) is None:
+        return None
+    Q, rows = map(to_host, found)
+    V, values, Uh = np.linalg.svd(rows[:-EXTRA].T, full_matrices=False)
+    rank = min(numerical_rank(values, epsilon(Q)), k or len(values))
+    if tol is not None and rank:
+        # What the rows leave out is only estimated, so it counts three times over.
+        tails = np.hypot.accumulate([3 * np.linalg.norm(rows[-EXTRA:]), *values[:0:-1]])[::-1]
+        if tails[-1] > (target := tol * (A.norm or 0)):
+            return None
+        rank = min(rank, 1 + int(np.argmax(tails <= target)))
+    return Q @ Uh[:rank].T, values[:rank], V[:, :rank].T
 
 
 def _extended(basis: Matrix, k: int) -> Matrix:
@@ -143,10 +167,8 @@ def estimate_rank(A: Any, eps: float, rng: Any = None) -> int:
     short, width, rng = min(matrix.shape), 32, np.random.default_rng(rng)
     while True:
         whole = matrix.is_dense and 3 * width > short
-        rows = to_host(matrix.stored if whole else condense(matrix, width, 4, rng))
-        block = rows if whole else rows[:-4]
-        block = block if len(block) >= block.shape[1] else block.T
-        values = np.linalg.svdvals(triangle_of(block) if len(block) > 2 * block.shape[1] else block)
+        rows = to_host(matrix.stored if whole else condense(matrix, width, 4, rng)[1])
+        values = singular_values(rows if whole else rows[:-4])
         rank = int(np.count_nonzero(values > (least := max(eps, 1e-15) * values[0])))
         if whole or width >= short or 3 * rank < width or np.linalg.norm(rows[-4:]) <= least:
             return rank
@@ -154,33 +176,53 @@ def estimate_rank(A: Any, eps: float, rng: Any = None) -> int:
 
 
 def estimate_spectral_norm(A: Any, its: int = 20, rng: Any = None) -> float:
-    """‖A‖₂ from below, by at most `its` power iterations."""
-    from scipy.linalg import norm
-
-    A = _linear_operator(A, "A")
-    vector, estimate = np.random.default_rng(rng).standard_normal(A.shape[1]), 0.0
-    length = norm(vector)
-    for _ in range(its):
-        for product in (A.matvec, A.rmatvec):
-            vector = product(vector / length)
-            require_finite(vector, "a product with A: its result")
-            if not (length := norm(vector)):
-                return 0.0
-        estimate, before = float(length), estimate
-        if estimate - before <= 1e-14 * estimate:
-            break
-    return estimate
+    """‖A‖₂ from below, by Lanczos, from at most `its` products with A and as many with Aᴴ."""
+    return _spectral_norm(*_both_ways(A, "A"), its, rng)
 
 
 def estimate_spectral_norm_diff(A: Any, B: Any, its: int = 20, rng: Any = None) -> float:
-    """‖A − B‖₂ from below, by at most `its` power iterations."""
-    A, B = _linear_operator(A, "A"), _linear_operator(B, "B")
-    if A.shape != B.shape:
-        raise InputError(f"A and B must have one shape, not {A.shape} and {B.shape}")
-    return estimate_spectral_norm(A - B, its, rng)
+    """‖A − B‖₂ from below, as by `estimate_spectral_norm`."""
+    (shape, a, ah), (other, b, bh) = _both_ways(A, "A"), _both_ways(B, "B")
+    if shape != other:
+        raise InputError(f"A and B must have one shape, not {shape} and {other}")
+    return _spectral_norm(shape, lambda x: a(x) - b(x), lambda y: ah(y) - bh(y), its, rng)
 
 
-def _linear_operator(A: Any, name: str) -> Any:
-    from scipy.sparse.linalg import aslinearoperator
+def _both_ways(A: Any, name: str) -> tuple[tuple[int, int], Product, Product]:
+    """The shape of A, and its products and its adjoint's with a vector."""
+    if hasattr(A, "rmatvec"):
+        return A.shape, A.matvec, A.rmatvec
+    A = as_matrix(A, name)
+    A = A if is_sparse(A) else to_host(A)
+    back = A.T
+    return A.shape, A.__matmul__, lambda y: (back @ y.conj()).conj()
 
-    return aslinearoperator(A if hasattr(A, "rmatvec") else as_floats(A, name))
+
+@np.errstate(invalid="ignore", over="ignore")
+def _spectral_norm(
+    shape: tuple[int, int], forward: Product, backward: Product, its: int, rng: Any
+) -> float:
+    """The largest singular value of the bidiagonal matrix of Golub and Kahan."""
+    from scipy.linalg import blas, lapack
+
+    if not isinstance(its, numbers.Integral) or its < 1:
+        raise InputError(f"its must be a positive integer, not {its!r}")
+    vector = np.random.default_rng(rng).standard_normal(shape[1])
+    vector, previous, length, estimate = vector / blas.dnrm2(vector), 0.0, 0.0, 0.0
+    lengths = [0.0]
+    for _ in range(min(its, 1 + min(shape))):
+        for product in forward, backward:
+            image = product(vector) - length * previous
+            length = (blas.dznrm2 if image.dtype.kind == "c" else blas.dnrm2)(image)
+            if not math.isfinite(length):
+                require_finite(image, "a product with A: its result")
+            lengths.append(length)
+            vector, previous = image / (length or 1.0), vector
+        unit = max(lengths) or 1.0
+        entries = np.array([*lengths, 0.0]) / unit
+        squares = entries * entries
+        values = lapack.dsterf(squares[::2] + squares[1::2], entries[1:-1:2] * entries[2::2])[0]
+        estimate, before = unit * math.sqrt(values[-1]), estimate
+        if min(estimate - before, length) <= 1e-14 * estimate:
+            break
+    return estimate

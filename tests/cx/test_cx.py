@@ -389,3 +389,10 @@ def test_cur_of_a_sparse_matrix_stops_at_the_rank(seed):
         result = colsel.cur(sparse.csr_array(B), min(B.shape), rng=0)
         assert len(result.columns) == rank >= len(result.rows)
         assert miss(B, result.to_dense()) < 1e-11
+
+
+@pytest.mark.parametrize(("angle", "multiples"), [(1.0, [1]), (1.2, [1, 0.5, 0.3, 0.1])])
+def test_nearly_dependent_picks_hide_no_direction(angle, multiples):
+    upper = np.eye(150) - np.cos(angle) * np.triu(np.ones((150, 150)), 1)
+    A = np.kron(multiples, np.sin(angle) ** np.arange(150)[:, None] * upper)
+    assert miss(A, colsel.cx(A, tol=1e-12).to_dense()) <= 1e-12

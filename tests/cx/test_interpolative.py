@@ -112,3 +112,26 @@ def test_the_cur_command_names_both_sides(table, tmp_path):
     figures = json.loads(run("cur", *source, "--include-rows", "x", "--json"))
     assert figures["indices"] == expected.columns.tolist()
     assert figures["error"] == pytest.approx(expected.error)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("request_", [2e-7, 1e-12, 12])
+def test_the_svd_of_a_large_matrix_of_low_rank_is_the_shortest(dtype, request_):
+    values = 10.0 ** -np.arange(0.1, 20, 0.7)
+    B = gallery.with_singular_values(values, (340, 300), dtype=dtype, rng=0)
+    U, S, V = ours.svd(B, request_)
+    assert len(S) == (request_ if request_ > 1 else np.sum(values > request_ * values[0]))
+    np.testing.assert_allclose(S, values[: len(S)], rtol=1e-3)
+    np.testing.assert_allclose([U.conj().T @ U, V.conj().T @ V], [np.eye(len(S))] * 2, atol=1e-13)
+    assert np.linalg.norm(B - (U * S) @ V.conj().T) <= 1.01 * np.linalg.norm(values[len(S) :])
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (5, 1), (3, 3), (200, 150)])
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_the_spectral_norm_of_a_flat_spectrum_is_approached_from_below(shape, scale):
+    B = np.random.default_rng(0).normal(size=shape)
+    ratio = ours.estimate_spectral_norm(B * scale, rng=0) / scale / np.linalg.norm(B, 2)
+    assert 1 - 1e-4 < ratio < 1 + 1e-13
+    B[0, 0] = np.nan
+    with pytest.raises(colsel.InputError, match="finite"):
+        ours.estimate_spectral_norm(B)

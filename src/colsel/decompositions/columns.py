@@ -62,8 +62,8 @@ def pick_columns(A: Products, k: int | None = None, **options: Unpack[Options]) 
         require_memory(size, f"the coefficients of {k:,} picks", "lower k, or give tol")
     if is_sparse(A.stored) and (picked := _among_occupied(A, k, options)):
         return picked
-    if A.is_dense and scores == "auto" and (rows := low_rank_rows(A, k, tol)) is not None:
-        picked = pick_columns(as_products(rows), k, **options)
+    if A.is_dense and scores == "auto" and (found := low_rank_rows(A, k, tol)) is not None:
+        picked = pick_columns(as_products(found[1]), k, **options)
         return _confirmed(A, picked, tol) or _complete(A, picked.indices, k, options)
     if scores == "auto" and _single_pays(A, k, options):
         rough = dense_products(single(A.stored, 1 / cast(float, A.norm)), 1.0, 1.0)
@@ -131,14 +131,17 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
     tol, fixed = options.get("tol"), len(options["include"])
     barred = np.zeros(A.shape[1], bool)
     barred[options["exclude"]] = True
-    margin = 1.0
+    margin, settled = 1.0, 0
     while True:
         fit = fit_columns(A, indices)
-        barred[indices] = True
-        if not fit.independent[fixed:].all():
-            indices = np.append(indices[:fixed], indices[fixed:][fit.independent[fixed:]])
+        kept = fit.independent | (np.arange(len(indices)) < fixed)
+        if not kept.all():
+            # A later pick may only seem spanned, because those before it are nearly dependent.
+            barred[indices[: settled + 1]] = True
+            indices = indices[kept]
             margin *= 4  # rounding errors passed for a residual, as those of long sums do
             continue
+        barred[indices] = True
         target = -math.inf if tol is None else min(tol, 1.0) ** 2 * fit.traces[0]
         # The other methods are defined by their picks, which are changed only if they get stuck.
         if len(indices) != k or options.get("method", "nuclear") == "nuclear":
@@ -156,7 +159,7 @@ def _complete(A: Products, indices: Indices, k: int | None, options: Options) ->
         more = _next_picks(A, fit, room, barred, margin, options | Options(tol=share, include=()))
         if not len(more):
             return _picked(fit, "rank")
-        indices = np.append(indices, more)
+        indices, settled = np.append(indices, more), len(indices)
 
 
 def _next_picks(
@@ -189,11 +192,7 @@ def _next_picks(
         # A sketch flatters the picks made on it, and those past `tol` are dropped later.
         tol = options["tol"]
         room, options = most, options | Options(scores="auto", tol=tol and tol / 2)
-        E = condense(residual, 2 * most + 16, most + 32, rng, wanted)
-    elif 3 * m < n and m <= 512 and 4 * (rank := fit.independent.sum()) > m:
-        # Short columns lose a large share of their dimensions to the picks.
-        basis = np.linalg.qr(on_host(fit.skeleton)[:, fit.independent], "complete")[0]
-        E = like(basis[:, rank:].conj().T, E) @ E
+        E = condense(residual, 2 * most + 16, most + 32, rng, wanted)[1]
     E *= wanted
     working = as_products(E)
     options = options | Options(exclude=np.flatnonzero(live & barred))

@@ -23,10 +23,11 @@ from colsel._base.arrays import (
 )
 from colsel._base.estimate import Estimate
 from colsel._base.protocols import PSDOperator
+from colsel.linalg.independence import NOISE
 from colsel.linalg.interpolation import has_digits
 from colsel.linalg.products import Products
 from colsel.linalg.qr import invert_upper
-from colsel.operators.gram import gram_operator
+from colsel.operators.gram import WideGram, gram_operator
 from colsel.selection.guard import Guard
 from colsel.selection.loop import Options, Selection, StopReason, select
 
@@ -54,9 +55,20 @@ def at_most(figure: float) -> float:
     return figure + 5 * getattr(figure, "standard_error", 0.0)
 
 
-def _reach(reference: Array) -> float:
-    """The fraction of its trace down to which a Gram matrix can be trusted to choose picks."""
-    return 1e-11 if epsilon(reference) < 1e-10 else 1e-4
+def _limits(operator: PSDOperator, options: Options) -> tuple[Guard, float]:
+    """The guard, and the fraction of the trace down to which the picks can be trusted.
+
+    Exact scores on a wide matrix come from its own residual, which has twice the digits of AᴴA.
+    """
+    guard = replace(Guard.of(host_dtype(operator.reference)), indefinite=1e20)
+    scores = options.get("scores", "auto")
+    exact = (operator.scores[0] if scores == "auto" else scores) == "exact"
+    plain = not options.get("refine") and not len(options.get("include", ()))
+    if isinstance(operator, WideGram) and options.get("method", "nuclear") == "nuclear":
+        if exact and plain:
+            level = (NOISE * guard.eps) ** 2
+            return replace(guard, eps=level / 8, live=level), level
+    return guard, 1e-11 if guard.eps < 1e-10 else 1e-4
 
 
 class Stage:
@@ -66,12 +78,12 @@ class Stage:
         method, tol = options.get("method", "nuclear"), options.get("tol")
         operator, self.scale = gram_operator(A, k, method, options.get("scores", "auto"))
         self.A, self.k = A, k
+        guard, self.reach = _limits(operator, options)
         # Rounding errors are relative to each column, so a sparse A, for which a further stage
         # is dear, goes on while any column has digits.
-        least = 0.0 if is_sparse(A.stored) else _reach(A.reference)
+        least = 0.0 if is_sparse(A.stored) else self.reach
         if tol is not None or (method == "nuclear" and least):
             options = options | Options(tol=max(min(tol or 0, 1.0) ** 2, least))
-        guard = replace(Guard.of(host_dtype(A.reference)), indefinite=1e20)
         if (
             hedge
             and k
@@ -93,7 +105,7 @@ class Stage:
 
     def trusted(self, least: int, floors: NDArray[Any] | None = None) -> Indices:
         """The leading picks that were made on sound figures, and above the columns' `floors`."""
-        sound = (self.traces > _reach(self.A.reference) * self.unpicked)[:-1]
+        sound = (self.traces > self.reach * self.unpicked)[:-1]
         if floors is not None:
             sound &= self.pivots > self.scale * floors[self.indices]
         return self.indices[: max(least, int(np.append(~sound, True).argmax()))]

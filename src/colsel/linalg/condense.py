@@ -6,6 +6,7 @@ import numpy as np
 
 from colsel._base.arrays import (
     Array,
+    beside,
     conj,
     epsilon,
     is_numpy,
@@ -18,36 +19,40 @@ from colsel.linalg.products import Products
 from colsel.linalg.qr import range_basis
 from colsel.linalg.sketches import gaussian, signs
 
-_WORTH_TRYING = 2e9
-"""Multiply-adds in a Gram matrix under which no shortcut is sought."""
+_SAMPLE_COST = 400
+"""Multiply-adds of the whole job for each size³ of a sample, which then takes a tenth of it."""
+EXTRA = 8
+"""The rows that stand for what `low_rank_rows` leaves out."""
 
 
 def condense(
     A: Products, width: int, extra: int, rng: np.random.Generator, wanted: Array = 1.0
-) -> Array:
-    """The rows QᴴA, and then `extra` random combinations of the rows of A − QQᴴA.
+) -> tuple[Array, Array]:
+    """Q, and S: the rows QᴴA and then `extra` random combinations of the rows of A − QQᴴA.
 
     Q is a basis of `width` random combinations of the columns, each weighted by `wanted`. So SᴴS
     is an unbiased estimate of AᴴA, and equals it when the rank of A is at most `width`.
     """
     m, n = A.shape
-    Q = range_basis(A.right(gaussian((min(width, m), n), A.reference, rng) * wanted).T)
+    weights = beside(rng.uniform(-1, 1, (min(width, m), n)), A.reference) * wanted
+    Q = range_basis(A.right(weights).T)
     probes = gaussian((extra, m), A.reference, rng) / math.sqrt(extra)
     for _ in range(2):
         probes = probes - (probes @ conj(Q)) @ Q.T
-    return conj(A.left(namespace(Q).concat([Q.T, probes])))
+    return Q, conj(A.left(namespace(Q).concat([Q.T, probes])))
 
 
-def low_rank_rows(A: Products, k: int | None, tol: float | None) -> Array | None:
-    """Condensed rows of a large dense A whose singular values fall fast; otherwise None.
+def low_rank_rows(A: Products, k: int | None, tol: float | None) -> tuple[Array, Array] | None:
+    """`condense` of a dense A whose singular values fall fast; otherwise None.
 
     What they leave out is negligible beside the error at rank `k`, or beside `tol`. A random
     submatrix suggests how many are needed, so a matrix that does not qualify costs little.
     """
     (m, n), short = A.shape, min(A.shape)
-    most = min(short // 4, 600 if k is None else 2 * k + 40)
     stages = 10 if tol is not None and tol < 1e-6 else 1
-    if stages * m * n * short < _WORTH_TRYING or most < 50:
+    affordable = int((stages * m * n * short / _SAMPLE_COST) ** (1 / 3))
+    most = min(short // 4, affordable, 600 if k is None else 2 * k + 40)
+    if most < 36:
         return None
     rng, eps = np.random.default_rng(0), epsilon(A.reference)
 
@@ -56,16 +61,18 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> Array | None
         at_k = left[k] if k is not None and k < len(left) else 0.0
         return max(0.1 * (tol or 0) * left[0], 0.02 * at_k, 40 * eps * left[0])
 
-    for size in (min(most, 64), min(most, 256), most):
+    for size in (*(size for size in (36, 72, 256) if 3 * size < 2 * most), most):
         left = _sampled_remainders(A.stored, size, rng)
         if len(needed := np.flatnonzero(left[:-4] <= negligible(left))):
             break
-        if size == most:
-            return None
+    else:
+        return None
     width = int(1.15 * needed[0]) + 16
-    S = condense(A, width, 8, rng)
+    if 8 * width > short and negligible(left) > eps**0.4 * left[0]:
+        return None  # the Gram matrix is as cheap, and has the digits
+    Q, S = condense(A, width, EXTRA, rng)
     left = np.sqrt(np.cumsum(on_host(squared_norms(S, 1))[::-1])[::-1])
-    return S if left[width] <= 2 * negligible(left[:width]) else None
+    return (Q, S) if left[width] <= 2 * negligible(left[:width]) else None
 
 
 def _sampled_remainders(A: Array, size: int, rng: np.random.Generator) -> np.ndarray:

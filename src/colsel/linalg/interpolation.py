@@ -163,7 +163,8 @@ def steadied(A: Products, fit: Fit, fixed: int, barred: Indices, bound: float) -
         if kept.all():
             break
         trial = fit_columns(A, np.append(indices[kept], indices[~kept]))
-        if not (trial.remainder < fit.remainder and trial.independent[fixed:].all()):
+        better = trial.remainder + trial.noise < fit.remainder + fit.noise
+        if not (better and trial.independent[fixed:].all()):
             break
         fit = trial
     return fit

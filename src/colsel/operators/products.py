@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from colsel._base.arrays import Array, Indices, epsilon, squared_norms, to_host
+from colsel._base.caller import on_caller
 from colsel._base.checks import as_floats, as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.protocols import PSDOperator
@@ -68,7 +69,7 @@ class Operator(LinearOperator):
         super().__init__(as_floats(np.zeros(0, dtype), "K").dtype, (n, n))
 
     def _matmat(self, block: Array) -> Array:
-        product = np.asarray(self.function(block))
+        product = np.asarray(on_caller(self.function, block))
         if product.shape != block.shape:
             raise InputError(
                 f"matmat gave shape {product.shape} for a block of shape {block.shape}: it must "
@@ -143,7 +144,9 @@ class _Scaled:
         if factor is None:
             probes = signs((self.n, count), self.reference, rng)
             return apply_square_root(self.matmat, probes, _DEGREE, rng)
-        probes = np.asarray(factor @ signs((factor.shape[1], count), self.reference, rng))
+        probes = np.asarray(
+            on_caller(factor.__matmul__, signs((factor.shape[1], count), self.reference, rng))
+        )
         require_finite(probes, "a product with the factor: its result")
         if probes.dtype.kind == "c" and self.K.dtype.kind != "c":
             probes = probes.real + probes.imag  # CCᴴ is real, so this has the same covariance
