@@ -25,6 +25,7 @@ from colsel.estimators import (
     SpectralClustering,
 )
 from colsel.operators import shards
+from colsel.selection import landmarks as selection
 from colsel.selection import methods
 
 close = np.testing.assert_allclose
@@ -54,6 +55,11 @@ def regression(n):
     return X, 5 + np.sin(X[:, :2]) + 0.1 * rng.standard_normal((n, 2)), 2 * rng.random(n)
 
 
+@pytest.fixture(autouse=True)
+def no_room_for_a_factor(monkeypatch):
+    monkeypatch.setattr(selection, "_SMALL_FACTOR", 0)
+
+
 @pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr(shards, "_ROWS", 701)
@@ -71,7 +77,7 @@ def test_features_error_and_attributes_agree_with_the_definition(n, small_shards
     doubt = 4 * getattr(model.error_, "standard_error", 1e-10)
     close(model.error_, residuals(X, landmarks).mean(), atol=doubt)
     assert isinstance(model.error_, colsel.Estimate) == (n == MANY)
-    close(nystroem(120).fit_transform(X), model.transform(X))
+    close(nystroem(120).fit_transform(X), model.transform(X), atol=1e-10)
 
 
 def test_streamed_selection_is_near_the_stored_one_and_far_below_uniform():

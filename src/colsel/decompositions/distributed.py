@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from colsel._base.arrays import Array, adjoint
-from colsel._base.checks import as_indices, check_size
+from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel.decompositions.cx import CX, cx
 from colsel.decompositions.nystrom import Nystrom
@@ -31,18 +31,10 @@ def nystrom_on_cluster(K: Kernel, k: int | None, **options: Unpack[Options]) -> 
     shards, kernel_of = DaskShards(K.X), partial(Kernel, kernel=K.kernel, **K.parameters)
     # Smaller samples leave over 5% more error than selection on all the rows, on narrow kernels.
     found = select_landmarks(shards, kernel_of, k, measure=True, rows_each=8, **options)  # type: ignore[misc]
-    useful, errors = found.features.centres.indices, found.errors
-    assert useful is not None and errors is not None
-    factor = embed(shards, found.features, len(useful))
-    include = as_indices(options.get("include", ()), K.n, "include")
-    if np.isin(include, useful).all():
-        return Nystrom(useful, factor, float(found.error), errors, found.stop_reason)
-    # An included row that earlier ones span is no landmark, but it keeps its place, with zeros.
-    indices = np.append(include, useful[~np.isin(useful, include)])[:k]
-    places = useful[:, None] == indices
-    errors = np.append(1.0, errors)[np.cumsum(places.any(axis=0))]
-    reason = "k" if len(indices) == k else found.stop_reason
-    return Nystrom(indices, factor @ places.astype(K.dtype), float(errors[-1]), errors, reason)
+    indices = found.features.centres.indices
+    assert indices is not None and found.error is not None and found.errors is not None
+    factor = embed(shards, found.features, len(indices))
+    return Nystrom(indices, factor, float(found.error), found.errors, found.stop_reason)
 
 
 def cx_on_cluster(A: Any, k: int | None, axis: int, **options: Unpack[Options]) -> CX:

@@ -11,7 +11,7 @@ from colsel._base.threads import serial_blas
 from colsel.decompositions.moments import feature_moments
 from colsel.operators.features import FeatureMap
 from colsel.operators.shards import RowShards, Shard
-from colsel.selection.landmarks import Need
+from colsel.selection.survey import Need
 
 Floats = NDArray[np.float64]
 _LEAST = 0.1

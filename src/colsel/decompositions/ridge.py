@@ -17,6 +17,7 @@ from colsel.decompositions.nystrom import nystrom
 from colsel.linalg.lapack import lapack
 from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
 from colsel.operators.shards import RowShards, Shard, host_rows
+from colsel.selection.landmarks import Landmarks
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -30,9 +31,9 @@ class NormalEquations:
     intercept: bool
 
     @staticmethod
-    def of(shards: RowShards, features: FeatureMap, intercept: bool) -> "NormalEquations":
+    def of(shards: RowShards, found: Landmarks, intercept: bool) -> "NormalEquations":
         """Form them in one pass."""
-        moments = feature_moments(shards, features)
+        features, moments = found.features, feature_moments(*found.view(shards))
         return NormalEquations(features, moments if intercept else moments.about_zero(), intercept)
 
     @cached_property

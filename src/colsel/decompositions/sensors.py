@@ -27,22 +27,15 @@ _FEW_SITES = 1400
 
 
 class _Covariance:
-    """The operator BBᵀ + diag(d)."""
+    """The operator BBᵀ + diag(d), for B with orthogonal columns, known by its products."""
 
-    scores = ("exact", "sampled")
+    scores: tuple[str, ...] = ("exact",)
 
     def __init__(self, modes: Floats, rest: Floats) -> None:
         self.reference, self.rest, self.n = modes, rest, len(rest)
 
     def diagonal(self) -> Floats:
         return squared_norms(self.reference, 1) + self.rest
-
-    def block(self, rows: Indices | slice, columns: Indices | slice) -> Floats:
-        left, right = (np.arange(self.n)[part] for part in (rows, columns))
-        block = self.reference[rows] @ self.reference[columns].T
-        sites, i, j = np.intersect1d(left, right, assume_unique=True, return_indices=True)
-        block[i, j] += self.rest[sites]
-        return block
 
     def columns(self, indices: Indices) -> Floats:
         block = self.reference @ self.reference[indices].T
@@ -54,7 +47,20 @@ class _Covariance:
 
     def column_norms(self) -> Floats:
         B, d = self.reference, self.rest
-        return np.einsum("ij,ij->i", B @ (B.T @ B), B) + d * (2 * squared_norms(B, 1) + d)
+        return np.einsum("ij,ij,j->i", B, B, squared_norms(B, 0)) + d * (2 * self.diagonal() - d)
+
+
+class _EntrywiseCovariance(_Covariance):
+    """The same, for the rules that read blocks. Exact scores are quicker without them."""
+
+    scores = ("exact", "sampled")
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Floats:
+        left, right = (np.arange(self.n)[part] for part in (rows, columns))
+        block = self.reference[rows] @ self.reference[columns].T
+        sites, i, j = np.intersect1d(left, right, assume_unique=True, return_indices=True)
+        block[i, j] += self.rest[sites]
+        return block
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +92,7 @@ def _field_model(centred: Floats, count: int | None) -> tuple[Floats, Floats]:
     left, s, Vh = leading_triplets(A, min(count or m, max(m - 1, 1), n), 1e-6)
     rank = np.count_nonzero(s > 1e-7 * s.max(initial=0))
     U, s, Vh = left[:rank].T, s[:rank] / A.scale, Vh[:rank]
-    modes = np.ascontiguousarray(Vh.T * (s / m**0.5))
+    modes = np.multiply(Vh.T, s / m**0.5, order="C")
     rest = (squared_norms(centred, 0) / m - squared_norms(modes, 1)).clip(min=0)
     # A snapshot of full leverage lies outside the span of the others. Its residual against them is
     # its row of the transposed pseudoinverse, over that row's squared norm.
@@ -97,16 +103,15 @@ def _field_model(centred: Floats, count: int | None) -> tuple[Floats, Floats]:
     return modes, rest + 1e-3 * rest.mean()
 
 
-def _pick(covariance: _Covariance, k: int, include: Indices, **options: Any) -> Indices:
+def _pick(modes: Floats, rest: Floats, k: int, include: Indices, **options: Any) -> Indices:
     """The first picks matter most and get exact scores. Among many sites the rest are sampled."""
-    first, scores = len(include) + _EXACT_PICKS, "exact"
-    if (
-        first < k
-        and covariance.n > _FEW_SITES
-        and options["method"] == "nuclear"
-        and not options["refine"]
-    ):
-        include, scores = select(covariance, first, include=include, **options).indices, "sampled"
+    first, scores = min(len(include) + _EXACT_PICKS, k), "exact"
+    if len(rest) > _FEW_SITES and options["method"] == "nuclear" and not options["refine"]:
+        include = select(_Covariance(modes, rest), first, include=include, **options).indices
+        if first == k:
+            return include
+        scores = "sampled"
+    covariance = _EntrywiseCovariance(modes, rest)
     return select(covariance, k, include=include, scores=scores, **options).indices
 
 
@@ -121,7 +126,7 @@ def place_sensors(
     modes, rest = _field_model(centred, mode_count)
     rest += _LEAST_VARIANCE * (squared_norms(modes, 1).max() or 1.0)
     unexplained = rest + (noise / unit) ** 2
-    sites = _pick(_Covariance(modes, unexplained), k, **options)
+    sites = _pick(modes, unexplained, k, **options)
     spread = np.sqrt(unexplained[sites])[:, None]
     U, s, Vh = np.linalg.svd(modes[sites] / spread, full_matrices=False)
     gain = (U / spread * (s / (1 + s * s))) @ Vh

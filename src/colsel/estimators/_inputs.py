@@ -1,6 +1,5 @@
 """scikit-learn's conventions for data, counts and seeds."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
 from colsel._base.arrays import Array, Indices, is_dask, is_numpy
+from colsel._base.caller import warn
 from colsel._base.checks import as_indices, as_matrix, require_finite
 from colsel._base.errors import InputError
 
@@ -55,7 +55,7 @@ def clamped(count: Any, limit: int, name: str, what: str) -> Any:
     """`count`, or with a warning `limit` if that is less."""
     if count is None or count <= limit:
         return count
-    warnings.warn(f"{name} > {what}: {name}={count} was lowered to {limit}", stacklevel=5)
+    warn(f"{name} > {what}: {name}={count} was lowered to {limit}")
     return limit
 
 

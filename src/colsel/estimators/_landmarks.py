@@ -1,9 +1,7 @@
 """What the kernel estimators share: their kernel's parameters, and finding landmarks."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from itertools import product, starmap
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -17,47 +15,36 @@ from sklearn.utils.validation import check_is_fitted
 from colsel._base.arrays import Array, is_sparse, to_host
 from colsel._base.checks import as_indices, as_matrix, require_finite
 from colsel._base.errors import InputError
-from colsel.estimators._inputs import COUNT, NOT_NEGATIVE, SEED, checked_points, clamped, generator
+from colsel.estimators._inputs import (
+    COUNT,
+    NOT_NEGATIVE,
+    SEED,
+    checked_points,
+    clamped,
+    generator,
+    stays_put,
+)
 from colsel.operators.features import Centres, FeatureMap, KernelOf
 from colsel.operators.kernel import Kernel
-from colsel.operators.shards import RowShards, reference_of, row_shards, rows_at
-from colsel.selection.landmarks import Need, select_landmarks
+from colsel.operators.kernel_functions import Pairwise
+from colsel.operators.shards import InMemory, RowShards, Shard, reference_of, row_shards, rows_at
+from colsel.selection.landmarks import Landmarks, select_landmarks
+from colsel.selection.survey import Need
 
 _PARAMETERS = {**KERNEL_PARAMS, "matern": ()}
 KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
 
 
-@dataclass(frozen=True)
-class _Pairwise:
-    """A kernel that scikit-learn evaluates, as a function of two blocks of points."""
-
-    metric: Any
-    parameters: dict[str, Any]
-
-    @property
-    def _takes_blocks(self) -> bool:
-        return hasattr(self.metric, "diag") or isinstance(self.metric, str)
-
-    def _of_pairs(self, pairs: Iterable[tuple[Array, Array]], dtype: Any) -> Array:
-        return np.fromiter(starmap(partial(self.metric, **self.parameters), pairs), dtype)
-
-    def __call__(self, X: Array, Y: Array) -> Array:
-        X, Y = (Z if is_sparse(Z) else to_host(Z) for Z in (X, Y))
-        if self._takes_blocks:
-            return pairwise_kernels(X, Y, metric=self.metric, **self.parameters)
-        values = self._of_pairs(product(_rows(X), _rows(Y)), np.result_type(X.dtype, Y.dtype))
-        return values.reshape(X.shape[0], Y.shape[0])
-
-    def diag(self, X: Array) -> Array:
-        if self._takes_blocks:
-            return np.concatenate(
-                [self(X[i : i + 64], X[i : i + 64]).diagonal() for i in range(0, X.shape[0], 64)]
-            )
-        return self._of_pairs(((x, x) for x in _rows(X)), X.dtype)
+def _of_blocks(metric: Any, parameters: dict[str, Any], X: Array, Y: Array) -> Array:
+    """A kernel that scikit-learn evaluates on the host."""
+    X, Y = (Z if is_sparse(Z) else to_host(Z) for Z in (X, Y))
+    return pairwise_kernels(X, Y, metric=metric, **parameters)
 
 
-def _rows(X: Array) -> list[Array]:
-    return [X[[i]] for i in range(X.shape[0])] if is_sparse(X) else list(X)
+def require_square(shape: tuple[int, int]) -> None:
+    """Refuse a precomputed kernel of another shape."""
+    if shape[0] != shape[1]:
+        raise InputError(f"a precomputed kernel must be a square matrix, not {shape[0]}×{shape[1]}")
 
 
 class LandmarkEstimator(BaseEstimator):
@@ -100,8 +87,10 @@ class LandmarkEstimator(BaseEstimator):
                     "Don't pass gamma, coef0 or degree with a callable, precomputed or Matérn "
                     "kernel: its parameters go in kernel_params"
                 )
+            if hasattr(kernel, "diag"):  # one of scikit-learn's Gaussian-process kernels
+                return partial(Kernel, kernel=partial(_of_blocks, kernel, parameters))
             if callable(kernel):
-                return partial(Kernel, kernel=_Pairwise(kernel, parameters))
+                return partial(Kernel, kernel=Pairwise(kernel, parameters))
             return None if kernel == "precomputed" else partial(Kernel, kernel=kernel, **parameters)
         known = {*_PARAMETERS[kernel], "length_scale"}
         parameters = {name: value for name, value in (parameters | given).items() if name in known}
@@ -114,9 +103,9 @@ class LandmarkEstimator(BaseEstimator):
                 f"this {kernel} kernel is not positive semidefinite, so it has no error to select "
                 'by: it needs Nystroem with method="uniform" or with your own landmarks'
             )
-        return partial(Kernel, kernel=_Pairwise(kernel, parameters))
+        return partial(Kernel, kernel=partial(_of_blocks, kernel, parameters))
 
-    def _find_features(
+    def _find_landmarks(
         self,
         shards: RowShards,
         count: int | None,
@@ -124,12 +113,11 @@ class LandmarkEstimator(BaseEstimator):
         indefinite: bool = False,
         tol: float | None = None,
         steer: Callable[[FeatureMap], Need | None] | None = None,
-    ) -> FeatureMap:
+    ) -> Landmarks:
         """Find `count` landmarks, a parameter called `name`, and record them as attributes."""
-        n, d = shards.shape
-        if self.kernel == "precomputed" and n != d:
-            raise InputError(f"a precomputed kernel must be a square matrix, not {n}×{d}")
-        self.error_: float | None = None
+        n = shards.shape[0]
+        if self.kernel == "precomputed":
+            require_square(shards.shape)
         if self.landmarks is None:
             count = clamped(count, n, name, "n_samples")
             if count is None and self.tol is None:
@@ -142,18 +130,18 @@ class LandmarkEstimator(BaseEstimator):
                 "steer": steer if self.method == "nuclear" and self.tol is None else None,
             }
             found = select_landmarks(shards, self._kernel_of(), count, **options)
-            features, self.error_, self.stop_reason_ = (
-                found.features,
-                found.error,
-                found.stop_reason,
-            )
         else:
             centres = self._given_centres(shards, count, self._kernel_of(indefinite))
             features = FeatureMap.spectral(centres, reference_of(shards, centres.points))
-            self.stop_reason_ = "k" if features.rank == len(centres) else "rank"
-        self.components_ = features.centres.points
-        self.component_indices_ = features.centres.indices
-        return features
+            found = Landmarks(
+                features, None, None, "k" if features.rank == len(centres) else "rank"
+            )
+        self._record(found.features.centres, found.error, found.stop_reason)
+        return found
+
+    def _record(self, centres: Centres, error: float | None, stop_reason: str) -> None:
+        self.components_, self.component_indices_ = centres.points, centres.indices
+        self.error_, self.stop_reason_ = error, stop_reason
 
     def _given_centres(self, shards: RowShards, count: Any, kernel_of: KernelOf | None) -> Centres:
         n, d = shards.shape
@@ -181,4 +169,5 @@ class LandmarkEstimator(BaseEstimator):
     def _shards(self, X: Any, *, reset: bool = False) -> RowShards:
         if not reset:
             check_is_fitted(self)
-        return row_shards(checked_points(self, X, reset=reset, in_place=True))
+        X = checked_points(self, X, reset=reset, in_place=True)
+        return row_shards(X) if stays_put(X) else InMemory(Shard(0, X))

@@ -5,18 +5,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
-from colsel._base.arrays import Array
+from colsel._base.arrays import Array, device, namespace
 from colsel._base.interrupts import interruptible
 from colsel.estimators._inputs import KeepsPrecision
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.operators.features import embed
+from colsel.operators.shards import RowShards
 
 
 class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimator):
     """Features whose inner products approximate a kernel. It replaces scikit-learn's `Nystroem`.
 
-    `fit` needs O(k²) memory beyond the data. `X` may also be a torch, CuPy or Dask array, and the
-    features are then of that kind.
+    On many rows, `fit` needs O(k²) memory beyond the data. `X` may also be a torch, CuPy or
+    Dask array, and the features are then of that kind.
 
     Args:
         kernel: One of scikit-learn's names, "matern", "precomputed", or a function of two points.
@@ -75,17 +76,35 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    @interruptible
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Select the landmarks. `y` is not used."""
+    def _fit(self, X: Any) -> tuple[RowShards, Array | None]:
         self._validate_params()
         shards = self._shards(X, reset=True)
-        self._features = self._find_features(shards, self.n_components, "n_components", True)
+        found = self._find_landmarks(shards, self.n_components, "n_components", True)
+        self._features = found.features
         if self.landmarks is None and self.n_components is not None:
             self._n_features_out = min(self.n_components, shards.shape[0])
         else:
             self._n_features_out = max(len(self._features.centres), 1)
+        return shards, found.factor
+
+    @interruptible
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Select the landmarks. `y` is not used."""
+        self._fit(X)
         return self
+
+    @interruptible
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """`fit(X).transform(X)`, with no second reading of what the selection has kept."""
+        shards, factor = self._fit(X)
+        if factor is None:
+            return embed(shards, self._features, self._n_features_out)
+        if not (missing := self._n_features_out - factor.shape[1]):
+            return factor
+        xp, shape = namespace(factor), (factor.shape[0], missing)
+        return xp.concat(
+            [factor, xp.zeros(shape, dtype=factor.dtype, device=device(factor))], axis=1
+        )
 
     @property
     def normalization_(self) -> Array:

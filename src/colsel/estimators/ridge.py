@@ -96,8 +96,8 @@ class _Ridge(LandmarkEstimator):
         self._equations = None
         if self.solver == "landmarks" or self.alphas is not None:
             steer = partial(misfit, shards, self.fit_intercept)
-            features = self._find_features(shards, self.n_components, "n_components", steer=steer)
-            equations = NormalEquations.of(shards, features, self.fit_intercept)
+            found = self._find_landmarks(shards, self.n_components, "n_components", steer=steer)
+            equations = NormalEquations.of(shards, found, self.fit_intercept)
         if self.alphas is not None:
             alphas = _penalties(self.alphas, "alphas")
             self.cv_errors_ = equations.leave_one_out(shards, alphas)

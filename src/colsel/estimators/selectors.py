@@ -1,6 +1,5 @@
 """Selection of the features, or the samples, that best reproduce all the others."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.utils._param_validation import Interval, RealNotInt
 from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array, Indices
+from colsel._base.caller import warn
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel.decompositions.cx import cx
@@ -65,8 +65,7 @@ class _Selector(BaseEstimator):
         options |= {"include": include, "exclude": exclude, "rng": generator(self.random_state)}
         found = cx(X, count, axis=axis, progress=False, **options)
         if found.stop_reason == "rank" and size is not None:
-            message = f"selected only {len(found.indices)} of {count}: they already span all of X"
-            warnings.warn(message, stacklevel=4)
+            warn(f"selected only {len(found.indices)} of {count}: they already span all of X")
         self.indices_, self.coefficients_ = found.indices, found.coefficients
         self.error_, self.errors_, self.stop_reason_ = found.error, found.errors, found.stop_reason
         self.support_ = np.zeros(n, bool)

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.linalg import norm
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -137,9 +138,11 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         readings = check_array(_filled(readings), dtype=FLOATS, ensure_2d=False)
         if readings.shape[-1] != len(self.sensors_):
             raise InputError(f"got {readings.shape[-1]} readings for {len(self.sensors_)} sensors")
-        field = np.full((*readings.shape[:-1], len(self.mask_)), np.nan, readings.dtype)
-        field[..., ~self.mask_] = self._sensors.reconstruct(np.atleast_2d(readings))
-        return field
+        field = values = self._sensors.reconstruct(np.atleast_2d(readings))
+        if self.mask_.any():
+            field = np.full((len(values), len(self.mask_)), np.nan)
+            field[:, ~self.mask_] = values
+        return field.reshape(*readings.shape[:-1], -1).astype(readings.dtype, copy=False)
 
     def inverse_transform(self, X: Any) -> Array:
         """`reconstruct`, under the name that a `Pipeline` calls."""
@@ -150,7 +153,7 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         X = self._snapshots(X)
         truth = _read(X, np.flatnonzero(~self.mask_))
         gaps = self._sensors.reconstruct(X[:, self.sensors_]) - truth
-        return -float(np.sqrt(np.mean(gaps**2)))
+        return -float(norm(gaps.ravel(), check_finite=False)) / gaps.size**0.5  # BLAS rescales
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the sensors' sites."""

@@ -1,22 +1,32 @@
 """Kernel PCA and spectral clustering, at the cost of a Nyström approximation."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array
+from colsel._base.caller import warn
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
-from colsel.decompositions.embeddings import cluster_memberships, principal_components
+from colsel.decompositions.embeddings import (
+    exact_clusters,
+    exact_components,
+    principal_components,
+    spectral_clusters,
+)
 from colsel.estimators._inputs import COUNT, KeepsPrecision, checked_points, clamped
-from colsel.estimators._landmarks import KERNELS, LandmarkEstimator
-from colsel.operators.features import FeatureMap
-from colsel.operators.shards import InMemory, RowShards, Shard
+from colsel.estimators._landmarks import KERNELS, LandmarkEstimator, require_square
+from colsel.operators.features import Centres
+from colsel.operators.psd import psd_operator
+from colsel.operators.shards import InMemory, RowShards, Shard, host_rows
+from colsel.selection.landmarks import Landmarks
 
 _LANDMARKS, _MORE_LANDMARKS = 300, 1500
+_ALL_ROWS = 6000
+"""The most rows for which a narrow kernel's whole matrix is formed."""
 _NARROW = 0.02
 """A trace error above this shows a kernel too narrow for the usual number of landmarks."""
 
@@ -29,8 +39,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
 
     Args:
         n_components: The number of components, which are zero past the rank. None keeps all.
-        n_landmarks: The number of landmarks k. The default is 300, or four for each component,
-            and up to 1,500 if the trace error is over 2%. With `tol` it is as many as that needs.
+        n_landmarks: The number of landmarks k. By default up to 1,500 rows are all used, which is
+            exact. More rows get 300, or four for each component. If that leaves a trace error over
+            2%, up to 6,000 rows are all used, and more get up to 1,500 landmarks. With `tol` it is
+            as many as that needs.
 
     Attributes:
         eigenvalues_: Those of the centred kernel matrix, largest first.
@@ -77,8 +89,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
         self._validate_params()
         shards = self._shards(X, reset=True)
         wanted = clamped(self.n_components, shards.shape[0], "n_components", "n_samples")
-        features = _enough_features(self, shards, "n_landmarks", wanted)
-        self.eigenvalues_, self._scores = principal_components(shards, features, wanted)
+        found = _enough(self, shards, "n_landmarks", wanted)
+        if isinstance(found, Landmarks):
+            self.eigenvalues_, self._scores = principal_components(shards, found, wanted)
+        else:
+            self.eigenvalues_, self._scores = exact_components(*found, wanted)
         self._n_features_out = len(self.eigenvalues_)
         return self
 
@@ -92,14 +107,14 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
 class SpectralClustering(ClusterMixin, LandmarkEstimator):
     """Normalized spectral clustering on landmarks, with clusters assigned by column selection.
 
-    It needs no k-means and no n×n matrix, and it labels new points too. `gamma`, `degree`, `coef0`,
-    `kernel_params`, `method`, `tol`, `landmarks` and `random_state` are as for `Nystroem`.
+    It needs no k-means, and for many rows no n×n matrix. It labels new points too. `gamma`,
+    `degree`, `coef0`, `kernel_params`, `method`, `tol`, `landmarks` and `random_state` are as for
+    `Nystroem`.
 
     Args:
         n_clusters: The number of clusters.
         affinity: A positive semidefinite kernel with no negative values, as `Nystroem` names it.
-        n_components: The number of landmarks. The default is 300, or four for each cluster,
-            and up to 1,500 if the trace error is over 2%. With `tol` it is as many as that needs.
+        n_components: The number of landmarks, with the default of `KernelPCA`'s `n_landmarks`.
 
     Attributes:
         labels_: The cluster of each training row.
@@ -152,21 +167,23 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is not used."""
         self._validate_params()
-        data = Shard(0, checked_points(self, X, reset=True))
-        n = data.X.shape[0]
+        shards = InMemory(Shard(0, checked_points(self, X, reset=True)))
+        n = shards.shape[0]
         if self.n_clusters > n:
             raise InputError(f"n_samples={n} should be >= n_clusters={self.n_clusters}")
-        features = _enough_features(self, InMemory(data), "n_components", self.n_clusters)
-        self._memberships, picks = cluster_memberships(data, features, self.n_clusters)
+        found = _enough(self, shards, "n_components", self.n_clusters)
+        if isinstance(found, Landmarks):
+            clusters = spectral_clusters(shards, found, self.n_clusters)
+        else:
+            clusters = exact_clusters(*found, self.n_clusters)
+        self._memberships, picks, self.labels_ = clusters
         if len(picks) < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"found {len(picks)} clusters, not {self.n_clusters}, since that is the rank of "
                 "the landmarks' affinities: there are too few distinct points or landmarks",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         self.cluster_center_indices_ = picks
-        self.labels_ = abs(self._memberships(data)).argmax(axis=1)
         return self
 
     @interruptible
@@ -177,15 +194,38 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         return abs(self._memberships(data)).argmax(axis=1)
 
 
-def _enough_features(
+def _enough(
     model: LandmarkEstimator, shards: RowShards, name: str, outputs: int | None
-) -> FeatureMap:
-    """The features of the landmarks that the parameter `name` asks for, or of enough of them."""
+) -> Landmarks | tuple[Array, Centres]:
+    """The landmarks that the parameter `name` asks for, or enough of them, or X with all its rows."""
     given, n = getattr(model, name), shards.shape[0]
-    if given is not None or model.tol is not None:
-        return model._find_features(shards, given, name)
+    if given is not None or model.tol is not None or model.landmarks is not None:
+        return model._find_landmarks(shards, given, name)
+    whole = shards.whole.X if isinstance(shards, InMemory) and model.method == "nuclear" else None
+    if whole is not None and n <= _MORE_LANDMARKS:
+        return _all_rows(model, whole)
     count = min(max(_LANDMARKS, 4 * (outputs or 0)), n)
-    features = model._find_features(shards, count, name)
-    if (model.error_ or 0) > _NARROW and count < min(_MORE_LANDMARKS, n):
-        features = model._find_features(shards, min(_MORE_LANDMARKS, n), name, tol=_NARROW / 2)
-    return features
+    found = model._find_landmarks(shards, count, name)
+    if (found.error or 0) <= _NARROW:
+        return found
+    if whole is not None and outputs and n <= _ALL_ROWS:
+        return _all_rows(model, whole)
+    if count < min(_MORE_LANDMARKS, n):
+        found = model._find_landmarks(shards, min(_MORE_LANDMARKS, n), name, tol=_NARROW / 2)
+    if (found.error or 0) > 5 * _NARROW:
+        warn(
+            f"{found.features.rank:,} landmarks miss {found.error:.0%} of the kernel's trace, so "
+            f"the result may be far from the exact one: set {name} higher, or widen the kernel",
+            ConvergenceWarning,
+        )
+    return found
+
+
+def _all_rows(model: LandmarkEstimator, X: Array) -> tuple[Array, Centres]:
+    kernel_of, rows = model._kernel_of(), np.arange(X.shape[0])
+    if kernel_of is None:
+        require_square(X.shape)
+        psd_operator(X)  # for its checks
+    centres = Centres(kernel_of, host_rows(X, rows), rows)
+    model._record(centres, 0.0, "k")
+    return X, centres

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,7 +31,8 @@ from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas, tiles
 from colsel.linalg.lapack import lapack
 from colsel.operators.kernel import Kernel
-from colsel.operators.shards import RowShards, Shard
+from colsel.operators.kernel_functions import Custom
+from colsel.operators.shards import InMemory, RowShards, Shard
 
 T = TypeVar("T")
 KernelOf: TypeAlias = Callable[[Array], Kernel]
@@ -91,12 +92,14 @@ class Centres:
                 assert self.indices is not None
                 block = take(rows, self.indices, axis=1)
                 return block.toarray() if is_sparse(block) else block
-            with np.errstate(over="ignore", under="ignore"):
+            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
                 block = kernel.function(kernel.function.prepare(rows), kernel.points)
             if kernel.function.trusted:
                 return block
             require_finite(block, "the kernel")
-            return namespace(block).astype(block, blank.dtype)
+            # A user's function may return an array that it keeps.
+            foreign = isinstance(kernel.function, Custom)
+            return namespace(block).astype(block, blank.dtype, copy=foreign)
 
         return evaluate
 
@@ -104,7 +107,13 @@ class Centres:
         """k(points, points), evaluated beside `X` and brought to the host."""
         if self.kernel_of is None or not len(self):
             return on_host(self.evaluator(self.points)(self.points))
-        return on_host(self.kernel(X).to_dense())
+        kernel, everything = self.kernel(X), np.arange(len(self))
+        matrix = on_host(
+            kernel.block(everything, everything) if kernel.costly else kernel.to_dense()
+        )
+        if not abs(matrix.diagonal()).max() >= np.finfo(kernel.dtype).tiny:
+            kernel.diagonal()  # which refuses entries that have underflowed
+        return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +134,13 @@ class FeatureMap:
         return self.transform.shape[1]
 
     @staticmethod
-    def ordered(centres: Centres, X: Array) -> "FeatureMap":
+    def ordered(centres: Centres, X: Array, matrix: Array | None = None) -> "FeatureMap":
         """The map of centres that a selection found to be independent, by Cholesky in their order.
 
         The diagonal is raised by its rounding error, so that features never exceed the kernel.
+        Give their `matrix` on the host, to be overwritten, if it is at hand.
         """
-        matrix = centres.matrix(X)
+        matrix = centres.matrix(X) if matrix is None else matrix
         if not len(centres):
             return FeatureMap(centres, matrix, True)
         diagonal = matrix.diagonal().copy()
@@ -168,6 +178,18 @@ class FeatureMap:
         if not self.triangular or self.rank <= _PANEL:
             return lambda rows: kernel_values(rows) @ transform
         return lambda rows: times_upper(kernel_values(rows), transform)
+
+
+class _Identity(FeatureMap):
+    def evaluator(self, X: Array) -> Callable[[Array], Array]:
+        return functools.partial(namespace(X).asarray, copy=True)
+
+
+def tabulated(whole: Shard, table: Array) -> tuple[InMemory, FeatureMap]:
+    """The rows of `whole` with their known features as X, and the map that just reads those."""
+    rank = table.shape[1]
+    centres = Centres(None, np.empty((rank, 0), host_dtype(table)), np.arange(rank))
+    return InMemory(replace(whole, X=table)), _Identity(centres, np.eye(rank), True)
 
 
 def times_upper(block: Array, upper: Array) -> Array:

@@ -13,6 +13,7 @@ from colsel._base.arrays import (
     host_dtype,
     is_dask,
     is_numpy,
+    is_sparse,
     like,
     map_tiles,
     namespace,
@@ -25,7 +26,8 @@ from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
-from colsel.operators.kernel_functions import kernel_function
+from colsel.operators.kernel_functions import Custom, Pairwise
+from colsel.operators.kernel_names import kernel_function
 from colsel.operators.stored import check_diagonal, check_hermitian
 
 _SIDE = 512
@@ -63,10 +65,14 @@ class Kernel:
         self._points = self.function.prepare(self.X)
         self.n = self.X.shape[0]
         self.scaling: Array | None = None
-        probe = np.arange(0, self.n, max(self.n // 64, 1))[: 1 if self.function.trusted else None]
-        self.reference = self.block(probe, probe)
-        if not self.function.trusted:
+        if isinstance(self.function, Custom | Pairwise):
+            probe = np.arange(0, self.n, -(-self.n // (6 if self.costly else 64)))
+            self.reference = self.block(probe, probe.copy())
             check_hermitian(self.reference, abs(to_host(self.reference)).max(), "the kernel")
+        elif is_sparse(self.X):
+            self.reference = np.empty((1, 1), self.X.dtype)
+        else:
+            self.reference = self.block(slice(0, 1), slice(0, 1))
 
     def __repr__(self) -> str:
         name = getattr(self.kernel, "__name__", self.kernel)
@@ -88,7 +94,12 @@ class Kernel:
     @property
     def tiled(self) -> bool:
         """Whether there is enough work on the CPU to share between threads."""
-        return self.n >= 2048 and is_numpy(self.reference)
+        return self.n >= 2048 and is_numpy(self.reference) and not self.costly
+
+    @property
+    def costly(self) -> bool:
+        """Whether each entry takes a call of a Python function."""
+        return isinstance(self.function, Pairwise)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -107,6 +118,8 @@ class Kernel:
         require_finite(Y, "Y")
         if Y.shape[1] != self.X.shape[1]:
             raise InputError(f"Y has {Y.shape[1]} features, but the kernel has {self.X.shape[1]}")
+        if is_sparse(Y) != is_sparse(self.points):
+            Y = type(self.X)(to_host(Y)) if is_sparse(self.X) else like(to_host(Y), self.X)
         block = self.function(self.function.prepare(Y), self.points)
         if not self.function.trusted:
             require_finite(block, "the kernel")
@@ -120,9 +133,12 @@ class Kernel:
         return fourier_features(self, count, rng)
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
-        """K[rows][:, columns]."""
-        with np.errstate(over="ignore", under="ignore"):
-            block = self.function(take(self.points, rows), take(self.points, columns))
+        """`K[rows][:, columns]`."""
+        left = take(self.points, rows)
+        # A function of pairs evaluates only a triangle when it gets the same points twice.
+        right = left if self.costly and rows is columns else take(self.points, columns)
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            block = self.function(left, right)
         xp = namespace(block)
         if not self.function.trusted and not xp.all(xp.isfinite(block)):
             i, j = np.argwhere(~np.isfinite(to_host(block)))[0]
@@ -157,7 +173,7 @@ class Kernel:
         def fill(rows: slice) -> None:
             result[rows, :] = self.block(rows, indices)
 
-        map_tiles(fill, self.n, len(indices), result)
+        map_tiles(fill, self.n, len(indices), result, not self.costly)
         return result
 
     @interruptible

@@ -1,8 +1,9 @@
 """Kernel functions on blocks of points."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import combinations_with_replacement, product, starmap
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class KernelFunction:
     """k(x, y). Points are `prepare`d once, and blocks are evaluated on prepared rows."""
 
     trusted = True
-    """Whether its values are finite and Hermitian by construction."""
+    """Whether its values are finite, with ones on the diagonal, by construction."""
 
     def prepare(self, X: Array) -> Array:
         return X
@@ -40,6 +41,8 @@ class KernelFunction:
 
     def diagonal(self, A: Array) -> Array:
         """k(a, a) for each row."""
+        if is_sparse(A):
+            return np.ones(A.shape[0], A.dtype)
         return namespace(A).ones_like(real(A[:, 0]))
 
 
@@ -75,30 +78,91 @@ class Custom(KernelFunction):
         return xp.concat([real(xp.asarray(xp.linalg.diagonal(b), copy=True)) for b in blocks])
 
 
-class SparseDistances(Custom):
-    """A kernel of the distances between sparse points.
+class Pairwise(KernelFunction):
+    """A Python function of two points, so that each entry costs a call."""
+
+    trusted = False
+
+    def __init__(self, function: Callable[..., float], parameters: dict[str, Any]) -> None:
+        self.function = partial(function, **parameters) if parameters else function
+
+    def _values(self, pairs: Iterable[tuple[Array, Array]], dtype: Any) -> Array:
+        return np.fromiter(starmap(self.function, pairs), dtype)
+
+    def __call__(self, A: Array, B: Array) -> Array:
+        dtype, shape = host_dtype(A), (A.shape[0], B.shape[0])
+        if A is not B:
+            return like(self._values(product(_rows(A), _rows(B)), dtype).reshape(shape), A)
+        block, upper = np.empty(shape, dtype), np.triu_indices(shape[0])
+        pairs = combinations_with_replacement(_rows(A), 2)
+        block[upper] = block.T[upper] = self._values(pairs, dtype)
+        return like(block, A)
+
+    def diagonal(self, A: Array) -> Array:
+        return like(self._values(((a, a) for a in _rows(A)), host_dtype(A)), A)
+
+
+def _rows(A: Array) -> list[Array]:
+    return [A[[i]] for i in range(A.shape[0])] if is_sparse(A) else list(to_host(A))
+
+
+def _products(A: Array, B: Array) -> Array:
+    """ABᴴ as a new dense array."""
+    if not is_sparse(A):
+        return A @ adjoint(B)
+    from sklearn.utils.extmath import safe_sparse_dot
+
+    return safe_sparse_dot(A, B.T, dense_output=True)
+
+
+def _row_norms(A: Array) -> Array:
+    """The squared norms of dense or sparse rows."""
+    if not is_sparse(A):
+        return squared_norms(A, 1)
+    from sklearn.utils.extmath import row_norms
+
+    return row_norms(A, squared=True)
+
+
+class SparseDistances(KernelFunction):
+    """The "rbf" or the "laplacian" kernel of sparse points.
 
     The median of each feature is taken off, so that a shift cancels no digits. Only a feature that
     most points have has a median other than zero, so the points stay sparse.
     """
 
-    def __init__(self, X: Any, function: Callable[..., Array], parameters: dict[str, Any]) -> None:
-        super().__init__(function, parameters, lambda A: np.ones(A.shape[0], A.dtype))
-        rows = X[:: max(X.shape[0] // 256, 1)]
-        common = np.flatnonzero(2 * rows.count_nonzero(axis=0) > rows.shape[0])
-        centre = np.zeros((1, X.shape[1]), X.dtype)
-        centre[0, common] = _centre(rows[:, common])
-        self.centre, self.uses_openmp = type(X)(centre), function.__name__ == "laplacian_kernel"
+    def __init__(self, X: Any, gamma: float, laplacian: bool) -> None:
+        self.gamma, self.laplacian, self.centre = float(gamma), laplacian, None
+        rows = _some_rows(X)
+        present, counts = np.unique(rows.indices, return_counts=True)
+        if len(common := present[2 * counts > rows.shape[0]]):
+            entries = _centre(rows[:, common]), common, [0, len(common)]
+            self.centre = type(X)(entries, shape=(1, X.shape[1]))
 
     def prepare(self, X: Array) -> Array:
-        if not is_sparse(X):
-            return X - self.centre.toarray()
-        return X - self.centre[np.zeros(X.shape[0], int)] if self.centre.nnz else X
+        if self.centre is not None:
+            X = X - self.centre[np.zeros(X.shape[0], int)]
+        if not self.laplacian:
+            with np.errstate(over="ignore"):
+                _require_in_range(max(self.gamma, 1) * _row_norms(X.astype(float, copy=False)))
+        return X
 
     def __call__(self, A: Array, B: Array) -> Array:
-        block = partial(super().__call__, A, B)
-        values = fork_safe(block) if self.uses_openmp else block()
-        return values.astype(np.result_type(A.dtype, B.dtype), copy=False)
+        dtype = A.dtype
+        if self.laplacian:
+            from scipy.sparse import safely_cast_index_arrays
+            from sklearn.metrics.pairwise import laplacian_kernel
+
+            # Its routine takes only 32-bit indices.
+            A, B = (type(Z)((Z.data, *safely_cast_index_arrays(Z)), Z.shape) for Z in (A, B))
+            block = fork_safe(partial(laplacian_kernel, A, B, self.gamma))
+            return block.astype(dtype, copy=False)
+        A, B = A.astype(float, copy=False), B.astype(float, copy=False)
+        exponent = _products(A, 2 * self.gamma * B)
+        exponent -= self.gamma * _row_norms(A)[:, None]
+        exponent -= self.gamma * _row_norms(B)
+        exponent = np.minimum(exponent, 0, out=exponent).astype(dtype, copy=False)
+        return np.exp(exponent, out=exponent)
 
 
 class Polynomial(KernelFunction):
@@ -119,15 +183,19 @@ class Polynomial(KernelFunction):
         xp = namespace(X)
         if not self.normalize:
             return X
+        if is_sparse(X):
+            from sklearn.preprocessing import normalize
+
+            return normalize(normalize(X, "max"), copy=False)
         sizes = xp.max(xp.abs(X), axis=1, keepdims=True)
         X = X / xp.where(sizes > 0, sizes, 1.0)
         return X / xp.sqrt(xp.clip(squared_norms(X, 1), min=1.0))[:, None]
 
-    def lift(self, products: Array) -> Array:
-        """The kernel, from the inner products."""
+    def _lift(self, base: Array) -> Array:
+        """The kernel, from the inner products, which it overwrites."""
         if (self.gamma, self.coef0, self.degree) == (1, 0, 1):
-            return products
-        base = self.gamma * products
+            return base
+        base *= self.gamma
         base += self.coef0
         power = base if self.degree else base * 0 + 1
         for bit in bin(self.degree)[3:]:  # far faster than `**`, which calls pow
@@ -137,10 +205,14 @@ class Polynomial(KernelFunction):
         return power
 
     def __call__(self, A: Array, B: Array) -> Array:
-        return self.lift(A @ adjoint(B))
+        return self._lift(_products(A, B))
 
     def diagonal(self, A: Array) -> Array:
-        return self.lift(squared_norms(A, 1))
+        xp, diagonal = namespace(A), self._lift(_row_norms(A))
+        tiny = float(np.finfo(host_dtype(A)).tiny)
+        if xp.max(diagonal) < tiny and xp.any((A.data if is_sparse(A) else A) != 0):
+            raise InputError("the kernel's entries underflow: rescale the points")
+        return diagonal
 
 
 class Laplacian(KernelFunction):
@@ -190,8 +262,7 @@ class Radial(KernelFunction):
             prepared[rows, -1] = 1.0
 
         map_tiles(fill, X.shape[0], X.shape[1], X, threads=False)
-        if not -xp.min(prepared[:, -2]) < float(np.finfo(host_dtype(X)).max) / 8:
-            raise InputError("the points' squared distances overflow: rescale them or the kernel")
+        _require_in_range(-prepared[:, -2])
         return prepared
 
     def __call__(self, A: Array, B: Array) -> Array:
@@ -213,6 +284,11 @@ class Radial(KernelFunction):
         return _matern(xp.sqrt(xp.abs(exponent)), self.nu)
 
 
+def _require_in_range(norms: Array) -> None:
+    if not namespace(norms).max(norms) < float(np.finfo(host_dtype(norms)).max) / 8:
+        raise InputError("the points' squared distances overflow: rescale them or the kernel")
+
+
 def _dual(A: Array) -> Array:
     """(2x, 1, −‖x‖²) for each prepared row."""
     return namespace(A).concat([2 * A[:, :-2], A[:, -1:], A[:, -2:-1]], axis=1)
@@ -232,98 +308,11 @@ def _matern(r: Array, nu: float) -> Array:
     return like(np.where(np.isfinite(logs) & (x > 1e-300), np.exp(logs.clip(max=0)), series), r)
 
 
+def _some_rows(X: Array) -> Array:
+    return X if X.shape[0] < 128 else X[:: X.shape[0] // 64, :]
+
+
 def _centre(X: Array) -> np.ndarray:
     """A point amid the data: the median of some rows, which outliers do not move."""
-    rows = to_host(X[:: max(X.shape[0] // 256, 1), :])
+    rows = to_host(_some_rows(X))
     return np.sort(rows, axis=0)[len(rows) // 2]
-
-
-_PARAMETERS = {
-    "rbf": ("gamma", "length_scale"),
-    "laplacian": ("gamma", "length_scale"),
-    "matern": ("nu", "length_scale"),
-    "linear": (),
-    "cosine": (),
-    "poly": ("gamma", "coef0", "degree"),
-    "polynomial": ("gamma", "coef0", "degree"),
-    "chi2": ("gamma",),
-}
-
-
-def kernel_function(X: Array, kernel: Any, parameters: dict[str, Any]) -> KernelFunction:
-    """The function that a name or a callable stands for, set up for points like `X`."""
-    if callable(kernel):
-        # scikit-learn's Gaussian-process kernels have a method for their diagonal.
-        return Custom(kernel, parameters, None if parameters else getattr(kernel, "diag", None))
-    if kernel not in _PARAMETERS:
-        flaw = "positive semidefinite" if kernel in ("sigmoid", "additive_chi2") else "known"
-        raise InputError(
-            f"the kernel {kernel!r} is not {flaw}; use a function or {', '.join(_PARAMETERS)}"
-        )
-    given = {name: value for name, value in parameters.items() if value is not None}
-    if unused := sorted(set(given) - set(_PARAMETERS[kernel])):
-        known = ", ".join(_PARAMETERS[kernel]) or "none"
-        raise InputError(f"the {kernel} kernel has no parameter {unused[0]} (it has {known})")
-    for name in set(given) & {"gamma", "length_scale", "nu"}:
-        values = np.asarray(given[name])
-        shapes = [(), (X.shape[1],)] if name == "length_scale" else [()]
-        if values.dtype.kind not in "iuf" or values.shape not in shapes or not np.all(values > 0):
-            each = f", or {X.shape[1]} of them" if name == "length_scale" else ""
-            raise InputError(f"{name} must be a positive number{each}, not {given[name]!r}")
-    for name in set(given) & {"gamma", "coef0", "degree"}:
-        if np.asarray(given[name]).dtype.kind not in "iuf" or not np.isfinite(given[name]):
-            raise InputError(f"{name} must be a finite number, not {given[name]!r}")
-    if "gamma" in given and "length_scale" in given:
-        raise InputError("give gamma or length_scale, not both")
-    if kernel == "chi2" or is_sparse(X):
-        return _from_sklearn(X, kernel, given)
-    gamma, lengths = given.get("gamma", 1 / X.shape[1]), np.asarray(given.get("length_scale", 1.0))
-    if kernel == "laplacian":
-        return Laplacian(X, (1 if "length_scale" in given else gamma) / lengths)
-    if kernel == "rbf":
-        return Radial(X, math.sqrt(0.5 if "length_scale" in given else gamma) / lengths)
-    if kernel == "matern":
-        nu = float(given.get("nu", 1.5))
-        return Radial(X, math.sqrt(0.5 if nu == math.inf else 2 * nu) / lengths, nu)
-    if kernel in ("linear", "cosine"):
-        return Polynomial(1, 0, 1, normalize=kernel == "cosine")
-    return _polynomial(X, given)
-
-
-def _from_sklearn(X: Any, kernel: str, given: dict[str, Any]) -> KernelFunction:
-    from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
-
-    if kernel == "matern" or "length_scale" in given:
-        raise InputError("the Matérn kernel and length_scale need dense points: use X.toarray()")
-    function = _sparse_rbf if kernel == "rbf" else PAIRWISE_KERNEL_FUNCTIONS[kernel]
-    if kernel in ("rbf", "laplacian"):
-        return SparseDistances(X, function, given)
-    return Custom(function, given, partial(_sklearn_diagonal, kernel, given))
-
-
-def _sparse_rbf(A: Any, B: Any, gamma: float | None = None) -> Array:
-    """scikit-learn's, without the checks that it would repeat for every tile."""
-    from sklearn.utils.extmath import row_norms, safe_sparse_dot
-
-    A, B, gamma = A.astype(float, copy=False), B.astype(float, copy=False), gamma or 1 / A.shape[1]
-    exponent = safe_sparse_dot(A, B.T, dense_output=True)
-    exponent -= row_norms(A, squared=True)[:, None] / 2
-    exponent -= row_norms(B, squared=True) / 2
-    exponent *= 2 * gamma
-    return np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
-
-
-def _sklearn_diagonal(kernel: str, given: dict[str, Any], X: Any) -> Array:
-    from sklearn.utils.extmath import row_norms
-
-    norms = row_norms(X, squared=True)
-    if kernel in ("poly", "polynomial"):
-        return _polynomial(X, given).lift(norms)
-    if kernel == "linear":
-        return norms
-    return np.sign(norms) if kernel == "cosine" else np.ones_like(norms)
-
-
-def _polynomial(X: Array, given: dict[str, Any]) -> Polynomial:
-    gamma = given.get("gamma", 1 / X.shape[1])
-    return Polynomial(gamma, given.get("coef0", 1), given.get("degree", 3))

@@ -2,15 +2,16 @@
 
 The loop runs on a weighted sample of rows whose size depends on k alone. Between its stages a pass
 over the data gives every row's exact residual, by which the sample is drawn again. So a rare
-cluster that one sample missed stands out in the next.
+cluster that one sample missed stands out in the next. A small job skips all that, and keeps its
+factor.
 """
 
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +19,13 @@ from numpy.typing import NDArray
 from colsel._base.arrays import (
     Array,
     Indices,
-    host_dtype,
+    adjoint,
+    epsilon,
     is_numpy,
-    largest,
     like,
     namespace,
     on_host,
-    put,
     squared_norms,
-    squares,
     take,
 )
 from colsel._base.checks import check_constraints, check_size
@@ -35,7 +34,7 @@ from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
 from colsel._base.threads import serial_blas
-from colsel.operators.features import Centres, FeatureMap, KernelOf, over_tiles
+from colsel.operators.features import Centres, FeatureMap, KernelOf, tabulated
 from colsel.operators.psd import psd_operator
 from colsel.operators.shards import (
     InMemory,
@@ -46,18 +45,15 @@ from colsel.operators.shards import (
     rows_at,
     stack_rows,
 )
-from colsel.selection.guard import Guard
 from colsel.selection.loop import Selection, StopReason, select
+from colsel.selection.survey import Draw, Need, Survey, survey_shard
 
 _LEAST_SAMPLE = 2000
-_HELD_OUT = 400
 _STALE = 1e-4
 """Once the error falls by this factor, the sample no longer follows the residual."""
-_SMALL = 1e-5
-"""Favouring rows with less of their diagonal left would give nearly dependent landmarks."""
-
-Need: TypeAlias = Callable[[Array, Array], Array]
-"""From some rows' features and targets to how much each row needs further landmarks."""
+_SMALL_FACTOR = 2**22
+_COSTLY_FACTOR = 2**25
+"""The most entries of a factor that is kept, to save passes over cheap or costly entries."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,116 +61,20 @@ class Landmarks:
     """Selected rows, as `features.centres`, and their weighted trace error relative to tr K."""
 
     features: FeatureMap
-    error: float
-    """An `Estimate` if no pass followed the last picks."""
+    error: float | None
+    """An `Estimate` if no pass followed the last picks, and None if nothing was selected."""
     errors: NDArray[np.float64] | None
     """The error after each pick, where it is exact."""
     stop_reason: StopReason
+    factor: Array | None = None
+    """The rows' features, where selection had them anyway. A row of zero weight has zeros."""
 
-
-@dataclass(frozen=True)
-class _Draw:
-    """A priority sample (Duffield, Lund and Thorup): the rows of highest mass / uniform number.
-
-    It holds `size` + 1 rows, highest first, of which the last only sets the threshold. Unlike
-    independent draws it never spends itself on a few heavy rows, and two of them merge exactly.
-    """
-
-    size: int
-    indices: Indices
-    points: Array
-    table: NDArray[np.float64]
-    """Each row's priority, mass, weight and kernel diagonal."""
-
-    def merge(self, other: "_Draw") -> "_Draw":
-        table = np.concatenate([self.table, other.table])
-        top = np.argsort(-table[:, 0], kind="stable")[: self.size + 1]
-        indices = np.append(self.indices, other.indices)[top]
-        return _Draw(self.size, indices, stack_rows(self.points, other.points)[top], table[top])
-
-    @property
-    def counts(self) -> NDArray[np.float64]:
-        """How many rows each of the first `size` stands for."""
-        threshold = self.table[self.size, 0] if len(self.table) > self.size else 0.0
-        return np.maximum(1, threshold / self.table[: self.size, 1])
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """What a pass finds: the weighted traces of K and of its residual, and two samples."""
-
-    trace: float
-    residual: float
-    gains: NDArray[np.float64]
-    """What each landmark takes from the trace."""
-    sampled: float
-    """The residual trace under the weights of `sample`."""
-    sample: _Draw
-    held_out: _Draw
-
-    def merge(self, other: "_Survey") -> "_Survey":
-        sums = self.trace + other.trace, self.residual + other.residual, self.gains + other.gains
-        draws = self.sample.merge(other.sample), self.held_out.merge(other.held_out)
-        return _Survey(*sums, self.sampled + other.sampled, *draws)
-
-    @property
-    def errors(self) -> NDArray[np.float64]:
-        """The relative error before any landmark and after each."""
-        later = np.append(np.cumsum(self.gains[::-1])[::-1], 0)
-        return (max(self.residual, 0) + later) / (self.trace or 1.0)
-
-
-def _survey(
-    features: FeatureMap, need: Need | None, size: int, barred: Indices, seed: int, shard: Shard
-) -> _Survey:
-    """One shard's residual diagonal, summed and sampled. The `barred` rows are not drawn."""
-    X, xp, centres = shard.X, namespace(shard.X), features.centres
-    assert centres.kernel_of is not None
-    function = (centres.kernel(X) if len(centres) else centres.kernel_of(X[:1, :])).function
-    evaluate = features.evaluator(X)
-
-    def measure(rows: slice) -> tuple[Array, Array, Array, Array]:
-        points = take(X, rows)
-        if function.trusted:
-            diagonal = xp.ones(points.shape[0], dtype=weights.dtype, device=weights.device)
-        else:
-            diagonal = centres.kernel_of(points).diagonal()  # type: ignore[misc]
-        values = evaluate(points)
-        parts, needs = squares(values), need(values, take(shard.y, rows)) if need else None
-        return diagonal, diagonal - xp.sum(parts, axis=1), weights[rows] @ parts, needs
-
-    weights = like(np.ones(X.shape[0]), X) if shard.weights is None else shard.weights
-    diagonals, residuals, gains, needs = zip(*over_tiles(measure, X, len(centres)), strict=True)
-    diagonal, residual = (xp.astype(xp.concat(v), xp.float64) for v in (diagonals, residuals))
-    weights = xp.astype(weights, xp.float64)
-    mass = xp.where(residual > Guard.of(host_dtype(X)).live * diagonal, weights * residual, 0.0)
-    local = barred - shard.start
-    mass = put(mass, local[(local >= 0) & (local < X.shape[0])], 0.0)
-    rng = np.random.default_rng([seed, shard.start])
-
-    def draw(count: int, weights: Array, mass: Array) -> _Draw:
-        priority = mass / like(1 - rng.random(X.shape[0]), mass)
-        top = largest(priority, count + 1)
-        table = xp.stack([take(v, top) for v in (priority, mass, weights, diagonal)], axis=1)
-        return _Draw(count, top + shard.start, host_rows(X, top), on_host(table))
-
-    trace, left = (float(xp.sum(weights * v)) for v in (diagonal, residual))
-    stress, sampled = 1.0, left
-    if need and (live := on_host(residual[mass > 0])).size:
-        # Landmarks can take no more from a row than its misfit, however large its residual is.
-        usual = max(float(np.median(live)), _SMALL * float(xp.mean(diagonal)))
-        cap = 1 + xp.abs(residual) / usual
-        stress = xp.astype(xp.concat(needs), xp.float64) / cap
-        sampled = float(xp.sum(stress * mass))
-    draws = draw(size, stress * weights, stress * mass), draw(_HELD_OUT, weights, mass)
-    return _Survey(trace, left, on_host(xp.stack(gains)).sum(axis=0), sampled, *draws)
-
-
-def _weighted(K: Any, weights: Array | None, k: int | None, **options: Any) -> Selection:
-    """`select` on a `Kernel`, in whose trace error the points have `weights`."""
-    if weights is not None:
-        K = K.scaled(namespace(weights).sqrt(weights))
-    return select(psd_operator(K)[0], k, **options)
+    def view(self, shards: RowShards) -> tuple[RowShards, FeatureMap]:
+        """Rows and a map that give the features of the selected-from `shards` at least cost."""
+        if self.factor is None or not self.features.rank:
+            return shards, self.features
+        assert isinstance(shards, InMemory)
+        return tabulated(shards.whole, self.factor)
 
 
 def _independent(selection: Selection, included: int) -> NDArray[np.bool_]:
@@ -187,7 +87,7 @@ def _independent(selection: Selection, included: int) -> NDArray[np.bool_]:
 
 
 def _extend(
-    centres: Centres, draw: _Draw, X: Array, k: int, floors: tuple[float, float], **options: Any
+    centres: Centres, draw: Draw, X: Array, k: int, floors: tuple[float, float], **options: Any
 ) -> Centres:
     """`centres` and further picks from the sample, to `k` in all.
 
@@ -205,10 +105,11 @@ def _extend(
     weights = np.append(np.full(old, weights.min()), weights)
     stale, wanted = np.array(floors) / (weights @ np.append(on_host(K.diagonal())[:old], diagonal))
     tol = float(wanted) if wanted and not pivoting else None
-    weights, k = like(weights / weights.max(), K.reference), min(k, K.n)
-    found = _weighted(K, weights, k, tol=tol, include=np.arange(old), **options)
+    operator, _ = psd_operator(K.scaled(like(np.sqrt(weights / weights.max()), K.reference)))
+    run, k = partial(select, operator, include=np.arange(old), **options), min(k, K.n)
+    found = run(k, tol=tol)
     if len(found.indices) == old and found.stop_reason == "tol":  # the sample understates the error
-        found = _weighted(K, weights, min(k, old + old // 8 + 1), include=np.arange(old), **options)
+        found = run(min(k, old + old // 8 + 1))
     kept = _independent(found, old)
     if not (pivoting or options["refine"]):
         kept[old + 1 :] &= found.errors[old:-1] > stale
@@ -218,7 +119,7 @@ def _extend(
     )
 
 
-def _estimate(features: FeatureMap, survey: _Survey, X: Array) -> float:
+def _estimate(features: FeatureMap, survey: Survey, X: Array) -> float:
     """The relative error of `features`, from rows that had no part in choosing them."""
     draw = survey.held_out
     _, _, weights, diagonal = draw.table[: draw.size].T
@@ -232,16 +133,44 @@ def _in_one_stage(
     whole: Shard, kernel_of: KernelOf | None, k: int | None, **options: Any
 ) -> Landmarks:
     """Selection on all the rows, for few of them or for a kernel matrix that is stored anyway."""
-    X, weights = whole.X, whole.weights
-    if kernel_of is not None:
-        found = _weighted(kernel_of(X), weights, k, **options)
-    else:
-        roots = None if weights is None else namespace(X).sqrt(weights)
-        found = _weighted(X if roots is None else X * roots[:, None] * roots, None, k, **options)
-    kept = _independent(found, len(options["include"]))
-    centres = Centres(kernel_of, host_rows(X, found.indices[kept]), found.indices[kept])
-    features = FeatureMap.ordered(centres, X)
-    return Landmarks(features, found.error, found.errors[kept], found.stop_reason)
+    X, xp = whole.X, namespace(whole.X)
+    K = X if kernel_of is None else kernel_of(X)
+    if whole.weights is not None:
+        roots = xp.sqrt(whole.weights)
+        K = X * roots[:, None] * roots if kernel_of is None else K.scaled(roots)
+    operator, scale = psd_operator(K)
+    found = select(operator, k, **options)
+    centres = Centres(kernel_of, host_rows(X, found.indices), found.indices)
+    factor = found.factor if scale == 1 else found.factor / math.sqrt(scale)
+    if whole.weights is not None:
+        factor = factor / xp.where(roots > 0, roots, 1.0)[:, None]
+    factor = xp.astype(factor, centres.blank(X).dtype, copy=False)
+    lower = on_host(take(factor, found.indices))
+    costly = getattr(K, "costly", False)
+    features = FeatureMap.ordered(centres, X, lower @ adjoint(lower) if costly else None)
+    # The map's raised diagonal shows where the landmarks are nearly dependent.
+    gaps = abs(lower.diagonal() * features.transform.diagonal() - 1)
+    if gaps.max(initial=0) > epsilon(factor) ** 0.5:
+        factor = factor @ like(adjoint(lower) @ features.transform, factor)
+    return Landmarks(features, found.error, found.errors, found.stop_reason, factor)
+
+
+def _with_spanned(
+    found: Landmarks, shards: RowShards, include: Indices, k: int | None
+) -> Landmarks:
+    """Put back the included rows that earlier ones span, each with a feature that is zero."""
+    centres, useful = found.features.centres, found.features.centres.indices
+    assert useful is not None
+    if np.isin(include, useful).all():
+        return found
+    assert found.errors is not None
+    indices = np.append(include, useful[~np.isin(useful, include)])[:k]
+    places = (useful[:, None] == indices).astype(float)
+    errors = np.append(1.0, found.errors)[np.cumsum(places.any(axis=0))]
+    centres = replace(centres, points=rows_at(shards, indices), indices=indices)
+    features = FeatureMap(centres, places.T @ found.features.transform @ places, True)
+    reason = "k" if len(indices) == k else found.stop_reason
+    return Landmarks(features, float(errors[-1]), errors, reason)
 
 
 def select_landmarks(
@@ -273,14 +202,40 @@ def select_landmarks(
     include, exclude = check_constraints(include, exclude, n, k)
     if k is not None:
         require_memory((rows_each + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
-    few = n <= max(rows_each * (k or 0), _LEAST_SAMPLE) + (k or 0)
-    if isinstance(shards, InMemory) and (kernel_of is None or few):
-        options = {"method": method, "include": include, "exclude": exclude, "rng": rng}
-        options |= {"tol": tol, "refine": refine, "progress": progress}
-        return _in_one_stage(shards.whole, kernel_of, k, **options)
+    options: dict[str, Any] = {"tol": tol, "method": method, "refine": refine}
+    options |= {"rng": rng, "progress": progress}
+    if isinstance(shards, InMemory) and not len(include):
+        few = n <= max(rows_each * (k or 0), _LEAST_SAMPLE) + (k or 0)
+        if kernel_of is None or few or n * (k or n) <= _room(shards, kernel_of, bool(steer)):
+            return _in_one_stage(shards.whole, kernel_of, k, exclude=exclude, **options)
     if kernel_of is None:
         raise InputError("a precomputed kernel must be in memory: pass the points instead")
+    measure = measure or bool(len(include) or len(exclude))
+    found = _in_stages(shards, kernel_of, k, include, exclude, measure, rows_each, steer, **options)
+    return _with_spanned(found, shards, include, k)
 
+
+def _room(shards: InMemory, kernel_of: KernelOf, steered: bool) -> int:
+    """How many entries a factor may have. Steering needs stages."""
+    if steered:
+        return 0
+    return _COSTLY_FACTOR if kernel_of(shards.whole.X[:1, :]).costly else _SMALL_FACTOR
+
+
+def _in_stages(
+    shards: RowShards,
+    kernel_of: KernelOf,
+    k: int | None,
+    include: Indices,
+    exclude: Indices,
+    measure: bool,
+    rows_each: int,
+    steer: Callable[[FeatureMap], Need | None] | None,
+    **options: Any,
+) -> Landmarks:
+    """Selection on samples, with a pass before each."""
+    n, tol, progress = shards.shape[0], options.pop("tol"), options.pop("progress")
+    rng, refine = options["rng"], options["refine"]
     points = rows_at(shards, include if len(include) else np.zeros(1, np.intp))[: len(include)]
     X = reference_of(shards, points)
     centres, limit = Centres(kernel_of, points, include), k or n - len(exclude)
@@ -292,8 +247,8 @@ def select_landmarks(
             assert centres.indices is not None
             barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))
             need = steer(features) if steer and 0 < count < limit else None
-            surveyor = partial(_survey, features, need, size, barred, seed)
-            survey = shards.reduce(surveyor, _Survey.merge)
+            surveyor = partial(survey_shard, features, need, size, barred, seed)
+            survey = shards.reduce(surveyor, Survey.merge)
             errors = survey.errors
             if tol is not None and count and errors[-1] <= tol:
                 count = min(count, max(len(include), 1 + int(np.argmax(errors[1:] <= tol))))
@@ -301,14 +256,14 @@ def select_landmarks(
             if count < limit and len(survey.sample.indices):
                 # Aim past `tol`: the sample flatters its own picks, and a pass cuts the excess.
                 floors = _STALE * survey.sampled, 0.6 * (tol or 0) * survey.trace
-                options = {"method": method, "refine": refine and goal == limit, "rng": rng}
+                options["refine"] = refine and goal == limit
                 centres = _extend(
                     centres, survey.sample, X, goal, floors, progress=False, **options
                 )
                 report(len(centres))
             if len(centres) <= count:
                 return Landmarks(features, errors[-1], errors[1:], "k" if count == k else "rank")
-            if len(centres) == limit and tol is None and not measure and not len(exclude):
+            if len(centres) == limit and tol is None and not measure:
                 features = FeatureMap.ordered(centres, X)
                 return Landmarks(features, _estimate(features, survey, X), None, "k")
 
