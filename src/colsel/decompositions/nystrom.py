@@ -107,7 +107,7 @@ class Nystrom:
         """
         if self._is_mild(shift):
             F, (values, V) = self.factor, self._gram_spectrum
-            least = values[0] if flat else 0.0
+            least = float(values[0]) if flat else 0.0
             gains = (1 - least / values if least else 1) / (values + shift)
             middle = like((V * gains) @ adjoint(V), F)
             return lambda b: (b - F @ (middle @ _overlaps(F, b))) / (shift + least)

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from colsel._base.arrays import namespace
 from colsel._base.checks import safe_scale
-from colsel._base.errors import InputError
 from colsel._base.protocols import PSDOperator
 from colsel.operators.kernel import Kernel
-from colsel.operators.kernel_functions import Polynomial
 from colsel.operators.stored import stored_operator
 
 
@@ -29,7 +25,5 @@ def psd_operator(K: Any, rng: Any = None) -> tuple[PSDOperator, float]:
     diagonal = K.diagonal()
     xp = namespace(diagonal)
     size = float(xp.max(diagonal))
-    if size < np.finfo(K.dtype).tiny and isinstance(K.function, Polynomial) and xp.any(K.X != 0):
-        raise InputError("the kernel's entries underflow: rescale the points")
     scale = safe_scale(size, K.dtype)
     return (K if scale == 1 else K.scaled(xp.full_like(diagonal, scale**0.5))), scale

@@ -51,7 +51,7 @@ def exact_rule(residual: Residual, tol: float | None = None) -> Rule:
     if hasattr(residual.operator, "wide_factor"):
         from colsel.selection.wide import ShortSide
 
-        return ShortSide(residual)
+        return ShortSide(residual, tol)
     if sparse_pays(residual):
         return SparseFactor(LookAhead(residual))
     size = residual.n**2 * host_dtype(residual.start).itemsize
