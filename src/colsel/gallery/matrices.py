@@ -8,12 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
+from colsel.linalg.qr import thin_qr
 
 Floats = NDArray[np.float64]
 
 
 def _require_room(rows: int, columns: int) -> None:
-    require_memory(32 * rows * columns, f"a {rows:,}×{columns:,} example", "make it smaller")
+    for size in (rows, columns):
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise InputError(f"a size must be a positive integer, not {size!r}")
+    require_memory(32.0 * rows * columns, f"a {rows:,}×{columns:,} example", "make it smaller")
 
 
 def gaussian_cloud(n: int = 1000, features: int = 2, *, rng: Any = None) -> Floats:
@@ -28,9 +32,10 @@ def spiral(n: int = 1000, *, turns: float = 4.0) -> Floats:
     Uniform sampling misses the outer arm, and the largest-diagonal rule neglects the centre.
     """
     _require_room(n, 2)
-    along = np.linspace(0, 1, n) ** 3
+    along = np.linspace(0, 1, n)
+    along *= along * along
     angle, radius = 2 * np.pi * turns * along, 10 * np.exp(4 * (along - 1))
-    return radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+    return np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
 
 
 def smiley(n: int = 1000, *, rng: Any = None) -> Floats:
@@ -59,29 +64,30 @@ def kahan(n: int, *, theta: float = 1.2, perturbation: float = 25.0) -> Floats:
     rounding units times (n, …, 1), so that rounding errors do not cause pivoting.
     """
     _require_room(n, n)
-    triangle = np.eye(n) - np.cos(theta) * np.triu(np.ones((n, n)), 1)
-    nudge = perturbation * np.finfo(float).eps * np.arange(n, 0, -1)
-    return np.sin(theta) ** np.arange(n)[:, None] * triangle + np.diag(nudge)
+    scales = np.sin(theta) ** np.arange(n)
+    matrix = np.where(np.tri(n, dtype=bool), 0.0, -np.cos(theta) * scales[:, None])
+    np.fill_diagonal(matrix, scales + perturbation * np.finfo(float).eps * np.arange(n, 0, -1))
+    return matrix
 
 
 def hilbert(n: int) -> Floats:
     """The positive definite matrix 1/(i + j + 1), whose eigenvalues fall geometrically."""
     _require_room(n, n)
-    return 1 / (np.add.outer(np.arange(n), np.arange(n)) + 1)
+    return np.ndarray((n, n), float, 1 / np.arange(1, 2 * n), strides=(8, 8)).copy()
 
 
 def _orthonormal(n: int, rank: int, dtype: Any, rng: np.random.Generator) -> NDArray[Any]:
     gaussian: Any = rng.standard_normal((n, rank))
     if np.dtype(dtype).kind == "c":
         gaussian = gaussian + 1j * rng.standard_normal((n, rank))
-    basis, triangle = interruptible(np.linalg.qr)(gaussian)
+    basis, triangle = interruptible(thin_qr)(gaussian)
     return basis * np.sign(triangle.diagonal())
 
 
 def _spectrum(values: ArrayLike, limit: int | None) -> Floats:
     spectrum = np.asarray(values, float)
-    if spectrum.ndim != 1 or not (spectrum >= 0).all():
-        raise InputError("a spectrum must be a list of numbers that are not negative")
+    if spectrum.ndim != 1 or not ((spectrum >= 0) & (spectrum < np.inf)).all():
+        raise InputError("a spectrum must be a list of finite numbers that are not negative")
     if limit is not None and len(spectrum) > limit:
         raise InputError(f"{len(spectrum)} values do not fit a matrix of rank at most {limit}")
     return spectrum
@@ -105,5 +111,8 @@ def with_eigenvalues(
     spectrum = _spectrum(values, n)
     _require_room(n := n or len(spectrum), n)
     basis = _orthonormal(n, len(spectrum), dtype, np.random.default_rng(rng))
-    matrix = interruptible(np.matmul)(basis * spectrum, basis.conj().T)
-    return ((matrix + matrix.conj().T) / 2).astype(dtype, copy=False)
+    root = basis * np.sqrt(spectrum)
+    if np.iscomplexobj(root):
+        matrix = interruptible(np.matmul)(root, root.conj().T / 2)
+        return (matrix + matrix.conj().T).astype(dtype, copy=False)
+    return interruptible(np.matmul)(root, root.T).astype(dtype, copy=False)  # exactly symmetric

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from colsel.plots.figures import COLORS, axes_or_new, literal, new_figure
+from colsel.plots.figures import COLORS, axes_or_new, finished, literal, new_figure
 from colsel.plots.page import Section, render_page
 from colsel.plots.spectrum import plot_singular_values
 
@@ -47,7 +47,7 @@ def _finish(ax: Any, xlabel: str, ylabel: str, *, counts: bool = True) -> Figure
     if counts:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.grid(alpha=0.25)
-    return ax.figure
+    return finished(ax)
 
 
 def _band(ax: Any, rows: Any, name: str, unit: float, style: dict[str, Any]) -> None:
@@ -126,7 +126,7 @@ def plot_leverage(diagnostics: "Diagnostics", *, ax: Any = None) -> Figure:
     ax.set(xscale="log", xlabel="columns, by falling score", ylim=(0, None))
     ax.set_ylabel(f"rank-{diagnostics.k} leverage / mean" + " (estimated)" * diagnostics.estimated)
     ax.grid(alpha=0.25)
-    return ax.figure
+    return finished(ax)
 
 
 def plot_comparison(comparison: "Comparison", norm: str | None = None) -> Figure:

@@ -1,6 +1,7 @@
 """One self-contained HTML page of text, tables and figures."""
 
 import base64
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -48,11 +49,15 @@ def _prepare(section: Section) -> dict[str, Any]:
     }
 
 
+@functools.cache
+def _template() -> jinja2.Template:
+    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+
+
 def render_page(title: str, sections: Sequence[Section]) -> str:
     """The HTML of a page that loads nothing and runs no script."""
-    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return template.render(title=title, sections=[_prepare(section) for section in sections])
+    return _template().render(title=title, sections=[_prepare(section) for section in sections])
 
 
 def save_page(html: str, path: PathLike) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from colsel._base.arrays import take, to_host
-from colsel.plots.figures import COLORS, axes_or_new, literal
+from colsel._base.arrays import is_sparse, take, to_host
+from colsel.plots.figures import COLORS, axes_or_new, finished, literal, outline
 
 MOST_POINTS = 20_000
 
@@ -17,12 +17,27 @@ def plot_errors(errors: Any, *, label: str = "relative error", ax: Any = None) -
     """Draw a result's `errors`, the error after each pick, against the number of picks."""
     ax, errors = axes_or_new(ax), to_host(errors).astype(float)
     shown = np.isfinite(errors) & (errors > 0)
-    picks = np.arange(1, len(errors) + 1)
-    ax.plot(picks[shown], errors[shown], marker="o" if len(errors) <= 40 else None, markersize=4)
+    picks = np.flatnonzero(shown)[outline(errors[shown])]
+    ax.plot(picks + 1, errors[picks], marker="o" if len(errors) <= 40 else None, markersize=4)
     ax.set(xlabel="picks, k", ylabel=label, yscale="log" if shown.any() else "linear")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.grid(alpha=0.25)
-    return ax.figure
+    return finished(ax)
+
+
+def _real(points: Any) -> Any:
+    return (points if is_sparse(points) else to_host(points)).real.astype(float, copy=False)
+
+
+def _principal_plane(sample: Any) -> tuple[Any, Any]:
+    """The mean of a few points, and their two principal axes as columns."""
+    used = np.unique(sample.indices) if is_sparse(sample) else slice(None)
+    centre, axes = np.ravel(sample.mean(axis=0)), np.zeros((sample.shape[1], 2))
+    sample = to_host(sample[:, used]) - centre[used]
+    sample /= abs(sample).max(initial=0) or 1
+    found = sample.T @ np.linalg.eigh(sample @ sample.T)[1][:, :-3:-1]
+    axes[used, : found.shape[1]] = found / np.maximum(np.linalg.norm(found, axis=0), 1e-6)
+    return centre, axes
 
 
 def plot_picks(
@@ -33,17 +48,19 @@ def plot_picks(
     Points with more than two features are shown along their two principal axes.
     """
     ax = axes_or_new(ax)
-    cloud = to_host(points[:: -(-points.shape[0] // MOST_POINTS)]).real.astype(float)
-    picked = to_host(take(points, to_host(indices))).real.astype(float)
+    points = points.tocsr() if is_sparse(points) else points
+    points = points if hasattr(points, "device") or is_sparse(points) else to_host(points)
+    rows = np.arange(n := points.shape[0])
+    rows = rows if n <= MOST_POINTS else np.random.default_rng(0).choice(n, MOST_POINTS, False)
+    cloud, picked = (_real(take(points, at)) for at in (rows, to_host(indices)))
     if cloud.shape[1] > 2:
-        centre = cloud.mean(axis=0)
-        axes = np.linalg.svd(cloud[:: -(-len(cloud) // 500)] - centre, full_matrices=False)[2][:2]
-        cloud, picked = (cloud - centre) @ axes.T, (picked - centre) @ axes.T
+        centre, axes = _principal_plane(cloud[:: -(-len(rows) // 300)])
+        cloud, picked = (x @ axes - centre @ axes for x in (cloud, picked))
         names = ["first principal axis", "second principal axis"]
-    cloud, picked = (np.pad(x, [(0, 0), (0, 2 - x.shape[1])]) for x in (cloud, picked))
+    cloud, picked = (np.pad(to_host(x), [(0, 0), (0, 2 - x.shape[1])]) for x in (cloud, picked))
     ax.scatter(*cloud.T, s=5, color="0.72", linewidths=0, rasterized=True, label="points")
     ax.scatter(*picked.T, s=20, color=COLORS[4], edgecolors="k", linewidths=0.4, label="picks")
     if names is not None:
         ax.set(**dict(zip(("xlabel", "ylabel"), map(literal, names), strict=False)))
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-    return ax.figure
+    return finished(ax)

@@ -9,17 +9,18 @@ from matplotlib.ticker import MaxNLocator
 from colsel._base.arrays import on_host
 from colsel.decompositions.pca import PCA
 from colsel.linalg.marchenko_pastur import density, edges
-from colsel.plots.figures import COLORS, axes_or_new, new_figure
+from colsel.plots.figures import COLORS, axes_or_new, finished, new_figure, outline
 
 
 def plot_singular_values(values: Any, *, label: str = "singular value", ax: Any = None) -> Figure:
     """Draw falling `values`, such as an SVD's `s`, against their rank."""
     ax, values = axes_or_new(ax), on_host(values)
-    ax.plot(np.arange(1, values.size + 1), values, ".", markersize=6 if values.size < 150 else 3)
+    shown = outline(values)
+    ax.plot(shown + 1, values[shown], ".", markersize=6 if values.size < 150 else 3)
     ax.set(xlabel="rank", ylabel=label, yscale="log" if values.size else "linear")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.grid(alpha=0.25)
-    return ax.figure
+    return finished(ax)
 
 
 def _scree(result: PCA, ax: Any) -> None:
@@ -40,7 +41,7 @@ def _histogram(result: PCA, ax: Any) -> None:
     bins = np.linspace(max(low - 0.2 * (high - low), 0), reach, int(np.clip(total // 6, 12, 60)))
     weights = np.full(spectrum.size, 1 / (total * (bins[1] - bins[0])))
     found = "the data" if spectrum.size == total else f"the {spectrum.size} largest of {total:,}"
-    ax.hist(spectrum, bins, weights=weights, color=COLORS[5], label=found)
+    ax.hist(spectrum, bins, weights=weights, histtype="stepfilled", color=COLORS[5], label=found)
     x = np.linspace(low, high, 300)[1:]
     ax.plot(x, density(x, *law), color="k", label="Marchenko–Pastur law")
     beyond = np.count_nonzero(spectrum > reach)
@@ -56,9 +57,9 @@ def plot_pca_spectrum(result: PCA, *, ax: Any = None) -> Figure:
     """
     if not 0 < result.edge < np.inf:
         _scree(result, ax := axes_or_new(ax))
-        return ax.figure
+        return finished(ax)
     if ax is None:
         _, (first, ax) = new_figure(1, 2)
         _scree(result, first)
     _histogram(result, ax)
-    return ax.figure
+    return finished(ax)

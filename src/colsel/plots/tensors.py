@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from colsel._base.arrays import to_host
-from colsel.plots.figures import COLORS, new_figure
+from colsel.plots.figures import COLORS, new_figure, outline
 from colsel.tensor.results import CoreID, Tucker
 
 
@@ -25,7 +25,7 @@ def plot_factors(result: Tucker, *, axes: Any = None) -> Figure:
         columns = to_host(factor[:, :shown])
         complex_ = np.iscomplexobj(columns)
         for column, color in zip((abs(columns) if complex_ else columns).T, COLORS, strict=False):
-            ax.plot(column, color=color, linewidth=1.1)
+            ax.plot(at := outline(column), column[at], color=color, linewidth=1.1)
         if isinstance(result, CoreID):
             picks = result.indices[mode][:shown]
             ax.scatter(picks, np.ones(shown), c=COLORS[:shown], edgecolors="black", zorder=3)

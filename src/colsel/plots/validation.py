@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from colsel.plots.figures import COLORS, axes_or_new, literal, new_figure, state_colors
+from colsel.plots.figures import COLORS, axes_or_new, finished, literal, new_figure, state_colors
 from colsel.plots.picks import plot_errors
 
 if TYPE_CHECKING:
@@ -30,12 +30,15 @@ def plot_implied_timescales(
         ax.axvline(lag, color="0.3", linestyle=":", label=f"lag {lag:g}")
     ax.set_ylim(bottom=floor)
     ax.legend(frameon=False, loc="lower right")
-    return ax.figure
+    return finished(ax)
 
 
 def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
     """Draw the populations that change most, and the distance of the dynamics under its bound."""
-    left, right = new_figure(1, 2)[1] if axes is None else axes
+    if axes is None:
+        figure, axes = new_figure(1, 2)
+        figure.set_layout_engine("tight", rect=(0, 0.1, 1, 1))  # room for the names
+    left, right = axes
     later = result.times > 0
     times, colors = result.times[later], state_colors(len(result.labels))
     moving = np.sort(np.argsort(-np.ptp(result.full, axis=0), kind="stable")[:_MOST_CURVES])
@@ -73,7 +76,7 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
     right.set_ylim(max(difference.min(), 1e-6 * difference.max()) / 2, 4)
     right.grid(alpha=0.25)
     right.legend(**above)
-    return left.figure
+    return finished(left, right)
 
 
 def plot_advice(advice: "Advice", *, k: int | None = None, ax: Any = None) -> Figure:
@@ -85,4 +88,4 @@ def plot_advice(advice: "Advice", *, k: int | None = None, ax: Any = None) -> Fi
         ax.axvline(k, color="0.3", linestyle=":", label=f"this model: k = {k}")
     ax.set_xlabel("macrostates, k")
     ax.legend(frameon=False)
-    return ax.figure
+    return finished(ax)
