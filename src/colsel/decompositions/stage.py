@@ -64,10 +64,10 @@ def _limits(operator: PSDOperator, options: Options) -> tuple[Guard, float]:
     scores = options.get("scores", "auto")
     exact = (operator.scores[0] if scores == "auto" else scores) == "exact"
     plain = not options.get("refine") and not len(options.get("include", ()))
-    if isinstance(operator, WideGram) and options.get("method", "nuclear") == "nuclear":
-        if exact and plain:
-            level = (NOISE * guard.eps) ** 2
-            return replace(guard, eps=level / 8, live=level), level
+    nuclear = options.get("method", "nuclear") == "nuclear"
+    if isinstance(operator, WideGram) and nuclear and exact and plain:
+        level = (NOISE * guard.eps) ** 2
+        return replace(guard, eps=level / 8, live=level), level
     return guard, 1e-11 if guard.eps < 1e-10 else 1e-4
 
 

@@ -65,9 +65,9 @@ def columns_of(A: Products, indices: Indices) -> Array:
         return take(A.stored, indices, axis=1)
     if not len(indices):
         return np.empty((A.shape[0], 0), A.reference.dtype)
-    units = np.zeros((len(indices), A.shape[1]), A.reference.dtype)
-    units[np.arange(len(indices)), indices] = 1
-    return A.right(units).T
+    units = np.zeros((A.shape[1], len(indices)), A.reference.dtype)
+    units[indices, np.arange(len(indices))] = 1
+    return A.right(units.T).T
 
 
 def occupied_rows(C: Array) -> tuple[Any, Array]:

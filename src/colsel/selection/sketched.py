@@ -6,6 +6,7 @@ make a shortlist: one product gives a candidate's column, and the column gives i
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, Indices, adjoint, like, on_host, squared_norms, take
-from colsel._base.protocols import Factored, PSDOperator, is_entrywise
+from colsel._base.protocols import Factored, PSDOperator, is_entrywise, is_tiled
 from colsel.linalg.sketches import signs
 from colsel.selection.guard import Guard
 from colsel.selection.pool import Pool, maximize_with_gram
@@ -30,14 +31,20 @@ _STALE = 0.5
 """A round ends once the gains have fallen to this fraction of its first."""
 
 
-def _downdate(block: Array, factor: Array, coefficients: Array) -> Array:
+def _by_tiles(function: Callable[[slice], Array], residual: Residual, width: int) -> list[Array]:
+    """Our threads serve only an operator that keeps BLAS serial: idle BLAS threads would spin."""
+    threads = is_tiled(residual.operator)
+    return arrays.map_tiles(function, residual.n, width, residual.start, threads)
+
+
+def _downdate(residual: Residual, block: Array, factor: Array, coefficients: Array) -> Array:
     """Take `factor @ coefficients` from `block` in place, and return its rows' mean squares."""
 
     def update(rows: slice) -> Array:
         block[rows, :] -= factor[rows, :] @ coefficients
         return squared_norms(block[rows, :], 1) / block.shape[1]
 
-    return arrays.namespace(block).concat(arrays.map_tiles(update, block.shape[0], PROBES, block))
+    return residual.xp.concat(_by_tiles(update, residual, PROBES))
 
 
 class ProbedResidual(Residual):
@@ -57,7 +64,7 @@ class ProbedResidual(Residual):
         super().eliminate(proposal)
         factor, transform = self.factor[:, old:], like(proposal.transform, self.probes)
         coefficients = adjoint(transform) @ take(self.probes, proposal.indices)
-        self.diagonal = _downdate(self.probes, factor, coefficients)
+        self.diagonal = _downdate(self, self.probes, factor, coefficients)
         self._gains += on_host(squared_norms(factor, 0)).tolist()
         self.traces = np.cumsum([self.trace(), *self._gains[::-1]])[::-1].tolist()
 
@@ -78,13 +85,18 @@ class Sketched:
 
     def __init__(self, residual: Residual, rng: np.random.Generator) -> None:
         self.residual, self.rng, xp = residual, rng, residual.xp
-        usual = (64, 4) if is_entrywise(residual.operator) else (4, 2)
+        picks = min(max(residual.reserve(0).shape[1] // 8, 2), 6)
+        usual = (64, 4) if is_entrywise(residual.operator) else (picks + 2, picks)
         rounds: tuple[int, int] = getattr(residual.operator, "rounds", usual)
         self.batch, self.quota = rounds
         self.held = np.full(min(_HELD_BATCHES * max(self.batch, 16), residual.n), -1)
         """The index whose residual column is in each row of `columns`, or −1."""
         self.columns = xp.zeros_like(arrays.empty((len(self.held), residual.n), residual.factor))
         self.gram = np.zeros((len(self.held),) * 2, on_host(self.columns[:0, :]).dtype)
+        self.terms = np.zeros(len(self.held))
+        """The lengths of what each held column has been summed from, since `gram` measured it."""
+        self.step: tuple[Indices, NDArray[Any]]
+        """The last picks' rows in `columns`, and the transform that made the factor from them."""
         self.worth = np.zeros(len(self.held))
         """How much each held column deserves its place."""
         self.trust = xp.ones_like(residual.diagonal)
@@ -102,14 +114,24 @@ class Sketched:
         factor, self.seen = residual.factor[:, self.seen :], len(residual.picks)
         if not factor.shape[1]:
             return
-        self.norms = _downdate(self.sketch, factor, adjoint(factor) @ self.signs)
+        self.norms = _downdate(residual, self.sketch, factor, adjoint(factor) @ self.signs)
         own = arrays.conj(take(factor, np.maximum(self.held, 0)))
+        # The picks were held too, so the Gram matrix follows from itself while it has the digits.
+        chosen, transform = self.step
+        change = np.eye(len(self.held), dtype=self.gram.dtype)
+        change[:, chosen] -= on_host(own) @ transform.T
+        self.gram, self.terms = change.conj() @ self.gram @ change.T, abs(change) @ self.terms
+        lost = self.gram.diagonal().real < arrays.epsilon(factor) ** 0.4 * self.terms**2
+        anew = (lost & (self.held >= 0)).any()
 
         def update(part: slice) -> Array:
             self.columns[:, part] -= own @ factor[part, :].T
-            return arrays.conj(self.columns[:, part]) @ self.columns[:, part].T
+            return arrays.conj(self.columns[:, part]) @ self.columns[:, part].T if anew else None
 
-        self.gram = on_host(sum(arrays.map_tiles(update, residual.n, len(self.held), factor)))
+        parts = _by_tiles(update, residual, len(self.held))
+        if anew:
+            self.gram = on_host(sum(parts))
+            self.terms = np.sqrt(self.gram.diagonal().real)
 
     def propose(self, count: int) -> Proposal | None:
         residual, xp = self.residual, self.residual.xp
@@ -136,7 +158,8 @@ class Sketched:
         taken = self._accept(factor, gains, scores, min(count, self.quota))
         self.worth[chosen] = np.inf
         self.held[chosen[:taken]], self.worth[chosen[:taken]] = -1, 0
-        return Proposal(tried.indices[:taken], tried.transform[:taken, :taken], factor[:, :taken])
+        self.step = chosen[:taken], tried.transform[:taken, :taken]
+        return Proposal(tried.indices[:taken], self.step[1], factor[:, :taken])
 
     def _small_blocks(self) -> tuple[Indices, NDArray[Any], NDArray[Any]]:
         """The rows of `columns` that are in use, and R and R² among their indices."""
@@ -199,8 +222,9 @@ class Sketched:
                 self.columns[slot, part] = columns[part, column]
             return arrays.conj(self.columns[:, part]) @ columns[part, :]
 
-        products = on_host(sum(arrays.map_tiles(insert, self.residual.n, len(fresh), columns)))
+        products = on_host(sum(_by_tiles(insert, self.residual, len(fresh))))
         self.gram[:, slots], self.gram[slots] = products, adjoint(products)
+        self.terms[slots] = np.sqrt(self.gram.diagonal()[slots].real)
 
     def _calibrate(self, indices: Indices, exact: NDArray[Any]) -> None:
         """Remember how far the sketch misjudged these columns, lest it propose them again."""

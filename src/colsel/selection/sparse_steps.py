@@ -1,4 +1,4 @@
-"""Steps of nuclear selection on K = PQ with sparse P and Q, restricted to where they have effect."""
+"""Steps of nuclear selection on K = PQ with sparse P and Q, only where they have effect."""
 
 import inspect
 import zlib
