@@ -5,7 +5,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import colsel
 from colsel import Estimate, InputError
-from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.krylov import is_positive, leading_eigenpairs
+from colsel.linalg.qr import singular_values
 
 SPECTRA = {
     "slow": lambda i: 1 / (1 + i),
@@ -108,6 +109,38 @@ def test_a_huge_sparse_matrix_stays_sparse_and_says_what_is_estimated():
 def test_more_copies_of_a_value_than_a_block_holds():
     values = np.append(np.ones(30), np.linspace(0.9, 0.1, 970))
     assert np.allclose(colsel.svd(sparse.diags_array(values), 40).s, values[:40], rtol=1e-2)
+
+
+FLAT = {
+    "line": lambda rng, i: 1 - 0.3 * i / i.size,
+    "steps": lambda rng, i: 1 - (i // 23) / 100,
+    "shelf": lambda rng, i: np.where(i < 37, 1.04, 1) - 0.2 * i / i.size,
+    "tail": lambda rng, i: np.sort(abs(1 + 0.1 * rng.standard_t(3, i.size)))[::-1],
+}
+
+
+@pytest.mark.parametrize("name", FLAT)
+@pytest.mark.parametrize("k", [2, 10, 40])
+def test_no_value_is_lower_than_the_accuracy_allows(name, k):
+    """The starting vectors are Gaussian, so a diagonal matrix is as hard as any."""
+    values = FLAT[name](np.random.default_rng(0), np.arange(1500))
+    A = sparse.diags_array(values)
+    for seed, accuracy in enumerate([1e-2, 1e-2, 3e-2, 1e-3]):
+        found = colsel.svd(aslinearoperator(A) if seed % 2 else A, k, accuracy=accuracy, rng=seed)
+        assert (found.s >= (1 - accuracy) * values[:k]).all()
+
+
+@pytest.mark.parametrize("least", [-1e-3, 1e-2])
+def test_one_negative_eigenvalue_is_seen(least):
+    rng, values = np.random.default_rng(0), np.append(least, np.linspace(0.01, 1, 5000))
+    for probe in rng.normal(size=(20, 1, values.size)):
+        assert is_positive(lambda x: x * values, probe, 200) == (least > 0)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 7), (7, 40_000), (9, 8)])
+def test_singular_values_in_short_calls(shape):
+    A, values = planted(SPECTRA["fast"], shape, complex)
+    assert np.allclose(singular_values(A), values, rtol=1e-10)
 
 
 @pytest.mark.parametrize(

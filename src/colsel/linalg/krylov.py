@@ -18,11 +18,39 @@ from colsel._base.memory import require_memory
 EXACT = 1e-13
 """The accuracy to ask for where the vectors themselves matter."""
 _MOST_RESTARTS = 200
+_Ritz = tuple[NDArray[Any], NDArray[Any], float]
+_UNLIKELY = 1.5e-6
+"""A squared Gaussian is less than this once in 1,000 draws."""
 
 
 def random_rows(count: int, n: int, reference: Array, rng: np.random.Generator) -> Array:
     """Real Gaussian rows of about unit length, with the dtype and device of `reference`."""
     return beside(rng.standard_normal((count, n)) / n**0.5, reference)
+
+
+def is_positive(apply: Callable[[Array], Array], probe: Array, steps: int) -> bool:
+    """Whether a Hermitian operator proves positive definite in so many conjugate gradient steps.
+
+    While every curvature is positive, the residual's part along an eigenvector of negative value
+    can only grow. So a residual shorter than the part that a Gaussian `probe` has along any fixed
+    vector shows that there is none.
+    """
+
+    def inner(x: Array, y: Array) -> float:
+        return complex((x @ adjoint(y))[0, 0]).real
+
+    residual = direction = probe
+    square = inner(residual, residual)
+    for _ in range(steps):
+        image = apply(direction)
+        if not (curvature := inner(direction, image)) > 0:
+            return False
+        residual = residual - square / curvature * image
+        previous, square = square, inner(residual, residual)
+        if square < _UNLIKELY:
+            return True
+        direction = residual + square / previous * direction
+    return False
 
 
 class Basis:
@@ -81,16 +109,21 @@ class Lanczos:
         length: int = 0,
     ) -> None:
         """`work` is the cost of a product in dense multiply-adds; `length`, of further storage."""
-        self.apply, self.n, self.k, self.reference, self.rng = apply, n, k, reference, rng
+        self.multiply, self.n, self.k, self.reference = apply, n, k, reference
+        self.rng = rng
         self.work, self.length = work, n + length
         self.eps = epsilon(reference)
+
+    def apply(self, block: Array) -> Array:
+        """The product with the newest block of the basis."""
+        return self.multiply(block)
 
     def reset(self, capacity: int) -> None:
         """Make room for a space of `capacity` vectors."""
         self.basis = Basis(capacity, self.n, self.reference, self.rng)
         self.projected = np.zeros((capacity, capacity), on_host(self.basis.rows).dtype)
 
-    def ritz(self) -> tuple[NDArray[Any], NDArray[Any], float]:
+    def ritz(self) -> _Ritz:
         """Ritz values, falling; their vectors' coordinates as rows; and the values' noise."""
         size = self.basis.size
         values, vectors = np.linalg.eigh(self.projected[:size, :size])
@@ -107,24 +140,61 @@ class Lanczos:
         """Whether the estimated `errors` of the first k `values` are small enough."""
         return bool(errors.max() <= accuracy * values[self.k - 1])
 
-    def solve(self, accuracy: float, width: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The k leading Ritz values and the coordinates of their vectors in `basis.rows`."""
+    def _is_bounded(self, found: _Ritz, rest: Array, slack: float) -> bool:
+        """Test that no eigenvalue exceeds its Ritz value by more than the share `slack`.
+
+        That holds if K ≤ D, where D has those bounds on the first k Ritz vectors and the last of
+        them, t, elsewhere. The residuals are combinations of `rest`, Z, so eliminating the space
+        from D − K leaves tI − K − ZᴴCZ on its complement. A fresh vector tests that.
+        """
+        values, coordinates, noise = found
+        bounds, last = np.maximum(values, values[self.k - 1]), coordinates[:, -rest.shape[0] :]
+        bounds += slack * bounds + 4 * self.eps * np.sqrt(values[0] * bounds) + 30 * noise
+        top, rows = float(bounds[-1]), self.basis.rows
+        rest = rest / top
+        coupled = beside((last.conj().T * (top / (bounds - values))) @ last, rest) @ rest
+
+        def outside(block: Array) -> Array:
+            return block - adjoint(rows @ adjoint(block)) @ rows
+
+        def margin(block: Array) -> Array:
+            # K would magnify what rounding has left of the space.
+            clean = outside(block) if self.eps * values[0] > 1e-3 * top else block
+            return block - outside(self.multiply(clean) / top + clean @ adjoint(rest) @ coupled)
+
+        probe = outside(random_rows(1, self.n, rest, self.rng) * self.n**0.5)
+        return is_positive(margin, probe, int((5 + np.log(self.n) / 3) / slack**0.5))
+
+    def solve(
+        self, accuracy: float, width: int, slack: float | None = None
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The k leading Ritz values and the coordinates of their vectors in `basis.rows`.
+
+        `accuracy` is met by an estimate. With `slack` it is also tested that no value is too low
+        by more than that share.
+        """
         k = self.k
         width, accuracy = min(width, k + 2, self.n), max(accuracy, 8 * self.eps)
+        sees_copies = slack is not None and slack <= 3 * accuracy
         while True:
-            values, coordinates, noise = self._converge(accuracy, width)
-            if width >= k or self.basis.size == self.n:
-                break
-            first, last = values[: k - width], values[width - 1 : k - 1]
-            height = first - values[k - 1]
-            matters = height > max(accuracy * values[k - 1], 100 * noise)
-            evenly_spaced = height * (width - 1) / np.arange(k - 1, width - 1, -1)
-            if not (matters & (first - last < 0.2 * evenly_spaced)).any():
-                break
+            found = self._converge(accuracy, width, slack)
+            if found and (sees_copies or not self._is_crowded(found, accuracy, width)):
+                return found[0][:k], found[1][:k]
             width = 4 * width if 6 * width < k else min(k + 2, self.n)
-        return values[:k], coordinates[:k]
 
-    def _converge(self, accuracy: float, width: int) -> tuple[NDArray[Any], NDArray[Any], float]:
+    def _is_crowded(self, found: _Ritz, accuracy: float, width: int) -> bool:
+        """Whether as many values as a block holds lie so close that more may hide among them."""
+        (values, _, noise), k = found, self.k
+        if width >= k or self.basis.size == self.n:
+            return False
+        first, last = values[: k - width], values[width - 1 : k - 1]
+        height = first - values[k - 1]
+        matters = height > max(accuracy * values[k - 1], 100 * noise)
+        evenly_spaced = height * (width - 1) / np.arange(k - 1, width - 1, -1)
+        return bool((matters & (first - last < 0.2 * evenly_spaced)).any())
+
+    def _converge(self, accuracy: float, width: int, slack: float | None) -> _Ritz | None:
+        """The Ritz pairs, or None if the blocks prove too narrow."""
         n, k = self.n, self.k
         capacity = max(2 * k + 5 * width, min(8 * k + 200, 2**26 // self.length))
         capacity = min(n, capacity + -capacity % width)
@@ -135,7 +205,7 @@ class Lanczos:
             size, f"finding {k} leading vectors", "ask for fewer, or a looser tol", self.reference
         )
         self.reset(capacity)
-        basis, restarts = self.basis, 0
+        basis, restarts, failures = self.basis, 0, 0
         block = basis.append(*basis.project(random_rows(width, n, self.reference, self.rng))[1:])
         due = max(k + 2 * width, 4 * width, min(k + 32, 48))
         while True:
@@ -154,8 +224,18 @@ class Lanczos:
                 gaps = values[:k] - values[min(k + (width if accuracy > 1e-5 else 1), size) - 1]
                 errors = squares / np.maximum(np.maximum(gaps, np.sqrt(squares)), 1e-300)
                 errors[np.sqrt(squares) <= noise] = 0
-                if size == n or self.is_accurate(values, errors, accuracy):
-                    return values, coordinates, noise
+                found = values, coordinates, noise
+                if size == n or not values[0]:
+                    return found
+                pause = min(size // 3, int(2e4 * size**2 / (self.work + 4 * n * size)))
+                if self.is_accurate(values, errors, accuracy):
+                    if not slack or self._is_bounded(found, rest, slack):
+                        return found
+                    # If what the space holds has settled, the fault lies in what it cannot hold.
+                    failures += errors.max() < 0.3 * slack * values[k - 1]
+                    if failures >= 2 and width < k:
+                        return None
+                    pause = size // 5
                 if full:
                     if (restarts := restarts + 1) > _MOST_RESTARTS:
                         raise NumericalError(
@@ -164,7 +244,7 @@ class Lanczos:
                         )
                     keep = max(k + width, capacity // 2)
                     self.shrink(values[:keep], coordinates[:keep])
-                due = basis.size + min(size // 3, int(2e4 * size**2 / (self.work + 4 * n * size)))
+                due = basis.size + pause
             block = basis.append(rest, gram)
 
 
@@ -193,6 +273,7 @@ def leading_eigenpairs(
     n: int | None = None,
     reference: Array = None,
     accuracy: float = 1e-12,
+    slack: float | None = None,
     rng: Any = 0,
 ) -> tuple[NDArray[np.float64], Array]:
     """The k largest eigenvalues of a PSD matrix, falling, on the host; and n×k eigenvectors.
@@ -204,6 +285,7 @@ def leading_eigenpairs(
         reference: For a function, an array with its dtype and device; float64 NumPy by default.
         accuracy: The error to allow in each eigenvalue, relative to the k-th. Vectors are good to
             about its square root. No eigenvalue is better than eps times the largest.
+        slack: Test that no eigenvalue is too low by more than this share.
         rng: The seed of the starting block.
     """
     dense = hasattr(K, "__dlpack__")
@@ -232,6 +314,6 @@ def leading_eigenpairs(
     work = n * n if dense else 30 * K.nnz if stored else 3000 * n
     space = Lanczos(apply, n, k, reference, np.random.default_rng(rng), work)
     values, coordinates = space.solve(
-        accuracy, block_width(k, not stored and not (dense and n <= 1200), reference)
+        accuracy, block_width(k, not stored and not (dense and n <= 1200), reference), slack
     )
     return values / scale, (beside(coordinates, reference) @ space.basis.rows).T

@@ -1,4 +1,4 @@
-"""Call LAPACK without the GIL, which most of SciPy's wrappers hold until the routine ends."""
+"""Call LAPACK and BLAS without the GIL, which most of SciPy's wrappers hold until the routine ends."""
 
 import ctypes
 import functools
@@ -14,9 +14,10 @@ _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
 @functools.cache
 def _routine(name: str) -> Any:
-    from scipy.linalg import cython_lapack
+    from scipy.linalg import cython_blas, cython_lapack
 
-    capsule, api, address = cython_lapack.__pyx_capi__[name], ctypes.pythonapi, ctypes.c_void_p
+    capsule = cython_blas.__pyx_capi__.get(name) or cython_lapack.__pyx_capi__[name]
+    api, address = ctypes.pythonapi, ctypes.c_void_p
     signature = ctypes.PYFUNCTYPE(address, ctypes.py_object)(("PyCapsule_GetName", api))
     pointer = ctypes.PYFUNCTYPE(address, ctypes.py_object, address)(("PyCapsule_GetPointer", api))
     return ctypes.CFUNCTYPE(None)(pointer(capsule, signature(capsule)))
@@ -33,12 +34,17 @@ def _by_reference(argument: str | int | NDArray[Any]) -> Any:
 
 
 @interruptible
-def lapack(name: str, *arguments: str | int | NDArray[Any]) -> int:
-    """Run a routine in place, with its Fortran arguments up to `info`, and return `info`.
+def blas(name: str, *arguments: str | int | NDArray[Any]) -> None:
+    """Run a routine in place, with its Fortran arguments. A float goes in an array of one entry.
 
     `name` has no type letter: the first array gives it. Integer arrays must be `np.intc`.
     """
     first = next(argument for argument in arguments if isinstance(argument, np.ndarray))
-    info = ctypes.c_int()
-    _routine(_PREFIXES[first.dtype.char] + name)(*map(_by_reference, arguments), ctypes.byref(info))
-    return info.value
+    _routine(_PREFIXES[first.dtype.char] + name)(*map(_by_reference, arguments))
+
+
+def lapack(name: str, *arguments: str | int | NDArray[Any]) -> int:
+    """As `blas`, with the arguments up to `info`, which it returns."""
+    info = np.zeros(1, np.intc)
+    blas(name, *arguments, info)
+    return int(info[0])

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, adjoint, conj, epsilon, namespace, on_host, to_host
+from colsel._base.caller import on_caller
 from colsel._base.checks import as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import thread_map
-from colsel.linalg.krylov import random_rows, unit_scale
+from colsel.linalg.krylov import leading_eigenpairs, random_rows, unit_scale
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Products:
     shift: tuple[Array, Array] | None = None
     centred_axis: int | None = None
     """The axis along which the shift makes the sums zero."""
+    unshifted: "Products | None" = None
 
     @property
     def is_dense(self) -> bool:
@@ -51,27 +54,36 @@ class Products:
             stored=None if self.stored is None else self.stored.T,
             shift=self.shift and (self.shift[1].T, self.shift[0].T),
             centred_axis=None if self.centred_axis is None else 1 - self.centred_axis,
+            unshifted=self.unshifted and self.unshifted.transposed,
         )
+
+    @property
+    def wide(self) -> "Products":
+        """A or its transpose, whichever has no more rows than columns."""
+        return self if self.shape[0] <= self.shape[1] else self.transposed
 
     @functools.cached_property
     def gram(self) -> Array:
         """AAᴴ as a dense matrix, summed in slabs so that it can be interrupted."""
         A, (m, n) = self.stored, self.shape
-        if self.is_dense:
-            # BLAS shares out a small product badly, so there each core takes slabs of its own.
-            shared = isinstance(A, np.ndarray) and m <= 256
-            parts = arrays.tiles(n, max((2**20 // m if shared else 2**35 // m**2), 256))
-            squares = (thread_map if shared else map)(lambda t: A[:, t] @ adjoint(A[:, t]), parts)
-            gram = functools.reduce(lambda a, b: a + b, squares)
-        else:
-            gram = (A @ adjoint(A)).toarray()
-        if self.shift and self.centred_axis == 1:
-            gram -= (n * self.shift[0]) @ adjoint(self.shift[0])
-        elif self.shift:
-            column, row = self.shift
+        if self.shift and self.unshifted:
+            (column, row), gram = self.shift, self.unshifted.gram
+            if self.centred_axis == 1:
+                return gram - (n * column) @ adjoint(column)
             cross = (A @ adjoint(row) - column @ (row @ adjoint(row)) / 2) @ adjoint(column)
-            gram -= cross + adjoint(cross)
-        return gram
+            return gram - (cross + adjoint(cross))
+        if not self.is_dense:
+            return (A @ adjoint(A)).toarray()
+        # BLAS shares out a small product badly, so there each core takes slabs of its own.
+        shared = isinstance(A, np.ndarray) and m <= 256
+        parts = arrays.tiles(n, max((2**20 // m if shared else 2**35 // m**2), 256))
+        squares = (thread_map if shared else map)(lambda t: A[:, t] @ adjoint(A[:, t]), parts)
+        return functools.reduce(lambda a, b: a + b, squares)
+
+    @functools.cached_property
+    def eigenpairs(self) -> tuple[NDArray[np.float64], Array]:
+        """Every eigenvalue of `gram`, falling, and the vectors."""
+        return leading_eigenpairs(self.gram, self.shape[0])
 
     def shifted(self, column: Array, row: Array, norm: float) -> "Products":
         """A less a `column` of ones times its mean `row`, never formed, and of known `norm`."""
@@ -84,7 +96,8 @@ class Products:
             product = self.left(y)
             return _less_outer(product, y @ conj(column), conj(row))
 
-        return replace(self, right=right, left=left, norm=norm, shift=(column, row), centred_axis=0)
+        changes: dict[str, Any] = {"shift": (column, row), "centred_axis": 0, "unshifted": self}
+        return replace(self, right=right, left=left, norm=norm, **changes)
 
 
 def _less_outer(rows: Array, column: Array, row: Array) -> Array:
@@ -150,7 +163,7 @@ def _operator_products(A: Any, name: str) -> Products:
     rng = np.random.default_rng(0)
 
     def multiply(product: Callable[[Array], Array], rows: Array, scale: float = 1.0) -> Array:
-        result = np.asarray(product(rows.T)).T
+        result = np.asarray(on_caller(product, rows.T)).T
         require_finite(result, f"a product with {name}: its result")
         if result.dtype.kind == "c" and reference.dtype.kind != "c":
             raise InputError(f"{name} gives complex products, but its dtype is {A.dtype}")

@@ -64,10 +64,11 @@ def triangle_of(matrix: Array) -> Array:
     if not is_numpy(matrix):
         return namespace(matrix).linalg.qr(matrix)[1]
     m, k = matrix.shape
-    if k > 500 or m * k * k <= 2**31:
+    height = max(8 * k, 2**17 // max(k, 1))
+    if k > 500 or m <= height:
         return np.linalg.qr(matrix, mode="r")
     # NumPy holds the GIL for 500 columns or fewer, so the calls must be short.
-    return triangle_of(np.vstack([triangle_of(matrix[part]) for part in tiles(m, 2**31 // k**2)]))
+    return triangle_of(np.vstack([triangle_of(matrix[part]) for part in tiles(m, height)]))
 
 
 def thin_qr(C: Array) -> tuple[Array, NDArray[Any]]:
@@ -107,23 +108,8 @@ def range_basis(Y: Array) -> Array:
     return thin_qr(Y)[0]
 
 
-def independent_qr(C: Array) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
-    """C[:, kept] = QR and `kept`, without each column that the earlier ones span.
-
-    A column is spanned if what is left of it is under 24 eps times its length. QR leaves up to
-    about 8 eps of an exact copy.
-    """
-    Q, R = thin_qr(C)
-    floors = 24 * epsilon(C) * np.hypot.reduce(abs(R), axis=0)
-    kept = np.ones(C.shape[1], bool)
-    if len(R) == len(kept) and (abs(R.diagonal()) > floors).all():
-        return Q, R, kept
-    basis, rank = np.zeros((len(R), len(R)), R.dtype), 0
-    for j, column in enumerate(R.T):
-        for _ in range(2):
-            column = column - (basis[:rank] @ column.conj()).conj() @ basis[:rank]
-        length = np.hypot.reduce(abs(column))
-        kept[j] = rank < len(R) and length > floors[j]
-        if kept[j]:
-            basis[rank], rank = column / length, rank + 1
-    return Q @ like(basis[:rank].T, Q), np.triu(basis[:rank].conj() @ R[:, kept]), kept
+def singular_values(matrix: Array) -> NDArray[np.float64]:
+    """The singular values of a dense matrix, falling, on the host, in calls that Ctrl-C can end."""
+    tall = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
+    tall = triangle_of(tall) if tall.shape[0] > 2 * tall.shape[1] else tall
+    return on_host(namespace(tall).linalg.svdvals(tall))

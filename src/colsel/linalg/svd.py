@@ -48,6 +48,11 @@ def resolves(values: NDArray[Any], position: int, eps: float) -> bool:
     return bool(values[min(position, values.size - 1)] > eps**0.6 * values[0])
 
 
+def _slack(accuracy: float) -> float:
+    """The share by which a squared value is shown not to be too low. Less would take too long."""
+    return (1 - max(accuracy, 1e-5)) ** -2 - 1
+
+
 def _complete(left: Array, squares: NDArray[Any], images: Array, settled: bool = True) -> Triplets:
     """Triplets from eigenpairs of AAᴴ and the rows Aᴴu, made orthonormal where they are not."""
     values = np.sqrt(squares)
@@ -69,7 +74,7 @@ class _Bidiagonalization(Lanczos):
     def __init__(self, A: Products, k: int, rng: np.random.Generator) -> None:
         self.A, self.keeps = A, not arrays.is_sparse(A.stored)
         length = A.shape[1] if self.keeps else 0
-        super().__init__(self._apply, A.shape[0], k, A.reference, rng, 2 * A.work, length)
+        super().__init__(self._multiply, A.shape[0], k, A.reference, rng, 2 * A.work, length)
 
     def reset(self, capacity: int) -> None:
         super().reset(capacity)
@@ -77,7 +82,10 @@ class _Bidiagonalization(Lanczos):
         self.triangle = np.zeros(self.projected.shape, self.projected.dtype)
         self.far: Basis | None = None
 
-    def _apply(self, block: Array) -> Array:
+    def _multiply(self, block: Array) -> Array:
+        return self.A.right(self.A.left(block)) * (self.A.norm or 1.0) ** -2
+
+    def apply(self, block: Array) -> Array:
         images = self.A.left(block)
         if self.keeps:
             self.images[self.basis.size - block.shape[0] : self.basis.size, :] = images
@@ -116,13 +124,17 @@ class _Bidiagonalization(Lanczos):
         if self.A.norm and (unseen := 1 - values.sum()) > 1e3 * self.eps:
             tail += unseen
         floor = (4 * self.eps) ** 2 * values[0]
+        floor += self.eps * math.sqrt(values[0] * values[self.k])
+        share = (3 if accuracy > 1e-5 else 2) * accuracy  # a loose one is tested afterwards
         return bool(
-            errors.max() <= 2 * accuracy * values[self.k] + floor
+            errors.max() <= share * values[self.k] + floor
             and errors.sum() <= 0.05 * accuracy * tail + self.k * floor
         )
 
     def triplets(self, accuracy: float) -> Triplets:
-        squares, coordinates = self.solve(accuracy, block_width(self.k, self.keeps, self.reference))
+        squares, coordinates = self.solve(
+            accuracy, block_width(self.k, self.keeps, self.reference), _slack(accuracy)
+        )
         squares = squares * (self.A.norm or 1.0) ** 2
         left = beside(coordinates, self.reference) @ self.basis.rows
         if self.far is None:
@@ -147,7 +159,12 @@ def _lapack(A: Products, k: int) -> Triplets:
 
 
 def _through_gram(A: Products, k: int, accuracy: float, rng: Any) -> Triplets | None:
-    squares, vectors = leading_eigenpairs(A.gram, k, accuracy=accuracy**2, rng=rng)
+    if "eigenpairs" in vars(A):
+        squares, vectors = A.eigenpairs[0][:k], A.eigenpairs[1][:, :k]
+        vectors = namespace(vectors).asarray(vectors, copy=True)
+    else:
+        slack = _slack(accuracy)
+        squares, vectors = leading_eigenpairs(A.gram, k, accuracy=accuracy**2, slack=slack, rng=rng)
     eps = epsilon(A.reference)
     if not resolves(squares, k - 1, eps):
         return None
@@ -167,7 +184,7 @@ def _through_single(A: Products, k: int, accuracy: float, rng: Any) -> Triplets 
         column, row = A.shift
         rough = rough.shifted(beside(column, single), beside(row / A.norm, single), 1.0)
     left, values, _ = _Bidiagonalization(rough, k, rng).triplets(accuracy)
-    if values[-1] < 1e-5:
+    if values[-1] < 1e-4:
         return None
     left = left.astype(A.reference.dtype)
     left = np.linalg.inv(np.linalg.cholesky(left @ adjoint(left))) @ left
@@ -196,14 +213,21 @@ def leading_triplets(A: Products, k: int, accuracy: float, rng: Any = 0) -> Trip
     require_memory(
         size, f"{k} singular vectors of length {n}", "ask for fewer, or a looser tol", A.reference
     )
-    if m * m * n <= 2**17 or (5 * k > 4 * m and 2 * n < 3 * m):
+    if "eigenpairs" not in vars(A) and (m * m * n <= 2**17 or (5 * k > 4 * m and 2 * n < 3 * m)):
         return _lapack(A, k)
-    if gram_is_cheaper(A, k) and (found := _through_gram(A, k, accuracy, rng)):
+    squared = gram_is_cheaper(A, k)
+    if squared and (found := _through_gram(A, k, accuracy, rng)):
         return found
-    if m <= 2 * k + 32:
+    if m <= 2 * k + 32 or m * m * n <= 2**17:
         return _lapack(A, k)
     double = isinstance(A.stored, np.ndarray) and epsilon(A.stored) < 1e-10 and A.norm
-    if double and accuracy >= 1e-3 and (found := _through_single(A, k, accuracy, rng)):
+    # Values too small for the Gram matrix are too small for single precision.
+    if (
+        double
+        and not squared
+        and accuracy >= 1e-3
+        and (found := _through_single(A, k, accuracy, rng))
+    ):
         return found
     return _Bidiagonalization(A, k, np.random.default_rng(rng)).triplets(accuracy)
 
@@ -256,6 +280,15 @@ def residual_norm(A: Products, found: Triplets, rng: Any = 0) -> float:
     return Estimate(mean, samples.std(ddof=1) / _PROBES**0.5 / (2 * mean))
 
 
+def _forecast(values: NDArray[np.float64], excess: float, most: int) -> int:
+    """How many values to seek for squares that add `excess`, if they go on falling as a power."""
+    count, least = values.size, excess / values[-1] ** 2
+    power = 2 * math.log2(values[(count - 1) // 2] / values[-1])
+    ranks = np.arange(count + 1, min(4 * count, most) + 1)
+    more = int(np.searchsorted(np.cumsum((ranks / count) ** -power), least))
+    return count + int(max(count / 2, 1.5 * least, 1.3 * more) + 1)
+
+
 def truncate(
     A: Products, k: int | None, tol: float | None, accuracy: float, rng: Any = 0
 ) -> tuple[Triplets, float, str]:
@@ -276,7 +309,7 @@ def truncate(
         elif rank < count or count == most:
             reason = "k" if rank == k else "rank"
         else:
-            count = min(most, count + max(count, int(1.5 * excess[-1] / found.values[-1] ** 2)))
+            count = min(most, _forecast(found.values, excess[-1], most))
             count = most if 3 * count > min(A.shape) else count
             continue
         error = math.sqrt(rest**2 + dropped[rank]) / norm

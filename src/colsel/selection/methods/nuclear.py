@@ -11,9 +11,9 @@ def rule(residual: Residual, request: Request) -> Rule:
 
         return Sketched(residual, request.rng)
     if request.scores == "sampled":
-        from colsel.selection.sampled import Sampled
+        from colsel.selection.sampled import sampled_rule
 
-        return Sampled(residual, request.rng)
+        return sampled_rule(residual, request.rng)
     from colsel.selection.exact import exact_rule
 
-    return exact_rule(residual)
+    return exact_rule(residual, request.tol)
