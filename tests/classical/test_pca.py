@@ -58,6 +58,27 @@ def test_sparse_noise_is_noise(share, scale):
     assert colsel.pca(X + sparse.csr_array(group), scale=scale).significant == 1
 
 
+@pytest.mark.parametrize("shape", [(400, 100), (100, 400), (2000, 30), (300, 250)])
+@pytest.mark.parametrize("freedom", [2.5, 3, 4])
+def test_heavy_tailed_noise_is_noise(shape, freedom):
+    for seed in range(5):
+        X = np.random.default_rng(seed).standard_t(freedom, shape)
+        result = colsel.pca(X)
+        assert result.significant == len(result.components) == 0 and result.error == 1
+        X += 3 * factor_model(shape, 2, seed)
+        result = colsel.pca(X)
+        assert result.significant == colsel.pca(X, 1).significant == len(result.components) == 2
+        rest = X - result.inverse_transform(result.scores)
+        assert result.error == pytest.approx(np.linalg.norm(rest) / np.linalg.norm(X - X.mean(0)))
+
+
+def test_a_weak_factor_counts_and_one_wild_entry_does_not():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1200, 1100)) + np.outer(rng.normal(size=1200), np.full(1100, 0.06))
+    X[5, 7] = 50
+    assert colsel.pca(X).significant == colsel.pca(X, 4).significant == 1
+
+
 def test_the_count_does_not_depend_on_k_or_admits_it():
     assert colsel.pca(factor_model((300, 50), 5), 2).significant == 5
     large = factor_model((1100, 1050), 20)

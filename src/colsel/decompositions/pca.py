@@ -1,5 +1,6 @@
 """Principal components, and how many of them are more than noise."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,18 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, adjoint, is_sparse, like, namespace, on_host
+from colsel._base.arrays import Array, adjoint, beside, epsilon, is_sparse, like, namespace, on_host
 from colsel._base.checks import as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
+from colsel.decompositions.significance import (
+    Spectrum,
+    above_noise,
+    kurtosis,
+    whole_spectrum,
+    without_outliers,
+)
 from colsel.decompositions.svd import SVD, decompose, phases
-from colsel.linalg.krylov import beside, epsilon
-from colsel.linalg.marchenko_pastur import Noise, count_significant, edges
+from colsel.linalg.marchenko_pastur import Noise, edges
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import thin_qr
-from colsel.linalg.svd import gram_is_cheaper, truncate
+from colsel.linalg.svd import gram_is_cheaper
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,12 +106,12 @@ class PCA:
 
 
 def _standardize_sparse(
-    X: Any, center: bool, scale: bool
+    raw: Products, center: bool, scale: bool
 ) -> tuple[Any, Array, Array, Array, Array]:
     """Mostly full columns are centred outright: theirs are the means that could cancel."""
     from scipy import sparse
 
-    samples, X = X.shape[0], X.tocsc()
+    samples, X = raw.shape[0], raw.stored.tocsc()
     mean = on_host(X.sum(axis=0, dtype=np.result_type(X.dtype, float))) / samples * center
     full = np.flatnonzero((2 * np.diff(X.indptr) > samples) & center)
     pending = mean.copy()
@@ -135,14 +142,18 @@ def _factors(
 
 
 def _standardize_dense(
-    X: Array, center: bool, scale: bool
+    raw: Products, center: bool, scale: bool
 ) -> tuple[Any, Array, Array, Array, Array]:
     """Without scaling, a modest mean is left to be taken off inside the products."""
-    xp, (samples, features), eps = namespace(X), X.shape, epsilon(X)
+    X, (samples, features) = raw.stored, raw.shape
+    xp, eps = namespace(X), epsilon(X)
     weights = beside(np.full(samples, center / samples), X)
     mean = on_host(weights @ X)
     if not scale and eps < 1e-10:
-        squares = on_host(arrays.squared_norms(X, 0))
+        free = samples > features and gram_is_cheaper(raw.wide, 60)
+        squares = on_host(
+            xp.linalg.diagonal(raw.wide.gram) if free else arrays.squared_norms(X, 0)
+        ).real
         centred = squares - samples * abs(mean) ** 2
         if (centred >= 1e-3 * squares).all() and centred.sum() > 0.05 * squares.sum():
             return X, mean, mean, np.ones(len(mean)), np.sqrt(centred)
@@ -171,7 +182,7 @@ def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Ar
     """The centred and scaled data, its unit, the mean, the scales, and how many features vary."""
     raw = as_products(as_matrix(X, "X"), "X")
     standardize = _standardize_dense if raw.is_dense else _standardize_sparse
-    matrix, mean, pending, factors, norms = standardize(raw.stored, center, scale)
+    matrix, mean, pending, factors, norms = standardize(raw, center, scale)
     A = raw if matrix is raw.stored else as_products(matrix, "X")
     unit = (1 if scale or A is raw else raw.scale) * A.scale
     if pending.any():
@@ -183,58 +194,6 @@ def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Ar
     if scale:
         np.divide(1 / raw.scale, factors, out=scales, where=factors > 0)
     return A, unit, mean / raw.scale, scales, max(int(np.count_nonzero(norms)), 1)
-
-
-def _kurtosis(X: Any) -> float:
-    """The features' mean excess kurtosis; for dense data, from a sample of the entries."""
-    samples, features = X.shape
-    if is_sparse(X):
-        squares = abs(X).astype(float).power(2)
-        second, fourth = squares.sum(axis=0), squares.power(2).sum(axis=0)
-    else:
-        X = X[:: -(-samples // 2**13), :]
-        samples = X.shape[0]
-        X = on_host(X[:, :: -(-features * samples // 2**17)])
-        squares = arrays.squares(X - X.mean(axis=0))
-        second, fourth = squares.sum(axis=0), arrays.squared_norms(squares, 0)
-    ratios = fourth[fourth > 0] / second[fourth > 0] ** 2
-    return max(samples * float(ratios.mean()) - 3, 0.0) if ratios.size else 0.0
-
-
-def _whole_spectrum(A: Products) -> tuple[NDArray[np.float64], float, bool] | None:
-    """The squared singular values that the Gram matrix resolves, if that is cheap; the sum of the
-    others; and whether there are none."""
-    short = A if A.shape[0] <= A.shape[1] else A.transposed
-    if not gram_is_cheaper(short, 60):
-        return None
-    squares = np.maximum(on_host(namespace(short.gram).linalg.eigvalsh(short.gram))[::-1], 0)
-    count = np.count_nonzero(
-        squares > 30 * epsilon(A.reference) * squares[0] * (1 + 20 * bool(A.shift))
-    )
-    return squares[:count], squares[count:].sum(), count == squares.size
-
-
-def _test_spectrum(
-    A: Products,
-    model: Noise,
-    known: tuple[NDArray[np.float64], float] | None,
-    whole: tuple[NDArray[np.float64], float, bool] | None,
-    rng: Any,
-) -> tuple[NDArray[np.float64], int, float, bool]:
-    """The squares found, how many are significant, the noise's variance, and whether that is all.
-
-    Without a `known` part of the spectrum, more is found until a value proves to be noise.
-    """
-    parts = [part[:2] for part in (whole, known) if part is not None]
-    squares, rest = max(parts, key=lambda part: part[0].size, default=(np.empty(0), A.norm or 0.0))
-    complete = bool(whole and whole[2])
-    while True:
-        count, noise = count_significant(squares, rest, model)
-        complete = complete or count < squares.size or count >= min(model[:2]) or not rest
-        if complete or known:
-            return squares, count, noise, complete
-        found, error, reason = truncate(A, min(max(3 * count, 16), *A.shape), None, 1e-2, rng)
-        squares, rest, complete = found.values**2, (error * (A.norm or 0)) ** 2, reason == "rank"
 
 
 def _projected(A: Products, found: SVD) -> SVD:
@@ -272,7 +231,8 @@ def pca(
 
     A component is significant if its variance is clearly above the Marchenko–Pastur edge: pure
     noise gives such a one less than once in a thousand tries, and the margin is wider for sparse
-    or heavy-tailed data. Without `scale` the noise is taken to be alike in every feature, and its
+    or heavy-tailed data. The last significant one must also be more than a few large entries
+    would make. Without `scale` the noise is taken to be alike in every feature, and its
     variance is estimated. With `scale` the law is that of a correlation matrix of independent
     features.
 
@@ -291,21 +251,30 @@ def pca(
     law = (A.shape[0] - center, varying)
     if not law[0]:
         raise InputError("X has one sample, so nothing is left after centring: pass center=False")
-    model = Noise(*law, unit**2 if scale else None, _kurtosis(A.stored))
+    model = Noise(*law, unit**2 if scale else None, kurtosis(A.stored))
     automatic = k is None and tol is None
     check_size(1 if automatic else k, tol, min(A.shape), "components")
-    whole = _whole_spectrum(A)
+    spectrum = whole_spectrum(A, k or 0)
     if automatic:
-        squares, count, noise, complete = _test_spectrum(A, model, None, whole, rng)
-        k = count
+        spectrum, k, variances = above_noise(A, model, spectrum, True, rng)
     found = decompose(A, 1 if k == 0 else k, tol, accuracy, rng)
-    exact = "gram" in vars(A) and 4 * found.s.shape[0] > A.shape[0]
-    if A.shape[0] <= A.shape[1] and not exact:
+    wide = A.wide is A
+    if wide and not ("gram" in vars(A) and 4 * found.s.shape[0] > A.shape[0]):
         found = _projected(A, found)
-    values, norm = on_host(found.s)[:k], A.norm or 0.0
-    if not automatic:
-        known = values**2, 0.0 if found.stop_reason == "rank" else (found.error * norm) ** 2
-        squares, count, noise, complete = _test_spectrum(A, model, known, whole, rng)
+    values, norm, error = on_host(found.s)[:k], A.norm or 0.0, found.error
+    if automatic:
+        count = values.size
+    else:
+        if not spectrum or spectrum.squares.size < values.size:
+            rest = 0.0 if found.stop_reason == "rank" else (error * norm) ** 2
+            spectrum = Spectrum(values**2, rest, False)
+        spectrum, count, variances = above_noise(A, model, spectrum, False, rng)
+    assert spectrum
+    known = found.U.T if wide else found.Vh
+    count = without_outliers(A, model, spectrum.squares[:count], variances, known)
+    if automatic and count < values.size:
+        values, error = values[:count], math.hypot(error, *values[count:] / norm)
+    noise = variances[count]
     size, reference = values.size, found.U
     scores = found.U[:, :size]
     scores *= like(values / unit, reference)
@@ -318,11 +287,11 @@ def pca(
             explained_variance_ratio=like((values / (norm or 1)) ** 2, reference),
             mean=beside(mean, reference),
             scale=like(scales, reference),
-            error=found.error if size else float(norm > 0),
+            error=error if size else float(norm > 0),
             stop_reason="noise" if automatic else found.stop_reason,
             significant=count,
-            all_counted=complete,
-            spectrum=squares[: min(law)] / law[0] * to_variance,
+            all_counted=spectrum.complete,
+            spectrum=spectrum.squares[: min(law)] / law[0] * to_variance,
             noise_variance=float(noise and noise * to_variance),
             law_shape=law,
             labels=getattr(X, "columns", None),

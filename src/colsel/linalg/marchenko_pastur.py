@@ -49,8 +49,22 @@ def _limit(samples: Any, features: Any, kurtosis: float) -> Any:
     return np.maximum.reduce([bulk, *spikes])
 
 
-def count_significant(squares: NDArray[np.float64], rest: float, noise: Noise) -> tuple[int, float]:
-    """How many of the falling squared singular values are not noise; and the noise's variance.
+def spike(weight: Any, variance: Any, noise: Noise) -> Any:
+    """The squared singular value that one large entry makes in noise of this `variance`.
+
+    `weight` is what its row, or its column, holds of that value. The entry's square exceeds that
+    by no more than `least`, under which it makes no value of its own.
+    """
+    least = variance * (noise.samples * noise.features) ** 0.5
+    square = weight + least
+    return square + variance * (noise.samples + noise.features) + least * (least / square)
+
+
+def count_significant(
+    squares: NDArray[np.float64], rest: float, noise: Noise
+) -> tuple[int, NDArray[np.float64]]:
+    """How many of the falling squared singular values are not noise; and the noise's variance if
+    none, one, two or more of them are not.
 
     `rest` is the sum of the squares not listed. Each value is tested against the largest that
     noise would give, once the components before it are removed. An unknown variance is estimated
@@ -65,4 +79,4 @@ def count_significant(squares: NDArray[np.float64], rest: float, noise: Noise) -
     limits = variances * _limit(samples, features, noise.kurtosis)
     passed = squares[: limits.size] > limits[: squares.size]
     count = int(np.append(passed, False).argmin())
-    return count, float(variances[count]) if count < variances.size else 0.0
+    return count, np.append(variances, 0)
