@@ -396,3 +396,21 @@ def test_nearly_dependent_picks_hide_no_direction(angle, multiples):
     upper = np.eye(150) - np.cos(angle) * np.triu(np.ones((150, 150)), 1)
     A = np.kron(multiples, np.sin(angle) ** np.arange(150)[:, None] * upper)
     assert miss(A, colsel.cx(A, tol=1e-12).to_dense()) <= 1e-12
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("scale", [0, 1e-200, 1])
+def test_the_second_side_loses_nothing_on_a_singular_skeleton(kind, scale):
+    A = np.vstack([np.zeros((3, 180)), HARD["hilbert"]])
+    A[:, 1] = A[:, 0]
+    result = colsel.cx(kind(A * scale), 20, include=[0, 1])
+    both = result.two_sided()
+    np.testing.assert_array_equal(to_host(both.core), scale * A[both.rows][:, both.columns])
+    np.testing.assert_allclose(both.to_dense(), result.to_dense(), rtol=0, atol=1e-13 * scale)
+    assert abs(both.row_coefficients).max(initial=0) < 3
+
+
+def test_the_second_side_keeps_small_columns_that_stand_for_large_ones():
+    A = np.hstack([matrix(60, 10) * np.logspace(0, -9, 10), matrix(60, 20, seed=1)]).astype("f4")
+    result = colsel.cx(A, 10, include=range(10))
+    assert miss(result.to_dense(), result.two_sided().to_dense()) < 1e-5

@@ -6,17 +6,27 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices, is_dask, is_sparse, like
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    is_dask,
+    is_sparse,
+    like,
+    on_host,
+    take,
+    with_identity,
+)
 from colsel._base.checks import check_size, operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
-from colsel.decompositions.stage import Picked
+from colsel.decompositions.stage import Picked, Stage
 from colsel.decompositions.svd import SVD
-from colsel.linalg.interpolation import columns_of
+from colsel.linalg.independence import independent_qr
+from colsel.linalg.interpolation import columns_of, occupied_rows
 from colsel.linalg.krylov import unit_scale
-from colsel.linalg.products import Products, as_products
+from colsel.linalg.products import Products, as_products, dense_products
 from colsel.linalg.qr import thin_qr
 from colsel.selection.loop import REASONS, Options, StopReason
 
@@ -109,23 +119,32 @@ class CX:
     @interruptible
     def two_sided(self) -> TwoSidedID:
         """Pick along the other axis too, from the skeleton alone, which loses nothing."""
-        if not len(self.indices):
-            left, right = (dense(factor) for factor in self._factors)
-            return TwoSidedID(self.indices, self.indices, left, left[:0, :], right, self.error)
-        count = min(len(self.indices), self.skeleton.shape[1 - self.axis])
-        other = cx(self.skeleton, count, axis=1 - self.axis, rng=0)
-        rows, columns = (other, self) if self.axis else (self, other)
-        return TwoSidedID(
-            rows.indices,
-            columns.indices,
-            rows.coefficients,
-            other.skeleton,
-            columns.coefficients,
-            self.error,
-        )
+        C = self.skeleton if self.axis else self.skeleton.T
+        other, Y = _spanning_rows(C)
+        core = take(self.skeleton, other, axis=1 - self.axis)
+        if self.axis:
+            return TwoSidedID(other, self.indices, Y, core, self.coefficients, self.error)
+        return TwoSidedID(self.indices, other, self.coefficients, core, Y.T, self.error)
 
 
 AXES = ("rows", "columns")
+
+
+def _spanning_rows(C: Array) -> tuple[Indices, Array]:
+    """Rows I and coefficients Y with C = Y·C[I], by pivoted QR on an orthonormal basis of C."""
+    support, Q = occupied_rows(C)
+    if 0 not in Q.shape:
+        Q = independent_qr(Q * unit_scale(Q))[0]
+    if 0 in Q.shape:
+        return np.empty(0, np.intp), dense(C[:, :0])
+    rank = Q.shape[1]
+    rows = Stage(dense_products(Q.T, 1.0, rank**0.5), rank, Options(method="diagonal")).indices
+    Y = with_identity(like(np.linalg.inv(on_host(take(Q, rows))).T, Q) @ Q.T, rows).T
+    if not is_sparse(C):
+        return rows, Y
+    whole = np.zeros((C.shape[0], rank), Y.dtype)
+    whole[support] = Y
+    return support[rows], whole
 
 
 def dense(x: Array) -> Array:

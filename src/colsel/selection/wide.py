@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from colsel._base.arrays import adjoint, epsilon, squared_norms
+from colsel._base.threads import tiles
 from colsel.selection.formulas import norm_drop, pivot_noise
 from colsel.selection.pool import ROUND
 from colsel.selection.residual import Proposal, Residual
+
+
+def _forms(M: np.ndarray, W: np.ndarray) -> np.ndarray:
+    """diag WᴴMW."""
+    return np.einsum("ij,ij->j", W.conj(), np.matmul(M, W, out=np.empty_like(W))).real
 
 
 class ShortSide:
@@ -45,7 +51,9 @@ class ShortSide:
         # Fourth powers of a residual near rounding level would underflow in single precision.
         diagonal, trace = residual.diagonal, residual.trace() or 1.0
         M = (W @ adjoint(W)) / trace
-        norms = np.einsum("ij,ij->j", W.conj(), M @ W).real
+        norms = np.concatenate(
+            [_forms(M, W[:, part]) for part in tiles(residual.n, 2**20 // len(W))]
+        )
         # The errors in M are relative to its norm, whatever the column.
         noise = np.maximum(guard.lost * norms, eps * abs(M).max() * diagonal)
         floor = np.maximum(residual.floor, 100 * eps * diagonal)
