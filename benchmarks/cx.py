@@ -1,9 +1,9 @@
 """CX, CUR and interpolative decompositions, and selection on operators."""
 
 import gzip
-import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.io import mmread
 from scipy.sparse.linalg import LinearOperator
 
 import colsel
-from benchmarks.harness import race
+from benchmarks.harness import colsel_command, race, script
 from colsel import gallery, interpolative
 
 
@@ -97,6 +97,15 @@ def bench_shapes():
     _race_dense("float32 2,000×1,500", with_spectrum(decay, 2000, 1500).astype("f4"), 100)
     A = with_spectrum(decay, 1500, 1000) + 1j * with_spectrum(decay, 1500, 1000, 1)
     _race_dense("complex 1,500×1,000", A, 100)
+    _race_dense("wide 50×5,000", with_spectrum(decay**4, 50, 5000), tol=1e-6, peer_tol=1e-6)
+    A = with_spectrum(decay, 20000, 500)
+    race(
+        "cx, rows of 20,000×500, k = 30",
+        partial(colsel.cx, A, 30, axis=0),
+        {"SciPy interp_decomp": partial(scipy_id.interp_decomp, A.T, 30, rng=0)},
+        _cx_quality(A),
+        _id_quality(A.T),
+    )
 
 
 def textbook_loop(K, k):
@@ -186,70 +195,162 @@ def _scipy_cur(A, k):
     return C, np.linalg.pinv(C) @ A @ np.linalg.pinv(R), R
 
 
+SIZES = (200, 100, 10), (1000, 800, 50), (3000, 2000, 100)
+
+
+def _race_cur(name, A, k, kind=np.asarray):
+    given = kind(A)
+    race(
+        f"cur, {name}, k = {k}",
+        partial(colsel.cur, given, k, rng=0),
+        {"two SciPy IDs and pinv": partial(_scipy_cur, A, k)},
+        lambda result: np.linalg.norm(A - result.to_dense()) / np.linalg.norm(A),
+        lambda parts: np.linalg.norm(A - np.linalg.multi_dot(parts)) / np.linalg.norm(A),
+    )
+
+
 def bench_cur():
-    for m, n, k in (200, 100, 10), (1000, 800, 50), (3000, 2000, 100):
-        A = with_spectrum(1 / np.arange(1, 501), m, n)
-        race(
-            f"cur, {m:,}×{n:,}, k = {k}",
-            lambda A=A, k=k: colsel.cur(A, k),
-            {"two SciPy IDs and pinv": lambda A=A, k=k: _scipy_cur(A, k)},
-            lambda result: result.error,
-            lambda parts, A=A: np.linalg.norm(A - np.linalg.multi_dot(parts)) / np.linalg.norm(A),
-        )
+    decay = 1 / np.arange(1, 501)
+    for m, n, k in SIZES:
+        _race_cur(f"{m:,}×{n:,}", with_spectrum(decay, m, n), k)
+    _race_cur("tall 20,000×100", with_spectrum(decay, 20000, 100), 20)
+    _race_cur("Hilbert 1,000", gallery.hilbert(1000), 20)
+    A = sparse.random_array((2000, 1500), density=0.002, rng=0).toarray()
+    _race_cur("sparse 2,000×1,500 with 6,000 entries", A, 50, sparse.csr_array)
+
+
+def _factored_svd(left, right):
+    (Q, R), (P, S) = np.linalg.qr(left), np.linalg.qr(right.T)
+    U, values, Vh = np.linalg.svd(R @ S.T)
+    return Q @ U, values, Vh @ P.T
+
+
+def _row_id(C):
+    rows, proj = scipy_id.interp_decomp(C.T, C.shape[1], rand=False)
+    return scipy_id.reconstruct_interp_matrix(rows, proj).T, C[rows[: C.shape[1]]]
+
+
+def bench_results():
+    for m, n, k in SIZES:
+        A, v = with_spectrum(1 / np.arange(1, 501), m, n), np.ones(n)
+        cx, cur, dot = colsel.cx(A, k), colsel.cur(A, k), np.linalg.multi_dot
+        C, X, both = cx.skeleton, cx.coefficients, cx.two_sided()
+        sides = [both.row_coefficients, both.core, both.column_coefficients]
+        calls = {
+            "CX.svd": (cx.svd, "two QRs and an SVD", partial(_factored_svd, C, X)),
+            "CX.two_sided": (cx.two_sided, "SciPy interp_decomp", partial(_row_id, C)),
+            "CX.to_dense": (cx.to_dense, "NumPy", partial(np.matmul, C, X)),
+            "CX @ v": (partial(cx.__matmul__, v), "NumPy", partial(dot, [C, X, v])),
+            "TwoSidedID.to_dense": (both.to_dense, "NumPy", partial(dot, sides)),
+            "CUR.svd": (
+                cur.svd,
+                "two QRs and an SVD",
+                partial(_factored_svd, cur.C, cur.coefficients),
+            ),
+            "CUR.to_dense": (cur.to_dense, "NumPy", partial(dot, [cur.C, cur.U, cur.R])),
+            "CUR @ v": (
+                partial(cur.__matmul__, v),
+                "NumPy",
+                partial(dot, [cur.C, cur.U, cur.R, v]),
+            ),
+        }
+        for name, (ours, peer, theirs) in calls.items():
+            race(f"{name}, {m:,}×{n:,}, k = {k}", ours, {peer: theirs})
+
+
+def _race_scipy(label, calls):
+    for name, given in calls.items():
+        ours, theirs = (partial(getattr(M, name), *given) for M in (interpolative, scipy_id))
+        race(f"interpolative.{name}, {label}", ours, {"SciPy": theirs})
 
 
 def bench_interpolative():
-    for n in 300, 2000:
+    for n in 300, 2000, 6000:
         A = gallery.hilbert(n)
         idx, proj = scipy_id.interp_decomp(A, 15)
+        B = A[:, idx[:15]]
         calls = {
             "interp_decomp": (A, 1e-10),
             "svd": (A, 1e-10),
-            "id_to_svd": (A[:, idx[:15]], idx, proj),
-            "reconstruct_matrix_from_id": (A[:, idx[:15]], idx, proj),
+            "id_to_svd": (B, idx, proj),
+            "reconstruct_matrix_from_id": (B, idx, proj),
+            "reconstruct_interp_matrix": (idx, proj),
+            "reconstruct_skel_matrix": (A, 15, idx),
             "estimate_rank": (A, 1e-10),
             "estimate_spectral_norm": (A,),
+            "estimate_spectral_norm_diff": (A, A / 2),
         }
-        for name, given in calls.items():
-            race(
-                f"interpolative.{name}, Hilbert {n:,}",
-                lambda name=name, given=given: getattr(interpolative, name)(*given),
-                {"SciPy": lambda name=name, given=given: getattr(scipy_id, name)(*given)},
-            )
+        _race_scipy(f"Hilbert {n:,}", calls)
+    A = with_spectrum(1 / np.arange(1, 501), 600, 2000)
+    calls = {"interp_decomp": (A, 0.1), "svd": (A, 0.1), "estimate_spectral_norm": (A,)}
+    _race_scipy("600×2,000, σ ≈ 1/i", calls)
+
+
+def pivoted_cholesky(product, diagonal, k):
+    """The trace error of the loop that takes the largest diagonal entry, at one product a pick."""
+    left, F = diagonal.copy(), np.zeros((k, len(diagonal)))
+    for t in range(k):
+        j = left.argmax()
+        F[t] = (product(np.eye(1, len(left), j)[0]) - F[:t, j] @ F[:t]) / np.sqrt(left[j])
+        left -= F[t] ** 2
+    return left.sum() / diagonal.sum()
 
 
 def bench_operator():
     """A squared-exponential covariance on a line, whose product is an FFT."""
-    for n in 1000, 20000:
-        row = np.exp(-((np.arange(n) / (0.01 * n)) ** 2))
+    for n, k in (200, 10), (1000, 100), (20000, 100):
+        grid, ones = np.arange(n) / (0.01 * n), np.ones(n)
+        product = partial(linalg.matmul_toeplitz, np.exp(-(grid**2)))
+        factor = colsel.Kernel(grid[:, None], gamma=1.0).fourier_features(300, rng=0)
+        peers = {
+            "pivoted Cholesky, given the diagonal": partial(pivoted_cholesky, product, ones, k)
+        }
+        if n <= 1000:
+            peers["K from n products, and a textbook loop"] = lambda n=n, k=k, product=product: (
+                dense_loop(product(np.eye(n)), k)
+            )
+        forms = {"its diagonal": (ones,), "a factor": (None, factor), "products alone": ()}
+        for name, given in forms.items():
+            K = colsel.Operator(product, *given, n=n)
+            race(
+                f"nystrom, FFT Operator with {name}, n = {n:,}, k = {k}",
+                partial(colsel.nystrom, K, k, rng=0),
+                peers,
+                lambda ny, n=n: 1 - np.linalg.norm(ny.factor) ** 2 / n,
+                float,
+            )
 
-        def product(block, row=row):
-            return linalg.matmul_toeplitz(row, block)
 
-        for name, diagonal in ("its diagonal", np.ones(n)), ("products alone", None):
-            K = colsel.Operator(product, diagonal, n=n)
-            job = f"nystrom, FFT Operator with {name}, n = {n:,}, k = 100"
-            race(job, lambda K=K: colsel.nystrom(K, 100, rng=0), quality=lambda ny: ny.error)
+def dense_loop(K, k):
+    """The trace error of `textbook_loop` on a dense real K."""
+    total, diagonal, norms = K.trace(), K.diagonal().copy(), (K * K).sum(axis=0)
+    F = np.zeros((k, len(K)))
+    for t in range(k):
+        j = (norms / np.where(diagonal > 1e-10, diagonal, np.inf)).argmax()
+        f = (K[j] - F[:t, j] @ F[:t]) / np.sqrt(diagonal[j])
+        norms += f * (f @ f * f - 2 * (K @ f - F[:t] @ f @ F[:t]))
+        F[t], diagonal = f, diagonal - f * f
+    return diagonal.sum() / total
 
 
 def bench_commands():
-    script = (
-        "import sys, numpy, scipy.linalg.interpolative as s; "
-        "print(s.interp_decomp(numpy.load(sys.argv[1]), 50)[0][:50])"
-    )
-
-    def run(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
+    start = "import sys, numpy as np; A = np.load(sys.argv[1]); "
+    pick = start + "import scipy.linalg.interpolative as s; j = s.interp_decomp(A, 50)[0][:50]; "
+    both = "i = s.interp_decomp(A.T, 50)[0][:50]; "
+    both += "U = np.linalg.pinv(A[:, j]) @ A @ np.linalg.pinv(A[i]); print(i, j)"
     with tempfile.TemporaryDirectory() as folder:
-        for m, n in (200, 100), (5000, 1000):
+        for m, n in (200, 100), (5000, 1000), (25000, 2000):
             np.save(path := Path(folder, "A.npy"), with_spectrum(1 / np.arange(1, 501), m, n))
-            for command in "cx", "cur":
-                race(
-                    f"`colsel {command}`, {m:,}×{n:,}, k = 50",
-                    run("-m", "colsel", command, path, "-k", "50"),
-                    {"a SciPy ID script": run("-c", script, path)},
-                )
+            one, two = (script(pick + end, path) for end in ("print(j)", both))
+            jobs = {
+                "`colsel cx`": (colsel_command("cx", path, "-k", 50), one),
+                "`colsel cur`": (colsel_command("cur", path, "-k", 50), two),
+            }
+            if m == 200:
+                first = script(start + "import colsel; colsel.cx(A, 50)", path)
+                jobs["cx, first call in a new process"] = first, one
+            for job, (ours, theirs) in jobs.items():
+                race(f"{job}, {m:,}×{n:,}, k = 50", ours, {"a SciPy ID script": theirs})
 
 
 def print_accuracy(data, k=100):
