@@ -260,7 +260,11 @@ def test_moments():
     dense = np.einsum("s,si,sj,sk->ijk", weights / weights.sum(), x, x, x)
     T = moment(samples, 3, weights=weights, center=True)
     np.testing.assert_allclose(T.to_dense(), dense, atol=1e-12)
-    result = core_id(T, 3, rng=0)
+    for decompose in (core_id, satellite_id, hosvd):
+        result = decompose(T, 3, rng=0)
+        assert isinstance(result.core, CPTensor)
+        assert result.error == pytest.approx(direct_error(dense, result), rel=1e-9)
+    result = core_id(T, 3, scores="sketched", rng=0)
     assert abs(result.error - direct_error(dense, result)) < 4 * result.error.standard_error < 0.2
 
 

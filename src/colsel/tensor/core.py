@@ -15,7 +15,7 @@ from colsel.operators.stored import DenseOperator
 from colsel.selection.loop import Options, select
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
-from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relative_error
+from colsel.tensor.formats import Tensor, as_checked_tensor, cast, formed, public, relative_error
 from colsel.tensor.plan import Plan
 from colsel.tensor.results import CoreID
 from colsel.tensor.sparse import SparseTensor
@@ -177,6 +177,7 @@ def core_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> CoreID:
             raise InputError(f"in mode {mode}, {error}") from None
     tensor, scale = original.normalized()
     if scale:
+        tensor = formed(tensor, plan.scores)
         return plan.meet(functools.partial(_decompose, original, tensor))
     reference = original.array if isinstance(original, DenseTensor) else np.empty(0, original.dtype)
     factors = [

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,9 +57,15 @@ class CPTensor:
         weights = to_host(as_floats(weights, "weights"))
         if weights.shape != (rank,):
             raise InputError(f"weights must have the shape ({rank},), not {weights.shape}")
-        dtype = np.result_type(weights, *matrices)
-        object.__setattr__(self, "factors", [x.astype(dtype, copy=False) for x in matrices])
-        object.__setattr__(self, "weights", weights.astype(dtype, copy=False))
+        vars(self).update(vars(self._of(matrices, weights)))
+
+    @staticmethod
+    def _of(factors: Sequence[Array], weights: Array) -> "CPTensor":
+        """The tensor of arrays that need no check."""
+        tensor, dtype = object.__new__(CPTensor), np.result_type(weights, *factors)
+        factors = [x.astype(dtype, copy=False) for x in factors]
+        vars(tensor).update(factors=factors, weights=weights.astype(dtype, copy=False))
+        return tensor
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,11 +94,13 @@ class CPTensor:
         require_dense(self.shape, self.dtype.itemsize, "work with its factors")
         half = len(self.shape) // 2
         rows, columns = math.prod(self.shape[:half]), math.prod(self.shape[half:])
-        result = np.zeros((rows, columns), self.dtype)
-        for part in tiles(self.rank, 16 * _TILE // (rows + columns + 1)):
+
+        def part_of(part: slice) -> Array:
             factors = [self.weights[None, part]] + [factor[:, part] for factor in self.factors]
-            result += khatri_rao(factors[: half + 1]) @ khatri_rao(factors[half + 1 :]).T
-        return result.reshape(self.shape)
+            return khatri_rao(factors[: half + 1]) @ khatri_rao(factors[half + 1 :]).T
+
+        parts = tiles(self.rank or 1, max(4 * _TILE // (rows + columns + 1), min(rows, 256)))
+        return functools.reduce(operator.iadd, map(part_of, parts)).reshape(self.shape)
 
     def to_tensorly(self) -> Any:
         """The tensor as TensorLy's `CPTensor`."""
@@ -120,7 +129,7 @@ class CPTensor:
         top = int(exponent[sizes > 0].max()) if sizes.any() else 0
         weights = np.sign(self.weights.astype(dtype)) * np.ldexp(sizes, exponent - top)
         scale = math.ldexp(1.0, max(min(top, 1023), -1074)) if sizes.any() else 0.0
-        return CPTensor([units[id(x)][0] for x in self.factors], weights), scale
+        return self._of([units[id(x)][0] for x in self.factors], weights), scale
 
     @functools.cached_property
     def squared_norm(self) -> float:
@@ -129,16 +138,16 @@ class CPTensor:
 
     def scaled(self, factor: float) -> "CPTensor":
         """The tensor times a number."""
-        return CPTensor(self.factors, self.weights * factor)
+        return self._of(self.factors, self.weights * factor)
 
     def take(self, indices: Sequence[Indices]) -> "CPTensor":
         """The subtensor at one set of indices for each mode."""
         factors = [x[picks] for x, picks in zip(self.factors, indices, strict=True)]
-        return CPTensor(factors, self.weights.copy())
+        return self._of(factors, self.weights.copy())
 
     def multiply(self, matrices: Sequence[Array]) -> "CPTensor":
         """The product of each mode with its matrix."""
-        return CPTensor([M @ x for M, x in zip(matrices, self.factors, strict=True)], self.weights)
+        return self._of([M @ x for M, x in zip(matrices, self.factors, strict=True)], self.weights)
 
     def terms(self, width: int) -> list[slice]:
         """Tiles of the terms, for work that makes `width` numbers from each."""
@@ -188,7 +197,7 @@ class CPTensor:
 
     def replaced(self, mode: int, factor: Array) -> "CPTensor":
         """The tensor with another factor in one mode."""
-        tensor = CPTensor([*self.factors[:mode], factor, *self.factors[mode + 1 :]], self.weights)
+        tensor = self._of([*self.factors[:mode], factor, *self.factors[mode + 1 :]], self.weights)
         tensor._known.update({m: known for m, known in self._known.items() if m != mode})
         return tensor
 
@@ -225,7 +234,10 @@ class CPTensor:
 
 def random_probes(rng: np.random.Generator, shape: tuple[int, int]) -> Array:
     """Independent draws with mean 0 and variance 1, uniform so that no sum of a few is often 0."""
-    return rng.uniform(-math.sqrt(3), math.sqrt(3), shape)
+    probes = rng.random(shape)
+    probes -= 0.5
+    probes *= math.sqrt(12)
+    return probes
 
 
 def moment(samples: Any, order: int, *, weights: Any = None, center: bool = False) -> CPTensor:
@@ -248,4 +260,4 @@ def moment(samples: Any, order: int, *, weights: Any = None, center: bool = Fals
         raise InputError(f"weights must be {len(samples)} numbers, none negative and not all zero")
     shares = (shares / shares.sum()).astype(samples.dtype)
     samples = samples - shares @ samples if center else samples
-    return CPTensor([samples.T] * as_count(order, "order"), shares)
+    return CPTensor._of([samples.T] * as_count(order, "order"), shares)

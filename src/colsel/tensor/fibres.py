@@ -33,7 +33,7 @@ from colsel.linalg.sketches import count_sketch, signs
 from colsel.operators.stored import DenseOperator
 from colsel.selection.guard import Guard
 from colsel.selection.loop import select
-from colsel.selection.pool import Pool, maximize_with_gram
+from colsel.selection.pool import Pool
 from colsel.selection.residual import Residual
 from colsel.selection.sampled import sample
 from colsel.tensor.cp import CPTensor, product, random_probes
@@ -143,11 +143,11 @@ class SparseFibres:
 
     pool, picks, rounding = 512, 64, _ROUNDING
 
-    def __init__(self, matrix: Any, rng: np.random.Generator) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Any, k: int | None, rng: np.random.Generator) -> None:
+        self.matrix, width = matrix, _FOLDED * min(max(-(-(k or 256) // 32), 2), 8)
         count, n = matrix.shape
         owners = np.repeat(np.arange(count), np.diff(matrix.indptr))
-        self.targets = (count_sketch(8 * _FOLDED, count, rng).tocsr() @ matrix).T.tocsr()
+        self.targets = (count_sketch(width, count, rng).tocsr() @ matrix).T.tocsr()
         sizes = squares(matrix.data)
         shares, best = sizes / np.bincount(owners, sizes)[owners].clip(min=1e-300), np.zeros(n)
         np.maximum.at(best, matrix.indices, shares)
@@ -207,11 +207,13 @@ class _Span:
         """The safe fibres, and their residuals' products with each other and with the targets."""
         columns = self.fibres.columns(names)
         if is_sparse(self.targets):
-            spanned = columns.T @ conj(self.basis)
-            gram = (adjoint(columns) @ columns).toarray()
+            rows = adjoint(columns).tocsr()
+            gram, products = ((rows @ x).toarray() for x in (columns, self.targets))
             start, floor = gram.diagonal().real.copy(), 1e-8
-            gram -= conj(spanned) @ spanned.T
-            products = (adjoint(columns) @ self.targets).toarray() - conj(spanned) @ self.overlaps
+            if self.basis.size:
+                spanned = rows @ self.basis
+                gram -= spanned @ adjoint(spanned)
+                products -= spanned @ self.overlaps
         else:
             columns = to_host(columns)
             start, floor = squared_norms(columns, 0), self.fibres.rounding
@@ -220,20 +222,22 @@ class _Span:
         left = np.where(gram.diagonal().real > floor * start, gram.diagonal().real, 0)
         safe = left >= np.minimum(_GUARD.safe * start, _GUARD.share * left.max(initial=0))
         kept = np.flatnonzero(safe & (left > 0))
-        return names[kept], gram[np.ix_(kept, kept)], products[kept]
+        if len(kept) == len(names):
+            return names, gram, products
+        return names[kept], gram[kept][:, kept], products[kept]
 
 
 def _choose(gram: Array, products: Array, count: int, method: str, rng: Any) -> Indices:
     """Up to `count` positions in a pool."""
-    scale = 1 / gram.diagonal().real.max()
-    if method == "rpcholesky":  # the pool was drawn by the residuals already
-        scale = np.outer(*[gram.diagonal().real ** -0.5] * 2)
-    operator, count = DenseOperator(gram * scale), min(count, len(gram))
+    sizes, count = gram.diagonal().real, min(count, len(gram))
     if method != "nuclear":
+        # For "rpcholesky", the pool was drawn by the residuals already.
+        scale = np.outer(sizes**-0.5, sizes**-0.5) if method == "rpcholesky" else 1 / sizes.max()
+        operator = DenseOperator(gram * scale)
         return select(operator, count, method=method, rng=rng, progress=False).indices
-    pool = Pool(Residual(operator, operator.diagonal(), 0, _GUARD), np.arange(len(gram)), count)
-    products = products / (abs(products).max() or 1)
-    maximize_with_gram(pool, products @ adjoint(products), drop=1e-2)
+    residual = Residual(DenseOperator(gram), sizes.copy(), 0, _GUARD)
+    pool = Pool(residual, np.arange(len(gram)), count, core=gram)
+    pool.maximize(squared_norms(products, 1), lambda j: products @ conj(products[j]), drop=1e-2)
     return np.array(pool.pivots, np.intp)
 
 

@@ -63,6 +63,16 @@ def as_checked_tensor(T: Any) -> Tensor:
     return tensor
 
 
+def formed(tensor: Tensor, scores: str) -> Tensor:
+    """`tensor`, or its array if it has so many terms that the array is smaller than its factors."""
+    if not isinstance(tensor, CPTensor) or scores != "auto" or len(tensor.shape) > 32:
+        return tensor
+    if math.prod(tensor.shape) > min(tensor.rank, 2048) * sum(tensor.shape):
+        return tensor
+    array = tensor.to_dense()
+    return DenseTensor(array) if abs(array).max() > 1e-100 else tensor
+
+
 def public(tensor: Tensor, dtype: Any) -> Any:
     """`tensor` as a user gets it: a plain array if it is dense, and in the input's precision."""
     if isinstance(tensor, CPTensor):

@@ -16,7 +16,7 @@ from colsel.tensor.checks import as_entries
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
 from colsel.tensor.fibres import CPFibres, DenseFibres, SparseFibres, extend, pick_fibres
-from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relative_error
+from colsel.tensor.formats import Tensor, as_checked_tensor, cast, formed, public, relative_error
 from colsel.tensor.plan import Plan
 from colsel.tensor.results import SatelliteID
 from colsel.tensor.sparse import SparseTensor, is_among, row_keys
@@ -47,7 +47,7 @@ def _from_matrix(unfolding: Any, request: dict[str, Any]) -> tuple[Indices, floa
     poolable = request.get("method", "nuclear") == "nuclear"
     if poolable and scores != "exact" and (scores != "auto" or left > _FEW_FIBRES):
         rng, tol = request["rng"], request["tol"]
-        fibres = SparseFibres(unfolding.T, rng) if sparse else DenseFibres(unfolding, tol, rng)
+        fibres = SparseFibres(unfolding.T, k, rng) if sparse else DenseFibres(unfolding, tol, rng)
         request |= {name: request[name].reshape(-1, 1) for name in ("include", "exclude")}
         names, error, reason = pick_fibres(fibres, **request)
         return names[:, 0], error, reason
@@ -147,15 +147,17 @@ class _Fit:
 
 
 def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> SatelliteID:
-    picks = []
+    picks, whole = [], formed(tensor, plan.scores)
     for mode in range(len(tensor.shape)):
-        picks.append(_pick(tensor, scale, mode, plan))
+        picks.append(_pick(whole, scale, mode, plan))
         plan.errors.append(picks[-1].error)
     bases, inverses = zip(*(_basis(found.columns) for found in picks), strict=True)
     if isinstance(tensor, DenseTensor):
         bases, inverses = (tuple(like(x, tensor.array) for x in xs) for xs in (bases, inverses))
     fit = _Fit(tensor, scale, original.dtype, bases)
     error: Any = functools.partial(fit.error, plan.seed())
+    if whole is not tensor:
+        error = _Fit(whole, scale, original.dtype, bases).error(0)
     if isinstance(tensor, DenseTensor):  # the user's own array is not held on to
         error, fit.tensor = error(), fit.projected
     satellites = [found.columns * (scale or 1) for found in picks]
@@ -189,8 +191,9 @@ def satellite_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> Satel
     for mode, k in enumerate(plan.ranks):
         sizes = _others(original.shape, mode)
         for name, given in (("include", plan.include), ("exclude", plan.exclude)):
-            places = as_entries(list(given[mode]), sizes, f"{name}[{mode}]")
-            given[mode] = places[np.sort(np.unique(row_keys(places)[0], return_index=True)[1])]
+            given[mode] = places = as_entries(list(given[mode]), sizes, f"{name}[{mode}]")
+            if len(places):
+                given[mode] = places[np.sort(np.unique(row_keys(places)[0], return_index=True)[1])]
         include, exclude = plan.include[mode], plan.exclude[mode]
         if (both := include[is_among(include, exclude)]).size:
             fibre = tuple(both[0].tolist())

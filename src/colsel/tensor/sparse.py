@@ -48,6 +48,8 @@ def row_keys(*blocks: Indices) -> list[Indices]:
 
 def is_among(rows: Indices, others: Indices) -> Array:
     """Whether each of `rows` is also a row of `others`."""
+    if not len(others):
+        return np.zeros(len(rows), bool)
     own, theirs = row_keys(rows, others)
     return np.isin(own, theirs)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def advance(rows: Array, core: Array, index: Indices) -> Array:
     """The product of each of `rows` with its own slice `core[:, index[b], :]`."""
     left, n, right = core.shape
     if left * right * len(rows) <= 4096 * n:
-        return np.matmul(rows[:, None], core.swapaxes(0, 1)[index])[:, 0]
+        return np.matmul(rows[:, None], core.swapaxes(0, 1).take(index, axis=0))[:, 0]
     order = index.argsort()
     bounds = np.searchsorted(index[order], np.arange(n + 1))
     result = np.empty((len(rows), right), np.result_type(rows, core))
@@ -47,8 +48,8 @@ def expand(cores: Sequence[Array]) -> Array:
     """All the train's values, as the product of its two halves, so that nothing is larger."""
     if len(cores) == 1:
         return cores[0].copy()
-    sizes = np.cumsum([math.log(core.shape[1]) for core in cores])
-    half = 1 + int(abs(sizes[:-1] - sizes[-1] / 2).argmin())
+    sizes = list(accumulate(math.log(core.shape[1]) for core in cores))
+    half = min(range(1, len(cores)), key=lambda cut: abs(2 * sizes[cut - 1] - sizes[-1]))
     rank = len(cores[half])
     return expand(cores[:half]).reshape(-1, rank) @ expand(cores[half:]).reshape(rank, -1)
 
@@ -123,15 +124,18 @@ class TensorTrain:
                 Each entry then counts with the product of its weights.
         """
         if weights is None:
-            weights = [np.ones(n, self.cores[0].dtype) for n in self.shape]
-        elif np.ndim(weights[0]) == 0:
-            weights = [weights] * len(self.cores)
-        vectors = [to_host(as_floats(vector, "weights")) for vector in weights]
-        if [vector.shape for vector in vectors] != [(n,) for n in self.shape]:
-            raise InputError(f"weights must be one vector for each mode, of lengths {self.shape}")
+            ones = np.ones(max(self.shape), self.cores[0].dtype)
+            vectors = [ones[: core.shape[1]] for core in self.cores]
+        else:
+            weights = [weights] * len(self.cores) if np.ndim(weights[0]) == 0 else weights
+            vectors = [to_host(as_floats(vector, "weights")) for vector in weights]
+            if [vector.shape for vector in vectors] != [(n,) for n in self.shape]:
+                raise InputError(
+                    f"weights must be one vector for each mode, of lengths {self.shape}"
+                )
         row = np.ones(1, self.cores[0].dtype)
         for core, vector in zip(self.cores, vectors, strict=True):
-            row = row @ (vector @ core)
+            row = row.dot(vector @ core)
         return row[0]
 
     @interruptible

@@ -12,13 +12,13 @@ from colsel.decompositions.svd import SVD, svd
 from colsel.tensor.contraction import row_products
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
-from colsel.tensor.formats import Tensor, as_checked_tensor, cast, public, relative_error
+from colsel.tensor.formats import Tensor, as_checked_tensor, cast, formed, public, relative_error
 from colsel.tensor.plan import Plan
 from colsel.tensor.results import Tucker
 from colsel.tensor.sparse import SparseTensor
 from colsel.tensor.unfoldings import GRAM_FLOOR, cancellation, compact, cp_root, cp_sketch, is_small
 
-_MOST_ENTRIES = 2**24
+_MOST_ENTRIES = 2**23
 
 
 def _truncate(slices: Any, plan: Plan, mode: int) -> SVD:
@@ -29,17 +29,29 @@ def _truncate(slices: Any, plan: Plan, mode: int) -> SVD:
 
 def _sparse_slices(tensor: SparseTensor, bases: list[Array]) -> Any:
     """The next unfolding, after projecting on as many of the earlier `bases` as leave it small."""
-    from scipy.sparse import csr_array
+    from scipy.sparse import bsr_array, csr_array
 
     mode, done, width = len(bases), list[int](), 1
     for earlier, basis in enumerate(bases):
         if basis.shape[1] < len(basis) and tensor.nnz * width * basis.shape[1] <= _MOST_ENTRIES:
             done, width = [*done, earlier], width * basis.shape[1]
-    groups, members = tensor.groups([m for m in range(len(tensor.shape)) if m not in (mode, *done)])
-    values = row_products(tensor.data[:, None], [conj(bases[m]) for m in done], tensor.coords[done])
-    rows = groups[:, None] * width + np.arange(width)
-    coords = rows.ravel(), np.repeat(tensor.coords[mode], width)
-    return csr_array((values.ravel(), coords), shape=(len(members) * width, tensor.shape[mode]))
+    rest = [m for m in range(len(tensor.shape)) if m not in (mode, *done)]
+    if not done:
+        return tensor.fibres(mode)[0]
+    # Entries that differ only in projected modes add up to one dense column of `width` numbers.
+    cells, members = tensor.groups([*rest, mode])
+    *firsts, last = done
+    terms = row_products(
+        tensor.data[:, None], [conj(bases[m]) for m in firsts], tensor.coords[firsts]
+    )
+    shape = len(members), len(bases[last])
+    values = [
+        csr_array((x, (cells, tensor.coords[last])), shape) @ conj(bases[last]) for x in terms.T
+    ]
+    groups = tensor.groups(rest)[0][members]
+    pointers = np.searchsorted(groups, np.arange(groups[-1] + 2))
+    blocks = np.hstack(values)[:, :, None], tensor.coords[mode, members], pointers
+    return bsr_array(blocks, shape=((len(pointers) - 1) * width, tensor.shape[mode])).tocsr()
 
 
 def _truncate_cp(tensor: CPTensor, plan: Plan, mode: int) -> SVD:
@@ -53,7 +65,8 @@ def _truncate_cp(tensor: CPTensor, plan: Plan, mode: int) -> SVD:
 
 
 def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tucker:
-    working, bases, reasons = tensor, list[Array](), []
+    working = whole = formed(tensor, plan.scores)
+    bases, reasons = list[Array](), []
     if isinstance(tensor, SparseTensor) and is_small(tensor):
         working = DenseTensor(tensor.to_dense())
     for mode in range(len(tensor.shape)):
@@ -72,8 +85,10 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tu
     if isinstance(working, SparseTensor):
         working = working.multiply([adjoint(basis) for basis in bases])
     error: Any = functools.partial(
-        relative_error, tensor, working, bases, plan.seed(), projection=True
+        relative_error, whole, working, bases, plan.seed(), projection=True
     )
+    if whole is not tensor:
+        working = tensor.multiply([adjoint(basis) for basis in bases])
     return Tucker(
         public(working.scaled(scale), original.dtype),
         [cast(basis, original.dtype) for basis in bases],
