@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import race
 from colsel import gallery, io
-from colsel.markov import Chain, compress, implied_timescales, learn_kinetics
+from colsel.markov import Chain, chain_from_counts, compress, implied_timescales, learn_kinetics
 
 LAG = 50
 
@@ -77,12 +77,49 @@ def bench_simulated():
     )
 
 
+def bench_counts():
+    from deeptime.markov import TransitionCountEstimator
+    from deeptime.markov.msm import MaximumLikelihoodMSM
+
+    for side, frames in (4, 2000), (14, 100_000), (45, 1_000_000):
+        run = gallery.landscape(side, 4, depth=3).simulate(frames, dt=0.01, rng=0)
+        size, large = f"{side**2:,} states, {frames:,} frames", side > 40
+        counts = TransitionCountEstimator(1, "sliding", sparse=large).fit_fetch(run)
+        race(
+            f"chain_from_counts, {size}",
+            lambda counts=counts: chain_from_counts(counts.count_matrix).stationary,
+            {
+                "deeptime": lambda counts=counts, large=large: (
+                    MaximumLikelihoodMSM(sparse=large)
+                    .fit_fetch(counts.submodel_largest())
+                    .stationary_distribution
+                )
+            },
+            lambda stationary: f"largest π {stationary.max():.5g}",
+        )
+        if not large:
+            race(
+                f"implied timescales at 3 lags, {size}",
+                lambda run=run: implied_timescales(run, [1, 3, 9]),
+                {
+                    "deeptime": lambda run=run: [
+                        deeptime_msm(run, t).timescales(3) for t in (1, 3, 9)
+                    ]
+                },
+            )
+
+
 def bench_features():
-    from deeptime.clustering import KMeans
+    from deeptime.clustering import ClusterModel, KMeans
     from deeptime.decomposition import TICA
 
     rng = np.random.default_rng(0)
-    for frames, features, cells in ((20_000, 4, 70), (200_000, 30, 200)):
+    for frames, features, cells in (
+        (2000, 2, 22),
+        (20_000, 4, 70),
+        (200_000, 30, 200),
+        (20_000, 500, 70),
+    ):
         states = gallery.landscape(20, 3, depth=6).simulate(frames, dt=0.01, rng=0)
         slow = gallery.grid_points(20)[states] @ rng.normal(size=(2, features))
         X = slow + 0.05 * rng.normal(size=slow.shape)
@@ -104,6 +141,13 @@ def bench_features():
             ours,
             {"deeptime: TICA, k-means, PCCA+": theirs},
             lambda matrix: f"slowest timescale {timescales(matrix, 5)[0]:.0f}",
+        )
+        kinetics = learn_kinetics(X, 3, lag=5, dim=2, cells=cells, rng=0)
+        tica, cell = TICA(5, dim=2).fit_fetch(X), ClusterModel(kinetics.centers)
+        race(
+            f"Kinetics.assign, {frames:,} frames of {features} features",
+            lambda X=X, kinetics=kinetics: kinetics.assign(X),
+            {"deeptime": lambda X=X, tica=tica, cell=cell: cell.transform(tica.transform(X))},
         )
 
 

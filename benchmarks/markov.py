@@ -67,6 +67,9 @@ def clustered(n, clusters, rng=0):
 
 def bench_compress_rna():
     in_solves("compress RNA, 16.5 kcal/mol", gallery.folding_chain(RNA, 16.5), 30)
+
+
+def bench_compress_large_rna():
     in_solves("compress RNA, 21 kcal/mol", gallery.folding_chain(RNA, 21), 50)
 
 

@@ -57,7 +57,7 @@ def folding_chain(
 
 
 def _enumerate(sequence: str, window: float, celsius: float, dna: bool) -> tuple[Any, Any]:
-    """The structures, as bytes, and their energies. Narrower windows forecast how many there are."""
+    """The structures, as bytes, and their energies. Narrower windows forecast their number."""
     folder = Path(import_extra("RNA", "rna").__path__[0]).parent
     widths = [min(window, 0.5)]
     while widths[-1] < window:

@@ -23,18 +23,29 @@ def checked_cholesky(weights: Floats, leak: Floats) -> tuple[Floats, NDArray[np.
     Only the pivots of a Cholesky factorization subtract. The factor itself tells what each would
     be without subtraction, and their relative errors may sum to `_DRIFT`.
     """
-    n = len(leak)
-    work = np.negative(weights, order="C")
-    diagonal = work.ravel()[:: n + 1]
+    work, ones = np.negative(weights, order="C"), np.ones(len(leak))
+    diagonal = work.ravel()[:: len(leak) + 1]
     diagonal[:] = 0
-    totals = leak - work @ np.ones(n)
+    totals = leak - work @ ones
     empty = totals == 0
     diagonal[:] = totals + empty
     lower, failed = dpotrf(work.T, lower=True, overwrite_a=True)
     if failed:
         return None
-    excess = np.ones(n) @ lower - dtrsv(lower, leak + empty, lower=True)
+    excess = ones @ lower - dtrsv(lower, leak + empty, lower=True)
     return (lower, ~empty) if abs(excess / lower.diagonal()).sum() <= _DRIFT else None
+
+
+def _gauss_jordan(weights: Floats, leak: Floats) -> Floats:
+    """The inverse, a state at a time. The weights need not be symmetric."""
+    work = np.column_stack([weights, leak])
+    for i, row in enumerate(work):
+        pivot, column = np.add.reduce(row[i + 1 :]), work[:, i, None].copy()
+        work[:, i] = column[i] = 0
+        row[i] = 1
+        row *= 1 / pivot if pivot else 0
+        work += column * row
+    return work[:, :-1]
 
 
 def invert_in_place(weights: Floats, leak: Floats) -> None:
@@ -45,14 +56,7 @@ def invert_in_place(weights: Floats, leak: Floats) -> None:
         weights[:] = root.T @ (root * found[1])
         return
     if n <= _UNBLOCKED:
-        work = np.column_stack([weights, leak])
-        for i, row in enumerate(work):
-            pivot, column = np.add.reduce(row[i + 1 :]), work[:, i, None].copy()
-            work[:, i] = column[i] = 0
-            row[i] = 1
-            row *= 1 / pivot if pivot else 0
-            work += column * row
-        weights[:] = work[:, :n]
+        weights[:] = _gauss_jordan(weights, leak)
         return
     half = n // 2
     panel, rest = weights[:half], weights[half:, half:]
@@ -89,18 +93,16 @@ def invert_panel(panel: Floats, rest: Floats) -> None:
 def driven_stationary(rates: Floats) -> Floats:
     """The null vector of irreducible `rates`, which need not be reversible and are overwritten."""
     n = len(rates)
-    for start in range(0, n, _UNBLOCKED):
-        stop = min(start + _UNBLOCKED, n)
-        rates[start:stop, start:] += rates[start:stop, :start] @ rates[:start, start:]
-        rates[stop:, start:stop] += rates[stop:, :start] @ rates[:start, start:stop]
-        for i in range(start, min(stop, n - 1)):
-            row, column = rates[i, i + 1 :], rates[i + 1 :, i]
-            row += rates[i, start:i] @ rates[start:i, i + 1 :]
-            column += rates[i + 1 :, start:i] @ rates[start:i, i]
-            column /= np.add.reduce(row)
+    panels = [(start, min(start + _UNBLOCKED, n - 1)) for start in range(0, n - 1, _UNBLOCKED)]
+    for start, stop in panels:
+        rows = rates[start:stop, start:]
+        rows += rates[start:stop, :start] @ rates[:start, start:]
+        inward = rates[stop:, start:stop] + rates[stop:, :start] @ rates[:start, start:stop]
+        among, outward = rows[:, : stop - start], rows[:, stop - start :]
+        rates[stop:, start:stop] = inward @ _gauss_jordan(among, outward.sum(axis=1))
     stationary = np.ones(n)
-    for i in range(n - 2, -1, -1):
-        stationary[i] = stationary[i + 1 :] @ rates[i + 1 :, i]
+    for start, stop in reversed(panels):
+        stationary[start:stop] = stationary[stop:] @ rates[stop:, start:stop]
     return stationary
 
 

@@ -1,5 +1,6 @@
 """Detailed balance: the stationary distribution and symmetric flux behind a matrix of rates."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,54 +13,73 @@ from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats, driven_stationary
-from colsel.linalg.laplacian import DENSE_STATES, Laplacian
+from colsel.linalg.laplacian import DENSE_STATES, Laplacian, row_sums
 from colsel.markov.labels import Directory
 
 TOLERANCE = 1e-2
 """How far, relatively, the flux along an edge may differ between its two directions."""
 _ROUNDING = 2e-3  # the most that printing rates to four digits can unbalance one edge
-_NO_PIVOTS = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0}
+_NO_PIVOTS = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0, "panel_size": 2, "relax": 1}
 _WAY_OUT = (
     "Pass reversibilize=True to go on with the reversible chain that has the same stationary "
     "distribution and the mean of the two fluxes on each edge"
 )
 
 
+def row_lengths(matrix: Any) -> Indices:
+    """How many entries each row of a CSR matrix stores."""
+    return matrix.indptr[1:] - matrix.indptr[:-1]
+
+
 def sources(matrix: Any) -> Indices:
     """The row of each stored entry of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    return np.repeat(np.arange(matrix.shape[0]), row_lengths(matrix))
 
 
 def with_entries(matrix: Any, entries: Floats) -> Any:
     """A CSR array with the pattern of `matrix`."""
-    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+    twin = copy.copy(matrix)  # the constructor would check the pattern again
+    twin.data = entries
+    return twin
 
 
 def find_components(graph: Any) -> Indices:
     """The number of the connected component of each state of a symmetric graph."""
     n = graph.shape[0]
-    if np.diff(graph.indptr).min() >= n // 2:
+    if row_lengths(graph).min() >= n // 2:
         return np.zeros(n, np.intp)
     return csgraph.connected_components(graph, connection="strong")[1].astype(np.intp)
 
 
 def leaders(values: Floats, components: Indices) -> Indices:
     """The first state of greatest value in each component."""
+    if not components.any():
+        return np.array([values.argmax()])
     best = np.full(components.max() + 1, -np.inf)
     np.maximum.at(best, components, values)
     tied = np.flatnonzero(values == best[components])
     return tied[np.unique(components[tied], return_index=True)[1]]
 
 
+def transposed_entries(matrix: Any) -> Floats | None:
+    """The entry [y, x] for each stored [x, y], or None if an edge goes one way only."""
+    if matrix.nnz > matrix.shape[0] ** 2 / 2:
+        square = matrix.toarray()
+        back = np.ascontiguousarray(square.T)[square != 0]
+        return back if back.all() else None
+    other = matrix.tocsc()
+    same = (other.indptr == matrix.indptr).all() and (other.indices == matrix.indices).all()
+    return other.data if same else None
+
+
 def reverse_entries(matrix: Any, names: Directory, what: str, way_out: str = _WAY_OUT) -> Floats:
-    """The entry [y, x] for each stored [x, y]. An edge that goes one way only is an error."""
-    back = matrix.tocsc()
-    if np.array_equal(back.indptr, matrix.indptr) and np.array_equal(back.indices, matrix.indices):
-        return back.data
+    """`transposed_entries`, where an edge that goes one way only is an error."""
+    if (back := transposed_entries(matrix)) is not None:
+        return back
     one_way = (matrix - matrix.multiply(matrix.T.astype(bool))).tocoo()
     worst = one_way.data.argmax()
     x, y = names.name(one_way.row[worst]), names.name(one_way.col[worst])
-    absorbing = not np.diff(matrix.indptr)[one_way.col[worst]]
+    absorbing = not row_lengths(matrix)[one_way.col[worst]]
     raise InputError(
         f"detailed balance fails between states {x} and {y}: the {what} from {x} to {y} is "
         f"{one_way.data[worst]:.3g}, but back it is 0"
@@ -75,20 +95,17 @@ def mean_flux(
 
     `back` holds the reverse entries of `matrix`. A gap that is not small is an error.
     """
-    flux, mismatch = np.repeat(stationary, np.diff(matrix.indptr)), 0.0
+    flux, mismatch = np.repeat(stationary, row_lengths(matrix)), 0.0
     flux *= matrix.data
     for part in tiles(len(flux), 2**14):
-        forward, reverse = flux[part], back[part] * stationary.take(matrix.indices[part])
-        gaps = (forward - reverse) / np.maximum(forward, 1e-308)
-        if (gap := float(gaps.max())) > mismatch:
-            edge = gaps.argmax()
-            mismatch, worst, ratio = (
-                gap,
-                part.start + edge,
-                forward[edge] / (reverse[edge] + 1e-308),
-            )
+        forward, reverse = flux[part], stationary.take(matrix.indices[part], mode="wrap")
+        reverse *= back[part]
+        ratios = (forward + 1e-305) / (reverse + 1e-305)
+        edge = ratios.argmax()
+        if (gap := float(1 - 1 / ratios[edge])) > mismatch:
+            mismatch, worst, ratio = gap, part.start + edge, ratios[edge]
         forward += reverse
-        forward /= 2
+        forward *= 0.5
     if mismatch > TOLERANCE:
         x, y = names.name(sources(matrix)[worst]), names.name(matrix.indices[worst])
         raise InputError(
@@ -119,48 +136,54 @@ def from_logs(logs: Floats, names: Directory, components: Indices | None = None)
 
 def balanced_flux(
     rates: Any, names: Directory, stationary: Floats | None
-) -> tuple[Any, Floats, float]:
-    """The flux, stationary distribution and mismatch of reversible `rates` (CSR, no diagonal)."""
-    back = reverse_entries(rates, names, "rate")
+) -> tuple[Any, Floats, float, bool]:
+    """The flux, π and mismatch of reversible `rates` (CSR, no diagonal), and whether π is a guess."""
+    back, guess = reverse_entries(rates, names, "rate"), False
     if stationary is None:
-        components = find_components(rates)
-        logs = _logs_along_tree(rates, components)
-        stationary = from_logs(logs, names, components)
+        logs, components = _logs_along_tree(rates, back)
+        stationary, guess = from_logs(logs, names, components), bool(components.any())
         try:
             flux, mismatch = mean_flux(rates, back, stationary, names)
-            return flux, stationary, mismatch
+            return flux, stationary, mismatch, guess
         except InputError:  # rounding adds up along long paths, so try a least-squares fit
             if (fitted := _fitted_logs(rates, back, logs, components)) is None:
                 raise
         stationary = from_logs(fitted, names, components)
     flux, mismatch = mean_flux(rates, back, stationary, names)
-    return flux, stationary, mismatch
+    return flux, stationary, mismatch, guess
 
 
-def _logs_along_tree(rates: Any, components: Indices) -> Floats:
-    """log π, from the ratios of the rates on shortest paths from a root in each component."""
-    n, graph = len(components), rates
-    roots = leaders(np.diff(rates.indptr).astype(float), components)
-    if len(roots) > 1:  # one more state leads to all the roots
-        indices = np.append(rates.indices, roots)
-        parts = np.ones(len(indices)), indices, np.append(rates.indptr, len(indices))
-        graph = sparse.csr_array(parts, (n + 1, n + 1))
-    parent = csgraph.breadth_first_order(graph, n if len(roots) > 1 else roots[0])[1][:n]
+def _logs_along_tree(rates: Any, back: Floats) -> tuple[Floats, Indices]:
+    """log π, from the rates on shortest paths from a root in each component; and the components."""
+    n, lengths = rates.shape[0], row_lengths(rates)
+    components, roots = np.zeros(n, np.intp), np.array([lengths.argmax()])
+    if lengths[roots[0]] == n - 1:
+        parent = np.full(n, roots[0], rates.indices.dtype)
+    else:
+        reached, parent = csgraph.breadth_first_order(rates, roots[0])
+        if len(reached) < n:  # one more state leads to all the roots
+            components = find_components(rates)
+            roots = leaders(lengths.astype(float), components)
+            indices = np.append(rates.indices, roots)
+            parts = np.ones(len(indices)), indices, np.append(rates.indptr, len(indices))
+            parent = csgraph.breadth_first_order(sparse.csr_array(parts, (n + 1, n + 1)), n)[1][:n]
     parent[roots], logs = roots, np.zeros(n)
-    if len(children := np.delete(np.arange(n), roots)):
-        above = parent[children]
-        logs[children] = np.log(rates[above, children]) - np.log(rates[children, above])
-    while not np.array_equal(grandparent := parent[parent], parent):
-        logs, parent = logs + logs[parent], grandparent
-    return logs
+    upward = np.flatnonzero(np.repeat(parent, lengths) == rates.indices)
+    logs[parent != np.arange(n)] = np.log(back[upward]) - np.log(rates.data[upward])
+    while ((grandparent := parent.take(parent)) != parent).any():
+        logs, parent = logs + logs.take(parent), grandparent
+    return logs, components
 
 
 def _fitted_logs(rates: Any, back: Floats, logs: Floats, components: Indices) -> Floats | None:
     """The log π that best fits all edges, if it leaves no more than rounding on any of them."""
     origin, target = sources(rates), rates.indices
-    gaps = np.log(rates.data) - np.log(back) - (logs[target] - logs[origin])
-    if gaps.max() > 30 * TOLERANCE:
-        return None
+    gaps = np.empty(len(back))
+    for part in tiles(len(back), 2**14):
+        gaps[part] = np.log(rates.data[part]) - np.log(back[part])
+        gaps[part] -= logs[target[part]] - logs[origin[part]]
+        if gaps[part].max() > 30 * TOLERANCE:
+            return None
     solver = Laplacian(with_entries(rates, np.ones(rates.nnz))).grounded(leaders(logs, components))
     change = solver.solve(np.bincount(target, gaps, len(logs)).astype(float)[:, None], 1e-6)[:, 0]
     return logs + change if (gaps - (change[target] - change[origin])).max() < _ROUNDING else None
@@ -173,7 +196,7 @@ def recurrent_states(rates: Any) -> Indices:
 
 
 def averaged_flux(rates: Any) -> tuple[Any, Floats, float]:
-    """`balanced_flux` for irreducible `rates` that need not be reversible."""
+    """`symmetrized` for irreducible `rates` that need not be reversible."""
     n = rates.shape[0]
     stationary = _by_sparse_lu(rates) if n > DENSE_STATES and rates.nnz < n**2 / 16 else None
     if stationary is None:
@@ -184,15 +207,13 @@ def averaged_flux(rates: Any) -> tuple[Any, Floats, float]:
 
 def _by_sparse_lu(rates: Any) -> Floats | None:
     """A multiple of π, unless rounding in the pivots could have changed an entry by 1e-8."""
-    exits = rates.sum(axis=1)
-    traffic = (1 / exits) @ rates
+    exits = row_sums(rates)
+    system, traffic = sparse.diags_array(exits, format="csr") - rates, (1 / exits) @ rates
     for _ in range(2):  # a rare ground makes any chain look stiff
         ground = traffic.argmax()
         free = np.delete(np.arange(len(exits)), ground)
         try:
-            factor = splu(
-                (sparse.diags_array(exits) - rates)[free][:, free].T.tocsc(), **_NO_PIVOTS
-            )
+            factor = splu(system[free][:, free].T, **_NO_PIVOTS)
         except RuntimeError:  # a pivot has cancelled to 0
             return None
         found = factor.solve(rates[[ground]].toarray()[0, free])
@@ -206,9 +227,10 @@ def _by_sparse_lu(rates: Any) -> Floats | None:
 
 def symmetrized(rates: Any, stationary: Floats) -> tuple[Any, Floats, float]:
     """The mean of the flux and its reverse, `stationary`, and their largest relative gap."""
-    forward = with_entries(rates, stationary[sources(rates)] * rates.data)
-    forward.data[:] = np.maximum(forward.data, 1e-320)  # an underflow must not remove an edge
-    both = sparse.csr_array(forward + 1j * forward.T).sorted_indices()
-    there, back = both.data.real, both.data.imag
-    gaps = abs(there - back) / np.maximum(there, back)
-    return with_entries(both, (there + back) / 2), stationary, float(gaps.max(initial=0))
+    there = np.maximum(np.repeat(stationary, row_lengths(rates)) * rates.data, 1e-320)
+    pattern = with_entries(rates, there)
+    if (back := transposed_entries(pattern)) is None:
+        pattern = sparse.csr_array(pattern + 1j * pattern.T).sorted_indices()
+        there, back = pattern.data.real, pattern.data.imag
+    mismatch = 1 - float((back / there).min(initial=1))
+    return with_entries(pattern, (there + back) / 2), stationary, mismatch

@@ -282,6 +282,9 @@ class Chain:
     @interruptible
     def first_passage_times(self, target: Any) -> Floats:
         """The mean time to reach the state or set `target`, from each state."""
+        return self._passage_times(target)
+
+    def _passage_times(self, target: Any) -> Floats:
         times, cut_off = self._solve(self._members(target, "target"), self.stationary[:, None])
         times[cut_off] = np.inf
         return times[:, 0]
@@ -290,7 +293,7 @@ class Chain:
     def mfpt(self, source: Any, target: Any) -> float:
         """The mean first-passage time between two states or sets. A source set is weighted by π."""
         starts = self._members(source, "source")
-        times = self.first_passage_times(target)[starts]
+        times = self._passage_times(target)[starts]
         weights = self.stationary[starts]
         return float(times @ (weights / weights.sum()))
 

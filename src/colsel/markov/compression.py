@@ -113,7 +113,12 @@ class Compression:
             raise InputError(
                 f"p must have {len(self.chain)} entries a row, but has shape {p.shape}"
             )
-        return (p / self.chain.stationary) @ self.committors.T * self.full.stationary
+        return self._lifted(p)
+
+    def _lifted(self, p: Floats) -> Floats:
+        lifted = (p / self.chain.stationary) @ self.committors.T
+        lifted *= self.full.stationary
+        return lifted
 
     @interruptible
     def propagate(self, p0: Any, times: Any, kind: str = "induced") -> Floats:
@@ -122,8 +127,10 @@ class Compression:
         `kind="induced"` gives probabilities. `"projective"` is closer but can go negative.
         """
         if _is_induced(kind):
-            dynamics.room_for(self.full, dynamics.check_times(self.full, times))
-            return self.lift(self.chain.propagate(self.restrict(p0), times))
+            times = dynamics.check_times(self.chain, times)
+            dynamics.room_for(self.full, times)
+            coarse = dynamics.propagate(self.chain, self.restrict(p0), times.ravel())
+            return self._lifted(coarse.reshape(*times.shape, len(self.chain)))
         rates, mixtures, _ = self._projective
         return relax(self.full, self.committors @ mixtures, rates, p0, times)
 

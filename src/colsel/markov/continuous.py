@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, to_host
 from colsel._base.checks import as_floats, require_finite
-from colsel._base.errors import InputError, import_extra
+from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
+from colsel._base.memory import require_memory
 from colsel._base.threads import fork_safe, tiles
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import check_count
@@ -23,6 +24,7 @@ from colsel.markov.trajectories import estimate_chain
 _FRAMES_PER_CLUSTER = 100
 _KINETIC_VARIANCE = 0.95
 _MOST_MODES = 10
+_DEPENDENT = 1e-6  # directions of less variance, among standardized features, are left out
 _TILE = 2**16
 
 
@@ -108,7 +110,7 @@ def _as_frames(frames: Any, name: str, columns: Any, features: int = 1) -> NDArr
 
 
 def _project(frames: NDArray[Any], mean: Floats, modes: Floats) -> Floats:
-    parts = tiles(len(frames), 16 * _TILE // len(mean))
+    parts = tiles(len(frames), _TILE // len(mean))
     return np.concatenate([(frames[part] - mean) @ modes for part in parts])
 
 
@@ -122,27 +124,42 @@ def _nearest(points: Floats, centers: Floats) -> Indices:
 
 
 def _slow_modes(runs: list[NDArray[Any]], lag: int, dim: int | None) -> tuple[Floats, Floats]:
-    """The mean and the kinetic map of TICA. Features are standardized, so their units drop out."""
-    decomposition = import_extra("deeptime.decomposition", "deeptime")
-    stride = -(-sum(map(len, runs)) // _TILE)
+    """The mean and the kinetic map of reversible TICA. The features' units drop out.
+
+    With S and D the Gram matrices of the sums and the differences of frames one lag apart, the
+    covariance is S + D and the lagged covariance S − D, up to a common factor.
+    """
+    stride = -(-sum(map(len, runs)) // 1000)
     sample = np.concatenate([run[::stride] for run in runs], dtype=float)
-    centre, spread = sample.mean(axis=0), np.ptp(sample, axis=0)
-    if not spread.any():
-        raise InputError("the frames are all the same")
-    spread = np.where(spread > 0, spread, 1)
-    spread *= np.maximum((sample / spread).std(axis=0), 1e-3)
-    tica = decomposition.TICA(lag, scaling="kinetic_map")
+    centre, spread = sample.mean(axis=0), abs(sample).max(axis=0)
+    width, count = len(centre), sum(max(len(run) - lag, 0) for run in runs)
+    require_memory(48.0 * width**2, f"learning from {width:,} features", "give fewer features")
+    scale = np.ldexp(1.0, -np.frexp(spread)[1].clip(-1000, 1000))
+    sums, differences, mean = np.zeros((width, width)), np.zeros((width, width)), np.zeros(width)
     for run in runs:
-        for part in tiles(len(run) - lag, max(16 * _TILE // len(centre), 4 * lag)):
-            block = (run[part.start : part.stop + lag] - centre) / spread
-            tica.partial_fit((block[:-lag], block[lag:]))
-    fitted = tica.fetch_model()
+        for part in tiles(len(run) - lag, max(_TILE // width, 2 * width, 4 * lag)):
+            block = run[part.start : part.stop + lag] - centre
+            block *= scale
+            plus, minus = block[lag:] + block[:-lag], block[lag:] - block[:-lag]
+            sums += plus.T @ plus
+            differences += minus.T @ minus
+            mean += np.ones(len(plus)) @ plus / (2 * count)
+    sums = sums / (4 * count) - np.outer(mean, mean)
+    differences /= 4 * count
+    variances = sums.diagonal() + differences.diagonal()
+    if not (varies := variances > 1e-12 * mean**2).any():
+        raise InputError("the frames are all the same")
+    units = varies / np.sqrt(np.where(varies, variances, 1))
+    lengths, axes = np.linalg.eigh(units[:, None] * (sums + differences) * units)
+    white = units[:, None] * axes[:, lengths > _DEPENDENT] / np.sqrt(lengths[lengths > _DEPENDENT])
+    correlations, turn = np.linalg.eigh(white.T @ (sums - differences) @ white)
+    order = np.argsort(-abs(correlations))
     if dim is None:
-        variance = np.cumsum(fitted.singular_values**2)
+        variance = np.cumsum(correlations[order] ** 2)
         dim = int(np.searchsorted(variance, _KINETIC_VARIANCE * variance[-1])) + 1
         dim = min(max(dim, 2), _MOST_MODES)
-    modes = fitted.instantaneous_coefficients[:, :dim] / spread[:, None]
-    return centre + spread * fitted.mean_0, modes
+    modes = scale[:, None] * (white @ (turn * correlations)[:, order[:dim]])
+    return centre + mean / scale, modes
 
 
 def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Floats:
@@ -185,8 +202,8 @@ def learn_kinetics(
 ) -> Kinetics:
     """Learn slow modes, cluster them into microstates, estimate a chain and compress it.
 
-    The modes come from deeptime's TICA (the `deeptime` extra) and the cells from k-means. Cells
-    that the slow dynamics cannot tell apart, such as those on a well's floor, form one microstate.
+    The modes come from TICA and the cells from k-means. Cells that the slow dynamics cannot tell
+    apart, such as those on a well's floor, form one microstate.
 
     Args:
         trajectories: An array of frames × features, or a list of them. Give an angle as its sine

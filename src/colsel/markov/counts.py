@@ -42,7 +42,7 @@ def check_lag(lag: Any, dt: Any = 1.0) -> None:
 
 
 def split(dtrajs: Any) -> tuple[list[Any], bool]:
-    """One or many trajectories as a list, and whether many. Tuples in a list are names of states."""
+    """The trajectories as a list, and whether many were given. A tuple in a list names a state."""
     if isinstance(dtrajs, str | bytes) or not hasattr(dtrajs, "__iter__"):
         raise InputError(
             f"trajectories must be sequences of states, not a {type(dtrajs).__name__}; "
@@ -56,8 +56,8 @@ def split(dtrajs: Any) -> tuple[list[Any], bool]:
             return [dtrajs], False
         if len(dtrajs) > max(dtrajs.shape[1], 100) and _runs_down(to_host(dtrajs[:1000])):
             raise InputError(
-                f"this array of shape {tuple(dtrajs.shape)} is steadier down its columns than along "
-                "its rows, so its rows look like frames. Pass array.T if each column is a "
+                f"this array of shape {tuple(dtrajs.shape)} is steadier down its columns than "
+                "along its rows, so its rows look like frames. Pass array.T if each column is a "
                 "trajectory and list(array) if each row is; learn_kinetics takes features"
             )
     first = next(iter(dtrajs), None)

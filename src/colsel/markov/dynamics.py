@@ -10,7 +10,7 @@ from colsel._base.errors import InputError, NumericalError
 from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov.balance import with_entries
+from colsel.markov.balance import row_lengths, with_entries
 from colsel.markov.inputs import state_vector
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def scaled_flux(chain: "Chain", duration: float, diagonal: Floats, dense: bool) 
     """`duration`·rates with another `diagonal`, as an array or as CSR."""
     flux, mass = chain.flux, chain.stationary
     if not dense:
-        moves = with_entries(flux, flux.data * duration / np.repeat(mass, np.diff(flux.indptr)))
+        moves = with_entries(flux, flux.data * duration / np.repeat(mass, row_lengths(flux)))
         return moves + sparse.diags_array(diagonal, format="csr")
     matrix = flux.toarray()
     matrix *= duration
@@ -127,28 +127,49 @@ def by_squaring(chain: "Chain", starts: Floats, times: Floats) -> Floats:
         steps = (times / tick).round()
     else:
         steps, remainder = np.divmod(16 * times / tick, 1)
-        result = _short_time(result, matrix, remainder[:, None] / 16)
-        matrix = _short_time(np.eye(len(matrix)), matrix, 1 / 16)
-    while steps.any():
-        steps, odd = np.divmod(steps, 2)
-        result[odd > 0] = result[odd > 0] @ matrix
-        if steps.any():
-            matrix, previous = matrix @ matrix, matrix
-            matrix /= matrix.sum(axis=1, keepdims=True)
-            if (abs(matrix - previous) <= 1e-14 * matrix).all():
-                steps = np.minimum(steps, 1)
-    return result
+        rows = np.vstack([result, np.eye(len(matrix))])
+        rows = _short_time(rows, matrix, np.append(remainder, np.ones(len(matrix)))[:, None] / 16)
+        result, matrix = rows[: len(result)], rows[len(result) :]
+    bits = np.ldexp(steps, -np.arange(np.frexp(steps.max(initial=0))[1])[:, None]) % 2 >= 1
+    for bit, odd in enumerate(bits):
+        matrix, settled = _squared(matrix, bit % 4 == 3) if bit else (matrix, False)
+        rows = bits[bit:].any(axis=0) if settled else odd
+        result[rows] = result[rows] @ matrix
+        if settled:
+            break
+    return result / result.sum(axis=1, keepdims=True)
+
+
+def _squared(matrix: Floats, check: bool) -> tuple[Floats, bool]:
+    """The square of a transition matrix; and, with `check`, whether it is the same."""
+    square = matrix @ matrix
+    if not check:
+        return square, False
+    square /= square.sum(axis=1, keepdims=True)
+    return square, bool((abs(square - matrix) <= 1e-14 * square).all())
 
 
 def propagator(chain: "Chain", time: float) -> Floats:
     """The dense matrix of transition probabilities over `time`."""
-    return by_squaring(chain, np.eye(len(chain)), np.full(len(chain), time))
+    n, tick = len(chain), _tick(chain)
+    if chain.lag:
+        return by_squaring(chain, np.eye(n), np.full(n, time))
+    halvings = max(int(np.frexp(16 * time / tick)[1]), 0)
+    step = step_matrix(chain, tick, n < 300 or chain.flux.nnz > n**2 / 100)
+    matrix = _short_time(np.eye(n), step, np.ldexp(time / tick, -halvings))
+    for done in range(halvings):
+        matrix, settled = _squared(matrix, done % 4 == 3)
+        if settled:
+            break
+    return matrix / matrix.sum(axis=1, keepdims=True)
 
 
-def _short_time(starts: Floats, matrix: Floats, ticks: Any) -> Floats:
+def _short_time(starts: Floats, matrix: Any, ticks: Any) -> Floats:
     total = starts
     for order in range(9, 0, -1):
-        total = starts + (total @ matrix) * (ticks / order)
+        total = total @ matrix
+        total *= ticks / order
+        total += starts
     return total / total.sum(axis=1, keepdims=True)
 
 

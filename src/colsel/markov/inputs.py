@@ -14,6 +14,7 @@ from colsel._base.arrays import is_sparse, to_host
 from colsel._base.checks import as_floats, as_matrix, require_finite
 from colsel._base.errors import InputError
 from colsel.linalg.grounded import Floats
+from colsel.linalg.laplacian import row_sums
 from colsel.markov import balance
 from colsel.markov.balance import sources, with_entries
 from colsel.markov.labels import Directory, check_labels
@@ -65,6 +66,26 @@ def _stationary(values: Any, names: Directory) -> tuple[Floats, float]:
     return shares / shares.sum(), values.max() * shares.sum()
 
 
+def off_diagonal(matrix: Any, noise: float = 0) -> Any:
+    """A CSR copy with neither the diagonal, nor entries from −`noise` to 0."""
+    n, dense = matrix.shape[0], not is_sparse(matrix)
+    values = matrix if dense else matrix.data
+    kept = (values > 0) | (values < -noise)
+    if dense:
+        np.fill_diagonal(kept, False)
+        columns = np.tile(np.arange(n, dtype=np.int32), (n, 1))[kept]
+        indptr = np.append(0, kept.view(np.uint8).sum(axis=1, dtype=np.int32).cumsum())
+    else:
+        kept &= sources(matrix) != matrix.indices
+        columns = matrix.indices[kept]
+        indptr = matrix.indptr - np.flatnonzero(~kept).searchsorted(matrix.indptr)
+    index = np.int32 if max(n, len(columns)) < 2**31 else np.int64
+    entries = values[kept].astype(float, copy=False)
+    return sparse.csr_array(
+        (entries, columns.astype(index, copy=False), indptr.astype(index)), (n, n)
+    )
+
+
 def read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Floats, Fields]:
     """The entries off the diagonal as CSR, the diagonal, and the fields `labels` and `dense`."""
     if hasattr(matrix, "columns") and matrix.shape[0] == matrix.shape[1]:
@@ -79,22 +100,8 @@ def read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Fl
     if matrix.shape != (n, n) or matrix.dtype.kind == "c":
         raise InputError(f"{name} must be real and square, not {matrix.dtype} {matrix.shape}")
     require_finite(matrix, name)
-    if dense:
-        kept = (matrix > 0) | (matrix < -noise)
-        np.fill_diagonal(kept, False)
-        columns = np.broadcast_to(np.arange(n, dtype=np.int32), (n, n))[kept]
-        entries, indptr = matrix[kept], np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
-    else:
-        kept = (sources(matrix) != matrix.indices) & ((matrix.data > 0) | (matrix.data < -noise))
-        entries, columns = matrix.data[kept], matrix.indices[kept]
-        indptr = np.append(0, np.cumsum(kept))[matrix.indptr]
-    index = sparse.get_index_dtype(maxval=max(n, len(entries)))
-    parts = (
-        entries.astype(float, copy=False),
-        columns.astype(index, copy=False),
-        indptr.astype(index),
-    )
-    edges, labels = sparse.csr_array(parts, (n, n)), check_labels(labels, n)
+    edges, labels = off_diagonal(matrix, noise), check_labels(labels, n)
+    entries, columns = edges.data, edges.indices
     if entries.min(initial=0) < 0:
         worst, names = entries.argmin(), Directory(labels)
         raise InputError(
@@ -112,13 +119,16 @@ def read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Fl
 
 @np.errstate(all="ignore")
 def summing_axis(edges: Any, diagonal: Floats, total: float) -> str | None:
-    """Whether the "rows" or the "columns" sum to `total`, to within printing precision."""
+    """Whether the "rows" or the "columns" of CSR `edges` sum to `total`, to printing precision."""
     if diagonal.min() < -_NOISE if total else diagonal.min() >= 0:
         return None
-    rows, columns = (
-        (abs(sums + diagonal - total) / np.maximum(sums + abs(diagonal), 1e-308)).max()
-        for sums in (edges.sum(axis=1), edges.sum(axis=0))
-    )
+
+    def gap(sums: Floats) -> float:
+        return (abs(sums + diagonal - total) / np.maximum(sums + abs(diagonal), 1e-308)).max()
+
+    if (rows := gap(row_sums(edges))) <= 1e-6:
+        return "rows"
+    columns = gap(edges.sum(axis=0))
     if columns < balance.TOLERANCE / 2 and rows > min(100 * columns + 1e-6, balance.TOLERANCE / 2):
         return "columns"
     return "rows" if rows < balance.TOLERANCE / 2 else None
@@ -153,7 +163,7 @@ def from_transition_matrix(
     """The fields for `Chain.from_transition_matrix`."""
     lag = positive_number(lag, "lag")
     moves, stays, fields = read(T, "T", labels, _NOISE)
-    totals, axis = moves.sum(axis=1) + stays, summing_axis(moves, stays, 1)
+    totals, axis = row_sums(moves) + stays, summing_axis(moves, stays, 1)
     if axis == "columns":
         raise _refuse_columns("T", 1)
     if axis is None:
@@ -166,7 +176,7 @@ def from_transition_matrix(
             f"{stays[worst]:.6g} on the diagonal. For rates use Chain.from_rates, and for counts "
             "divide each row by its sum"
         )
-    moves.data /= np.repeat(totals, np.diff(moves.indptr))
+    moves.data /= np.repeat(totals, balance.row_lengths(moves))
     try:
         fields = _balanced(moves, stationary, reversibilize, fields)
     except InputError:
@@ -177,7 +187,7 @@ def from_transition_matrix(
         fields = _balanced(clean.sorted_indices(), stationary, reversibilize, fields)
         fields["notes"] += (f"probabilities under {2 * lost:.0e} were dropped as rounding noise",)
     # Averaging the flux must not leave a state with more than probability 1 of moving.
-    fields["stationary"] = np.maximum(fields["stationary"], fields["flux"].sum(axis=1))
+    fields["stationary"] = np.maximum(fields["stationary"], row_sums(fields["flux"]))
     total = fields["stationary"].sum()
     fields["stationary"] /= total
     fields["flux"].data /= total
@@ -188,7 +198,8 @@ def _balanced(rates: Any, stationary: Any, reversibilize: bool, fields: Fields) 
     names, notes, given = Directory(fields["labels"]), [], stationary is not None
     stationary = _stationary(stationary, names)[0] if given else None
     try:
-        flux, stationary, mismatch = balance.balanced_flux(rates, names, stationary)
+        flux, stationary, mismatch, guess = balance.balanced_flux(rates, names, stationary)
+        notes += [OPEN_WEIGHTS] * guess
     except InputError:
         if not reversibilize:
             raise
@@ -203,11 +214,10 @@ def _balanced(rates: Any, stationary: Any, reversibilize: bool, fields: Fields) 
                     f"{dropped.size:,} states outside the largest strongly connected set were "
                     f"dropped: {', '.join(map(str, dropped[:5]))}{', …' * (dropped.size > 5)}"
                 )
-            fields = fields | {"labels": names.labels[kept], "dropped_states": dropped}
-            flux, stationary, mismatch = balance.averaged_flux(rates[kept][:, kept])
+                fields = fields | {"labels": names.labels[kept], "dropped_states": dropped}
+                rates = rates[kept][:, kept]
+            flux, stationary, mismatch = balance.averaged_flux(rates)
         notes.append("the rates were made reversible by averaging the flux along each edge")
-    if not given and balance.find_components(flux).any():
-        notes.append(OPEN_WEIGHTS)
     found = {"flux": flux, "stationary": stationary, "mismatch": mismatch, "notes": tuple(notes)}
     return fields | found
 
@@ -224,8 +234,8 @@ def finished(fields: Fields, lag: float | None = None) -> Fields:
         fields = fields | {"lag": float(lag)}
     if not stationary.min() >= 1 / LARGEST:
         raise InputError(
-            f"the populations span over 300 decades, down to state {names.name(stationary.argmin())}"
-            ", which double precision cannot hold: drop the rarest states or raise the temperature"
+            f"state {names.name(stationary.argmin())} has a population under {1 / LARGEST:g}, too "
+            "small for double precision: drop the rarest states or raise the temperature"
         )
     if not flux.data.max(initial=0) * len(stationary) <= LARGEST * stationary.min():
         exits = flux.sum(axis=1) / stationary
@@ -308,19 +318,20 @@ def from_energies(energies: Any, edges: Any, kT: Any, rule: str, rate: Any, labe
     names = Directory(check_labels(labels, n))
     energies = state_vector(energies, names, "energies", -np.inf)
     stationary = balance.from_logs((energies.min() - energies) / positive_number(kT, "kT"), names)
-    if not is_sparse(edges):
-        edges = edges if isinstance(edges, np.ndarray) else list(edges)
+    if is_sparse(edges):
+        if edges.shape != (n, n):
+            raise InputError(f"edges has shape {edges.shape}, but there are {n} energies")
+        x, y = edges.nonzero()
+    else:
+        edges = np.asarray(edges) if hasattr(edges, "__array__") else list(edges)
         numeric = isinstance(edges, np.ndarray) and edges.shape[1:] == (2,)
         if not numeric and not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in edges):
             raise InputError("edges must be pairs of states, or a sparse adjacency matrix")
         ends = np.ravel(edges) if numeric else [state for pair in edges for state in pair]
-        pairs = names.positions(ends, "edges").reshape(-1, 2)
-        edges = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), (n, n))
-    if edges.shape != (n, n):
-        raise InputError(f"edges has shape {edges.shape}, but there are {n} energies")
-    edges = sparse.csr_array(edges).astype(bool)
-    graph = read(edges + edges.T, "edges", None)[0]
-    here, there = stationary[sources(graph)], stationary[graph.indices]
+        x, y = names.positions(ends, "edges").reshape(-1, 2).T
+    pairs = [np.concatenate([a[x != y], b[x != y]], dtype=np.int32) for a, b in ((x, y), (y, x))]
+    graph = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (n, n))
+    here, there = np.repeat(stationary, balance.row_lengths(graph)), stationary.take(graph.indices)
     flux = np.minimum(here, there) if rule == "metropolis" else np.sqrt(here) * np.sqrt(there)
     flux *= positive_number(rate, "rate")
     flux = with_entries(graph, flux)

@@ -82,9 +82,9 @@ class Directory:
         """The position of each of `names`, or −1 for one that is not a label."""
         if not len(names := as_names(names)):
             return np.empty(0, np.intp)
-        if len(names) > 1000 and names.dtype.kind == "i" and names.min() >= 0:
-            if (slots := self._slots) is not None:
-                return slots.take(names, mode="clip")
+        natural = names.dtype.kind == "i" and len(names) > 100 and names.min() >= 0
+        if natural and self._slots is not None:
+            return self._slots.take(names, mode="clip")
         kinds = {names.dtype.kind, self.labels.dtype.kind}
         if kinds <= set("iuf") or kinds == {"U"}:
             place = np.searchsorted(self.labels, names, sorter=self._order)

@@ -5,15 +5,16 @@ for many lags, which would add to every coarse timescale; so each well's floor b
 """
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from colsel._base.arrays import Indices
 from colsel.linalg.grounded import Floats
 from colsel.linalg.krylov import leading_eigenpairs
+from colsel.markov.balance import sources
 from colsel.markov.chain import Chain
 from colsel.markov.compression import compress
 from colsel.markov.dynamics import step_matrix
+from colsel.markov.inputs import off_diagonal
 
 _RADII = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45)
 _MOST_MODES = 20
@@ -22,17 +23,20 @@ _MOST_MODES = 20
 def _groups(distances: Floats, mass: Floats, radius: float) -> Indices:
     """Cover the states by balls, taking first the one that holds the most mass."""
     near, groups = distances <= radius, np.full(len(mass), -1)
-    held = near @ mass
-    while (free := groups < 0).any():
-        members = near[np.where(free, held, -np.inf).argmax()] & free
-        groups[members] = groups.max() + 1
+    held, count = near @ mass, 0
+    while groups[centre := held.argmax()] < 0:
+        members = np.flatnonzero(near[centre] & (groups < 0))
+        groups[members], held[members], count = count, -np.inf, count + 1
         held -= near[:, members] @ mass[members]
     return groups
 
 
 def _lumped(chain: Chain, groups: Indices) -> Chain:
-    member = csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
-    return Chain.from_flux(member.T @ chain.flux @ member, chain.stationary @ member, lag=chain.lag)
+    count = groups.max() + 1
+    pairs = groups[sources(chain.flux)] * count + groups[chain.flux.indices]
+    flux = np.bincount(pairs, chain.flux.data, count**2).reshape(count, count)
+    mass = np.bincount(groups, chain.stationary)
+    return Chain(off_diagonal((flux + flux.T) / 2), mass, np.arange(count), chain.lag)
 
 
 def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices:
@@ -62,5 +66,5 @@ def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices
         return float(abs(coarse - times).sum())
 
     candidates = [_groups(distances, chain.stationary, radius) for radius in _RADII]
-    best = min(candidates, key=mismatch)
+    best = min({groups.tobytes(): groups for groups in candidates}.values(), key=mismatch)
     return best if best.max() >= k - 1 else np.arange(n)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from colsel._base.arrays import to_host
 from colsel._base.checks import as_matrix, require_finite
@@ -13,13 +12,13 @@ from colsel._base.estimate import Estimate, describe
 from colsel._base.interrupts import interruptible
 from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
-from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import Laplacian
+from colsel.linalg.qr import triangle_of
 from colsel.markov import bounds, spectrum
-from colsel.markov.balance import leaders
+from colsel.markov.balance import leaders, sources
 from colsel.markov.chain import Chain, as_chain, check_count
 from colsel.markov.dynamics import check_start, check_times, room_for
-from colsel.operators.inverse_laplacian import InverseLaplacian, estimate_norms
+from colsel.operators.inverse_laplacian import InverseLaplacian, estimate_norms, largest_eigenvalue
 
 _EPS = np.finfo(float).eps
 
@@ -41,7 +40,10 @@ def relax(chain: Chain, modes: Floats, rates: Floats, p0: Any, times: Any) -> Fl
             "p0 is on states too rare for the projection's modes to be accurate there: start from "
             "more populated states, or use the induced model"
         )
-    return chain.stationary * (settled[components] + amplitudes @ modes.T)
+    result = amplitudes @ modes.T
+    result += settled[components]
+    result *= chain.stationary
+    return result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,11 +113,13 @@ def project(chain: Chain, basis: Any, *, symmetrized: bool = False) -> Projectio
     kept = lengths > 1e-10 * sizes
     vectors, mixing = vectors[:, kept], mixing[kept].T / lengths[kept]
     # VᵀLV is the Gram matrix of the weighted differences along edges, which cannot be negative.
-    edges, triangle = sparse.triu(chain.flux).tocoo(), np.zeros((kept.sum(), kept.sum()))
-    for part in tiles(edges.nnz, 2**15):
-        steps = (functions[edges.row[part]] - functions[edges.col[part]]) @ mixing
-        stacked = np.vstack([triangle, np.sqrt(edges.data[part, None]) * steps])
-        triangle = np.asarray(np.linalg.qr(stacked, "r"))
+    flux, triangle = chain.flux, np.zeros((kept.sum(), kept.sum()))
+    x, y = sources(flux), flux.indices
+    upper = np.flatnonzero(x < y)
+    for edges in (upper[part] for part in tiles(len(upper), 2**15)):
+        steps = (functions[x[edges]] - functions[y[edges]]) @ mixing
+        stacked = np.vstack([triangle, np.sqrt(flux.data[edges, None]) * steps])
+        triangle = triangle_of(stacked) if kept.any() else triangle
     rates, turn = spectrum.graded_modes(triangle.T)
     vectors = vectors @ turn
     errors = chain.laplacian.attempt(lambda laplacian: _errors(chain, laplacian, vectors, rates))
@@ -144,5 +148,5 @@ def _errors(
     trace_of_inverse = operator.error - (mass / np.bincount(components, mass)[components]) @ passage
     error = max(trace_of_inverse - (1 / rates).sum(), 0.0)
     rounding += 100 * _EPS * operator.error
-    largest = leading_eigenpairs(apply, 1, n=len(chain))[0][0] if error > rounding else error
+    largest = largest_eigenvalue(apply, len(chain)) if error > rounding else error
     return float(error + rounding), float(largest + rounding)

@@ -1,7 +1,6 @@
 """The committors of a set of picks, and the chain that they induce."""
 
 import numpy as np
-from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
@@ -9,6 +8,7 @@ from colsel._base.threads import core_count, tiles
 from colsel.linalg.grounded import Floats
 from colsel.markov.balance import leaders
 from colsel.markov.chain import Chain
+from colsel.markov.inputs import off_diagonal
 from colsel.operators.inverse_laplacian import InverseLaplacian
 
 _ACCURACY = 1e-8
@@ -33,6 +33,7 @@ def induce(chain: Chain, operator: InverseLaplacian) -> tuple[Floats, Chain]:
     """The committors of all the picks, and the induced chain, which is always a valid one."""
     picks, floor = operator.ground, _FLOOR
     edges = chain.flux[picks]
+    edges = edges.toarray() if chain.laplacian.dense else edges
     totals = chain.laplacian.degrees[picks]
     for _ in range(3):
         Q = committors(operator, np.arange(len(picks)), floor)
@@ -43,7 +44,7 @@ def induce(chain: Chain, operator: InverseLaplacian) -> tuple[Floats, Chain]:
         # Either end gives the flux between two picks. The one with less flux errs less.
         flux, order = edges @ Q, np.argsort(np.argsort(totals))
         flux = np.where(order[:, None] < order, flux, 0)
-        flux = sparse.csr_array(flux + flux.T)
+        flux = off_diagonal(flux + flux.T)
         coarse = Chain(flux, chain.stationary @ Q, chain.labels[picks], chain.lag, dense=True)
         stiffness = 1e9 / floor
         if coarse.components.max() == chain.components.max():

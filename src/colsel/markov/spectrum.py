@@ -73,6 +73,8 @@ def centring(chain: "Chain") -> Callable[[Floats], Floats]:
     """The projection of columns off the null space of L: √π on each component."""
     components = chain.components
     unit = np.sqrt(chain.stationary / np.bincount(components, chain.stationary)[components])
+    if not components.any():
+        return lambda block: block - unit[:, None] * (unit @ block)
     constant = sparse.csr_array((unit, components, np.arange(len(chain) + 1)))
     return lambda block: block - constant @ (constant.T @ block)
 

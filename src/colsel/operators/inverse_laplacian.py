@@ -19,6 +19,7 @@ from colsel.operators.stored import DenseOperator
 ROUGH = 1e-4
 """The accuracy of iterative solves that only choose picks or feed an estimate."""
 _EXACT_SCORES = 5000
+_SMALL = 150
 _DEFLATED = 14
 _TRACE_PROBES = 31
 
@@ -87,7 +88,9 @@ class InverseLaplacian:
     def fastest(self) -> PSDOperator:
         """This operator, as a stored matrix if the solver holds the whole inverse."""
         if isinstance(self.solver, DenseInverse):
-            return DenseOperator(self.root * self.solver.matrix * self.root.T)
+            stored = self.root * self.solver.matrix
+            stored *= self.root.T
+            return DenseOperator(stored)
         return self
 
     def regrounded(self, ground: Indices) -> "InverseLaplacian":
@@ -117,7 +120,14 @@ class InverseLaplacian:
             return self._estimates[1]
         if not self.error:
             return 0.0
-        return float(leading_eigenpairs(self.matmat, 1, n=self.n)[0][0]) / self.scale
+        return largest_eigenvalue(self.matmat, self.n) / self.scale
+
+
+def largest_eigenvalue(apply: Callable[[Floats], Floats], n: int) -> float:
+    """That of a positive semidefinite operator."""
+    if n <= _SMALL:
+        return max(float(np.linalg.eigvalsh(apply(np.eye(n)))[-1]), 0.0)
+    return float(leading_eigenpairs(apply, 1, n=n)[0][0])
 
 
 def estimate_norms(apply: Callable[[Floats], Floats], n: int) -> tuple[Estimate, Estimate]:
