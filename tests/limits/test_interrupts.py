@@ -36,7 +36,7 @@ def moved(*arguments):
 def test_only_large_plain_calls_leave_the_callers_thread():
     points = np.random.default_rng(0).random((1024, 2))
     assert moved(LARGE) and moved([LARGE]) and moved(points, 1024)
-    assert moved(colsel.Kernel(points, "rbf")) and moved(colsel.gallery.landscape(32, 2))
+    assert moved(colsel.Kernel(points, "rbf")) and moved(colsel.gallery.landscape(80, 2))
     assert not moved(points) and not moved(colsel.Kernel(points[:100], "rbf"), 10)
     assert not moved(LARGE, print) and not moved(aslinearoperator(LARGE))
     assert not moved(colsel.Kernel(points, lambda A, B: A @ B.T))

@@ -25,6 +25,7 @@ from colsel._base.errors import SizeError
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGE = 2**20  # entries; nothing that is done to fewer takes a second in one call
+_FILL = 64  # entries that one stored entry of a sparse matrix counts for
 _LONG = 2**15  # the least side of an operator whose products dwarf a change of thread
 _GRACE = 0.25  # seconds that a cancelled job gets to clean up
 _SCALARS = (str, float, type(None))
@@ -169,7 +170,8 @@ def _worth_moving(arguments: Iterable[Any]) -> bool:
 
     That is a user's function, or an array on a GPU, whose stream is set for each thread.
     """
-    entries = length = count = 1
+    entries: float = 1
+    length = count = 1
     for value in _contents(arguments, 3):
         package = _package(type(value))
         if isinstance(value, int):
@@ -186,7 +188,8 @@ def _worth_moving(arguments: Iterable[Any]) -> bool:
             plain = package in ("numpy", "scipy", "pandas", "colsel")
             if not (plain or (package == "torch" and value.is_cpu)):
                 return False
-            entries, length = max(entries, math.prod(shape)), max(length, *shape)
+            size = min(math.prod(shape), _FILL * getattr(value, "nnz", math.inf))
+            entries, length = max(entries, size), max(length, *shape)
     return max(entries, length * count) >= _LARGE
 
 
