@@ -85,7 +85,7 @@ def test_the_progress_bar_stays_off_stdout(run, points):
     ("arguments", "cause"),
     [
         (["-k", 3], "column name"),
-        (["--drop", "name"], "give k"),
+        (["--drop", "name"], "give -k"),
         (["--drop", "name", "-k", 61], "more than the 60"),
         (["--drop", "name", "-k", "few"], "'few'"),
         (["--drop", "name", "-k", 3, "--include", 60], "outside"),
@@ -159,3 +159,25 @@ def test_demo(run, tmp_path):
     assert found["error"] < min(found["rivals"].values())
     assert found["markov"]["timescales"]["resolved"] == [True] * 3
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_exported_rates_of_numbered_states_are_read_back(run, tmp_path, rates):
+    np.save(source := tmp_path / "rates.npy", rates)
+    done = run(
+        "markov", source, "-k", 3, "-o", tmp_path / "r.csv", "--field", "chain.rates", "--json"
+    )
+    facts, chain = json.loads(done.stdout), colsel.io.read_chain(tmp_path / "r.csv")
+    assert chain.labels.tolist() == facts["labels"]
+    np.testing.assert_allclose(chain.rates.toarray(), facts["rates"])
+
+
+def test_names_may_be_typed_in_another_case(run, write):
+    path = write("t.csv", "ID,Width,Height\na,1,2\nb,3,5\nc,4,1\n")
+    done = run(
+        "cx", path, "-k", 1, "--drop", "id", "--include", "width", "--method", "Diagonal", "--json"
+    )
+    assert json.loads(done.stdout)["labels"] == ["Width"]
+    done = run("tensor", path, "-k", 1, "--moment", 3, "--drop", "id", "--json")
+    assert json.loads(done.stdout)["shape"] == [2, 2, 2]
+    assert "give -k" in run("svd", path, "--drop", "id").stderr
+    assert "save the sheet as CSV" in run("svd", write("t.xlsx", b"PK\xff"), "-k", 1).stderr

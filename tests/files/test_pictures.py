@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from colsel import InputError, plots
 from colsel.markov import Chain, compress
@@ -55,3 +56,19 @@ def test_a_failed_picture_leaves_the_old_one(write):
     with pytest.raises(ValueError, match="bad"):
         plots.save_figure(figure, path)
     assert path.read_text() == "earlier" and list(path.parent.iterdir()) == [path]
+
+
+def test_a_long_curve_keeps_its_ends_and_spikes():
+    errors = np.linspace(2, 1, 100_001)
+    errors[[31_415, 77_777]] = 9, 0.01
+    x, y = plots.plot_errors(errors).axes[0].lines[0].get_data()
+    assert len(x) < 3000 and {1, 31_416, 77_778, 100_001} <= set(x.tolist())
+    assert np.array_equal(y, errors[x - 1])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.coo_array])
+def test_picks_are_shown_along_the_principal_axes(form):
+    X = np.random.default_rng(0).normal(size=(50, 5)) * [1, 9, 0, 4, 1] + [9, 0, 0, 0, 3]
+    U, s, _ = np.linalg.svd(X - X.mean(axis=0))
+    shown = plots.plot_picks(form(X), np.array([3, 7])).axes[0].collections[1].get_offsets()
+    assert_allclose(abs(shown), abs(U[[3, 7], :2] * s[:2]))

@@ -67,7 +67,6 @@ def frames(walk):
 
 
 def test_kinetics_from_features(frames, walk):
-    pytest.importorskip("deeptime")
     kinetics = learn_kinetics([frames[:20_000], frames[20_000:50_000]], 3, lag=5, dt=2, rng=0)
     expected = Chain.from_trajectories(walk[:50_000] // 4, 5, dt=2).timescales(2)
     assert_allclose(kinetics.model.chain.timescales(2), expected, 0.05)
@@ -83,7 +82,6 @@ def test_kinetics_from_features(frames, walk):
 
 
 def test_frames_in_dropped_cells_are_masked():
-    pytest.importorskip("deeptime")
     rng = np.random.default_rng(0)
     visited = np.repeat(rng.integers(2, size=200), 20) + 0.1 * rng.normal(size=4000)
     kinetics = learn_kinetics([visited, 9 + 0.1 * rng.normal(size=100)], 2, lag=2, rng=0)

@@ -7,6 +7,7 @@ Each module here whose name has no leading underscore is one subcommand: it defi
 import importlib
 import os
 import pkgutil
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ _FLAGS = {
     "reversibilize=True": "--reversibilize",
     "Chain.from_transition_matrix": "--as probabilities",
     "Chain.from_rates": "--as rates",
+    'cx(A, k, axis=0, method="maxvol")': "colsel cx --rows --method maxvol",
 }
 """The library's ways out of an error, and the flags that do the same."""
 
@@ -55,6 +57,7 @@ class _Commands(click.Group):
             message, code = str(error) or "out of memory", 1
             for spelling, flag in _FLAGS.items():
                 message = message.replace(spelling, f"{spelling} ({flag})")
+            message = re.sub(r"^give k (\(.*\)), tol", r"give -k \1, --tol", message)
         except OSError as error:
             message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             code = 1

@@ -71,7 +71,10 @@ kernel_options = option_group(
     "kernel",
     KernelOptions,
     click.option(
-        "--kernel", metavar="NAME", help="rbf (default), laplacian, matern, poly, linear, …"
+        "--kernel",
+        type=str.lower,
+        metavar="NAME",
+        help="rbf (default), laplacian, matern, poly, linear, …",
     ),
     click.option("--gamma", type=float, help="As in scikit-learn: 1/features by default."),
     click.option(

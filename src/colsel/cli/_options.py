@@ -120,6 +120,8 @@ def find_labels(items: Sequence[str], labels: Any, option: str) -> list[int]:
     for item in items:
         if item in names:
             positions.append(names.index(item))
+        elif (lower := [name.casefold() for name in names]).count(item.casefold()) == 1:
+            positions.append(lower.index(item.casefold()))
         elif item.removeprefix("-").isdecimal() and not numbered:
             positions.append(int(item))
         else:
@@ -161,7 +163,12 @@ selection_options = option_group(
     Selection,
     click.option("-k", type=int, help="How many to pick."),
     click.option("--tol", type=float, help="Stop at this relative error."),
-    click.option("--method", metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …"),
+    click.option(
+        "--method",
+        type=str.lower,
+        metavar="NAME",
+        help="nuclear (default), diagonal, rpcholesky, …",
+    ),
     click.option("--scores", type=click.Choice(["auto", "exact", "sampled", "sketched"])),
     click.option("--refine", is_flag=True, help="Improve the picks by swaps."),
     list_option("--include", help="Always pick these, by name; from 0 if they have none."),

@@ -123,7 +123,9 @@ def command(
         **{name: value for name, value in chosen.items() if value},
     )
     if kind == "auto" and result.kind == "general":
-        notes().append("compared as a general matrix, by its columns (--as points uses a kernel)")
+        notes().append(
+            "compared as a general matrix, by its columns (see --as points and --as chain)"
+        )
     norm, summary = result.pick_norm(), result.summary()
     lines, last = [str(result)], summary[summary["k"] == max(sizes)]
     winner = last.loc[last[f"{norm}_mean"].idxmin()]

@@ -53,11 +53,15 @@ def _coordinates(path: Path | None, chain: Any) -> Any:
     from colsel.io.files import suffix
     from colsel.io.tables import read_table
 
-    named = suffix(path) not in ARRAY_FORMATS and read_table(path).numbers.shape[1] == 3
-    matrix = read_matrix(path, row_names=0 if named else None)
+    names = None
+    if suffix(path) not in ARRAY_FORMATS and (table := read_table(path)).numbers.shape[1] == 3:
+        names = min(table.text, default=0)
+    matrix = read_matrix(path, row_names=names)
     if matrix.row_labels is None:
         return matrix.values
-    rows = dict(zip(map(str, matrix.row_labels.tolist()), matrix.values, strict=True))
+    axes = [] if matrix.column_labels is None else [x.lower() for x in matrix.column_labels]
+    values = matrix.values[:, ::-1] if axes == ["y", "x"] else matrix.values
+    rows = dict(zip(map(str, matrix.row_labels.tolist()), values, strict=True))
     return {label: rows[str(label)] for label in chain.labels.tolist() if str(label) in rows}
 
 

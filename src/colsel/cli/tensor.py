@@ -1,14 +1,20 @@
 """`colsel tensor`."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import click
 
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel.cli._options import list_option, notes, progress_option, seed_option
+from colsel.cli._options import (
+    Source,
+    input_options,
+    list_option,
+    notes,
+    progress_option,
+    seed_option,
+)
 from colsel.cli._output import Output, output_options, shorten
 
 _FORMS = {"core": "core_id", "satellite": "satellite_id", "hosvd": "hosvd"}
@@ -37,11 +43,12 @@ def _draw(result: Any) -> Any:
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @list_option("-k", "--ranks", help="How many to pick in each mode, or one number for all.")
 @click.option("--tol", type=float, help="Stop at this relative error.")
 @click.option("--form", type=click.Choice(list(_FORMS)), default="core", help="core by default.")
-@click.option("--method", metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …")
+@click.option(
+    "--method", type=str.lower, metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …"
+)
 @click.option("--scores", type=click.Choice(["auto", "exact", "sketched"]))
 @click.option("--refine", is_flag=True, help="Improve the picks by swaps.")
 @list_option("--include", help="Always pick these: MODE:INDEX, or for a fibre MODE:INDEX:INDEX…")
@@ -49,18 +56,17 @@ def _draw(result: Any) -> Any:
 @click.option("--compare", is_flag=True, help="Also give the error of the HOSVD at the same ranks.")
 @click.option("--moment", type=click.IntRange(2), metavar="ORDER", help="Read rows as samples.")
 @click.option("--base", type=click.IntRange(0, 1), help="The first index in a text file.")
-@click.option("--variable", metavar="NAME", help="The array to use from an .npz or .mat file.")
 @seed_option
 @progress_option
 @output_options()
+@input_options
 def command(
-    file: Path,
+    source: Source,
     ranks: list[str],
     form: str,
     compare: bool,
     moment: int | None,
     base: int | None,
-    variable: str | None,
     seed: int,
     progress: bool | None,
     output: Output,
@@ -83,9 +89,9 @@ def command(
     elif extra := options.keys() - {"tol"}:
         raise InputError(f"--{min(extra)} is for picks, and --form hosvd makes none")
     if moment:
-        data = io.read_matrix(file, variable=variable)
+        data = io.read_matrix(source.file, **source.keywords())
     else:
-        data = io.read_tensor(file, base=base, variable=variable)
+        data = io.read_tensor(source.file, base=base, **source.keywords())
     notes().extend(data.notes)
     T = tensor.moment(data.values, moment) if moment else data.values
     start, name = time.perf_counter(), _FORMS[form]

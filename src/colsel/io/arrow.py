@@ -1,6 +1,7 @@
 """Read Parquet and long delimited text with Arrow."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from colsel._base.memory import require_memory
+from colsel._base.threads import thread_map
 from colsel.io.cells import Table, Text
 from colsel.io.files import is_gzipped, open_file, read_text_bytes
 from colsel.io.layout import Layout
@@ -23,7 +25,7 @@ def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Tab
     single = all(kind == pa.float32() for kind in kinds)
     whole = all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds)
     numbers = np.zeros(table.shape, "i8" if whole else "f4" if single else "f8", order="F")
-    text = {}
+    text, copies = {}, []
     for position, column in enumerate(table.columns):
         kind = column.type
         if pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
@@ -33,7 +35,7 @@ def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Tab
             codes = np.from_dlpack(column.indices)
             text[position] = Text(column.dictionary.to_pylist(), codes, faults[position])
         elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not column.null_count:
-            np.concatenate(_chunks(column), out=numbers[:, position], casting="unsafe")
+            copies.append(partial(np.concatenate, _chunks(column), out=numbers[:, position]))
         else:
             cells = column.to_pylist()
             fault = (
@@ -42,6 +44,7 @@ def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Tab
                 else f"it holds {kind}"
             )
             text[position] = Text.of(["" if cell is None else str(cell) for cell in cells], fault)
+    list((thread_map if numbers.size > 2**19 else map)(lambda copy: copy(casting="unsafe"), copies))
     return Table(numbers, names, text)
 
 

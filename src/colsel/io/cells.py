@@ -27,7 +27,7 @@ class Text:
     @cached_property
     def words(self) -> NDArray[Any]:
         """The spellings stripped and in one Unicode form, after which some may be equal."""
-        return np.array([unicodedata.normalize("NFC", x.strip()) for x in self.spellings], str)
+        return np.array(list(map(_tidy, self.spellings)), str)
 
     @classmethod
     def of(cls, cells: Sequence[str], fault: str) -> "Text":
@@ -89,15 +89,19 @@ class Table:
             }
             return replace(self, text=self.text | folded)
         if self.match_case is None and columns:
-            names = {name for text in columns.values() for name in text.words.tolist()}
+            names = set().union(*(text.spellings for text in columns.values()))
             first: dict[str, str] = {}
-            for name in sorted(names) if _WORD.search(" ".join(names)) else ():
+            for name in sorted(map(_tidy, filter(_WORD.search, names))):
                 if (other := first.setdefault(_folded(name), name)) != name:
                     raise InputError(
                         f"{path} has the names {other!r} and {name!r}: say whether they are the "
                         "same (--ignore-case) or not (--match-case)"
                     )
         return self
+
+
+def _tidy(word: str) -> str:
+    return unicodedata.normalize("NFC", word.strip())
 
 
 def _folded(name: str) -> str:

@@ -195,6 +195,8 @@ def _table_shape(path: Path, table: Table, kept: list[int], kind: str | None, na
         return "edges"
     if kind is None and width == 2 and any(name.lower() in TIMES for name in names):
         return "trajectories"
+    if kind is None and kept[-1] in table.text and any(name.lower() in TIMES for name in names):
+        raise InputError(f"{path} has times and several columns: name the states' with --columns")
     ends = [as_names(table.column(j)) for j in kept[:2]]
     joins = 2 <= width <= 4 and all(end.dtype.kind != "f" for end in ends)
     joins &= width < 4 or counts_evenly(ends[0])

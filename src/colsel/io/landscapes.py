@@ -44,13 +44,13 @@ def read_pathsample(folder: PathLike, temperature: float) -> Chain:
     minima, _ = _read_stationary_points(folder, "min.data", 3, temperature)
     saddles, rows = _read_stationary_points(folder, "ts.data", 5, temperature)
     n, ends = len(minima), as_names(rows[:, 3:])
-    if (bad := ((ends < 1) | (ends > n) | (ends % 1 != 0)).any(axis=1)).any():
+    if (bad := ((ends < 1) | (ends > n) | (np.rint(ends) != ends)).any(axis=1)).any():
         raise InputError(
             f"row {bad.argmax() + 1} of {folder / 'ts.data'} joins the minima "
             f"{ends[bad.argmax()].tolist()}, but min.data numbers them from 1 to {n}"
         )
     moves = ends[:, 0] != ends[:, 1]
-    total = np.logaddexp.reduce(minima)
+    total = minima.max() + np.log(np.exp(minima - minima.max()).sum())
     log_flux = saddles[moves] - total - np.log(2 * np.pi)
     if (least := min(minima.min() - total, log_flux.min(initial=0))) < _LEAST_LOG:
         raise InputError(

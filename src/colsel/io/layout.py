@@ -132,6 +132,8 @@ def _find_delimiter(lines: list[str]) -> str | None:
 
 def _drop_titles(rows: list[Row], delimiter: str | None) -> list[Row]:
     """`rows` without the lines of text above the table."""
+    if not _is_word(rows[0][1][0]):
+        return rows
     width = Counter(len(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0][0]
     all_numbers = all(map(is_number, rows[-1][1][:_HEAD_CELLS]))
     filled = sum(map(bool, rows[-1][1]))
@@ -152,15 +154,18 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
     if not body:
         return False
     width = min(len(first), len(body[-1]), _HEAD_CELLS)
-    numeric = [j for j in range(width) if is_number(body[-1][j])]
     counts_columns = first[1:] == [str(j) for j in range(len(first) - 1)] if not first[0] else False
     if counts_columns and len(first) > 1:
+        return True
+    across, down = first[1:], [cells[0] for cells in body]
+    square = across[: len(down)] == down and len(down) >= min(len(across), 3) > 1
+    if square and not is_number(first[0]):  # the same names along both sides
         return True
     if len(first) > 1 and all(cell == str(j) for j, cell in enumerate(first)):
         # pandas' default header, unless the other rows are written as integers too
         return any("." in cell for cells in body for cell in cells[:2])
-    words = [j for j in numeric if _is_word(first[j])]
-    if words and any(is_number(first[j]) for j in numeric):
+    words = [j for j in range(width) if _is_word(first[j]) and is_number(body[-1][j])]
+    if words and any(is_number(first[j]) and is_number(body[-1][j]) for j in range(width)):
         doubt = f"has numbers beside the text {first[words[0]]!r}"
     elif _is_scale(first[:width]) and not _is_scale(body[0][:width]):
         doubt = f"rises in equal steps from {first[0]}, as years or wavelengths do"

@@ -113,12 +113,16 @@ def kept_columns(
 
     dropped = set(positions(drop))
     wanted = range(table.numbers.shape[1]) if columns is None else positions(columns)
-    return [position for position in wanted if position not in dropped]
+    return [position for position in wanted if position not in dropped] if dropped else list(wanted)
 
 
 def as_names(values: NDArray[Any]) -> NDArray[Any]:
     """`values`, as integers if they are floats that hold whole numbers exactly."""
-    whole = values.dtype.kind == "f" and (abs(values) < 2**53).all() and not (values % 1).any()
+    whole = (
+        values.dtype.kind == "f"
+        and (abs(values) < 2**53).all()
+        and (np.rint(values) == values).all()
+    )
     return values.astype(np.int64) if whole else values
 
 
@@ -137,16 +141,16 @@ def table_to_matrix(
         same_as_header = square and sorted(table.column(0)) == sorted(names[1:])
         if same_as_header or names[0] in ("", "Unnamed: 0"):
             label, notes = 0, (*notes, "the first column is taken as row names")
-    kept = [position for position in kept if position != label]
+    kept = kept if label is None else [position for position in kept if position != label]
     if len(table.numbers) == 1 and len(table.text) == table.numbers.shape[1]:
         raise InputError(f"{path} has one line of text, and no data")
-    table.require_numbers(path, set(kept))
+    table.require_numbers(path, set(kept) if table.text else ())
     if not kept:
         raise InputError(f"{path} has no columns left to use")
     whole = kept == list(range(table.numbers.shape[1]))
     if not names and not whole:  # the positions in the file are the names the user knows
         names = [str(position) for position in range(table.numbers.shape[1])]
-    together = kept == list(range(kept[0], kept[-1] + 1))
+    together = whole or kept == list(range(kept[0], kept[-1] + 1))
     return Matrix(
         table.numbers[:, slice(kept[0], kept[-1] + 1) if together else kept],
         None if label is None else as_names(table.column(label)),

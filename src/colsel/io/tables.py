@@ -28,6 +28,15 @@ from colsel.io.layout import (
 from colsel.io.numbers import suits_arrow
 
 PARQUET = (".parquet", ".pq")
+_NOT_READ = {
+    ending: advice
+    for endings, advice in [
+        (".xlsx .xls .ods .numbers", "save the sheet as CSV"),
+        (".zip .tar .tgz .bz2 .xz .zst .7z", "unpack it first; only .gz is read as it is"),
+        (".h5 .hdf5 .nc .pkl .pickle .pt .feather .json", "save its array with numpy.save"),
+    ]
+    for ending in endings.split()
+}
 _SWAP = str.maketrans(",.", ".,")
 _SHORT_FILE = 2**14  # bytes from which NumPy reads faster from a name than from an open file
 _WIDE = 256  # columns from which Arrow is the slower
@@ -51,6 +60,8 @@ def read_table(
 
         with reading(path, "Parquet"):
             return dataclasses.replace(read_parquet(path), match_case=match_case)
+    if advice := _NOT_READ.get(suffix(path)):
+        raise InputError(f"{path} is of a format that colsel does not read: {advice}")
     with reading(path, "a table"):
         layout = find_layout(path, header, delimiter, decimal, skip)
         regular = _read_regular(path, layout, as_text)

@@ -20,7 +20,7 @@ _CONTENT = re.compile(rb"^[ \t]*[^#\s].*", re.MULTILINE)
 
 
 @interruptible
-def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None = None) -> Matrix:
+def read_tensor(path: PathLike, *, base: int | None = None, **options: Any) -> Matrix:
     """Read an array from .npy, .npz or .mat, or a `SparseTensor` from .tns or other text.
 
     Each line of a text file holds an entry's indices and then its value. A header may give the
@@ -30,7 +30,7 @@ def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None
     Args:
         path: The file.
         base: The first index in a text file. By default 1, unless some index is 0.
-        variable: The array to take from an .npz or .mat file that has several.
+        **options: Those of `read_matrix`, such as `variable` for an array or `drop` for a table.
 
     Returns:
         The tensor as `values`, with 0-based indices, and `notes` on how it was read.
@@ -39,15 +39,15 @@ def read_tensor(path: PathLike, *, base: int | None = None, variable: str | None
     if base not in (None, 0, 1):
         raise InputError(f"base must be 0 or 1, not {base!r}")
     if suffix(path) in ARRAY_FORMATS:
-        return read_matrix(path, variable=variable, ndim=None)
+        return read_matrix(path, ndim=None, **options)
     notes: list[str] = []
     shape = count = stated = None
     with reading(path, "lines of indices and a value"):
         text = read_text_bytes(path).replace(b"%", b"#")
         head = list(itertools.islice(_CONTENT.finditer(text), 5))
         lines = [line[0].partition(b"#")[0].decode().split() for line in head]
-        if _is_table(lines):
-            indices, values = _read_table(path, notes)
+        if any(value is not None for value in options.values()) or _is_table(lines):
+            indices, values = _read_table(path, notes, options)
         else:
             first, order, shape, count, stated = _read_header(path, lines)
             start, dtypes = head[first].start(), [np.intp] * order + [float]
@@ -76,8 +76,8 @@ def _is_table(lines: list[list[str]]) -> bool:
     return words[:1] != ["sptensor"] and not all(map(NUMBER.fullmatch, words))
 
 
-def _read_table(path: Path, notes: list[str]) -> tuple[Any, Any]:
-    table = read_matrix(path)
+def _read_table(path: Path, notes: list[str], options: dict[str, Any]) -> tuple[Any, Any]:
+    table = read_matrix(path, **options)
     notes += table.notes
     indices = as_names(table.values[:, :-1]).T
     if len(indices) < 2 or indices.dtype.kind not in "iu":

@@ -35,10 +35,7 @@ def plot_implied_timescales(
 
 def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
     """Draw the populations that change most, and the distance of the dynamics under its bound."""
-    if axes is None:
-        figure, axes = new_figure(1, 2)
-        figure.set_layout_engine("tight", rect=(0, 0.1, 1, 1))  # room for the names
-    left, right = axes
+    left, right = new_figure(1, 2)[1] if axes is None else axes
     later = result.times > 0
     times, colors = result.times[later], state_colors(len(result.labels))
     moving = np.sort(np.argsort(-np.ptp(result.full, axis=0), kind="stable")[:_MOST_CURVES])
@@ -52,6 +49,9 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
         names.append(Patch(color=color, label=f"{state}: {literal(result.labels[state], 40)}"))
     left.set(xscale="log", xlabel="time", ylabel="population", ylim=(-0.03, 1.03))
     columns = min(90 // (4 + max(len(str(name.get_label())) for name in names)), len(names))
+    if axes is None:
+        room = 0.03 + 0.048 * -(-len(names) // columns)
+        left.figure.set_layout_engine("tight", rect=(0, room, 1, 1))
     left.figure.legend(
         handles=names,
         loc="outside lower center",
