@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -37,25 +38,29 @@ def bench_against_memory():
         return result
 
     with workers():
-        lazy = normal(10**6, 10, 62_500).persist()
-        X = lazy.compute()
-        for factor, call in [("lazy", nystrom), ("computed", with_factor)]:
-            race(
-                f"`nystrom`, Dask, 1,000,000×10, k = 500, factor {factor}",
-                lambda call=call: call(lazy),
-                {"colsel in memory": lambda: nystrom(X)},
-                lambda result: result.error,
-            )
+        for n, calls in [(10**4, [nystrom]), (10**5, [nystrom]), (10**6, [nystrom, with_factor])]:
+            lazy = normal(n, 10, min(n // 2, 62_500)).persist()
+            peer = {"colsel in memory": partial(nystrom, lazy.compute())}
+            for factor, call in zip(["lazy", "computed"], calls, strict=False):
+                job = f"`nystrom`, Dask, {n:,}×10, k = 500, factor {factor}"
+                race(job, partial(call, lazy), peer, lambda result: result.error)
 
 
 def bench_tall():
     import dask.array as da
+    from scipy.linalg import qr
+
+    def pivoted(A):
+        return qr(da.linalg.qr(A)[1].compute(), mode="r", pivoting=True)[1][:20]
 
     with workers():
-        A = (normal(10**6, 100, 62_500) / np.arange(1, 101)).persist()
-        peer = {"`dask.array.linalg.svd`": lambda: da.linalg.svd(A)[1].compute()}
-        race("`svd`, Dask, 1,000,000×100, k = 20", lambda: colsel.svd(A, 20), peer)
-        race("`cx`, Dask, 1,000,000×100, k = 20", lambda: colsel.cx(A, 20))
+        for n in (10**4, 10**5, 10**6):
+            A = (normal(n, 100, min(n // 2, 62_500)) / np.arange(1, 101)).persist()
+            job = f"Dask, {n:,}×100, k = 20"
+            peer = {"`dask.array.linalg.svd`": lambda A=A: da.linalg.svd(A)[1].compute()}
+            race(f"`svd`, {job}", partial(colsel.svd, A, 20), peer)
+            peer = {"Dask's QR, then pivoted QR": partial(pivoted, A)}
+            race(f"`cx`, {job}", partial(colsel.cx, A, 20), peer)
 
 
 def bench_beyond_memory():

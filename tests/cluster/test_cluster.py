@@ -55,7 +55,9 @@ def test_unknown_chunk_sizes_tol_and_constraints(client):
 def test_an_included_copy_keeps_its_place(client):
     result = nystrom(da.from_array(X[np.r_[0, 0:5000]], 2000), 10, include=[1, 0])
     assert result.indices[:2].tolist() == [1, 0] and result.factor.shape == (5001, 10)
-    assert result.error == pytest.approx(1 - np.sum(result.factor.compute() ** 2) / 5001)
+    F = result.factor.compute()
+    assert result.errors == pytest.approx(1 - np.cumsum(np.sum(F**2, axis=0)) / 5001)
+    assert not F[:, 1].any()
 
 
 def test_cx_and_svd_keep_full_precision(client):
@@ -144,15 +146,15 @@ class Traffic(Callback):
             counts["rows"] = max(counts["rows"], rows)
 
 
-@pytest.mark.parametrize(("shards", "merges"), [(3, 1), (12, 3)])
-def test_passes_tasks_and_rows_are_as_documented(shards, merges):
+@pytest.mark.parametrize(("shards", "merges", "features", "passes"), [(3, 1, 2, 5), (12, 3, 6, 4)])
+def test_passes_tasks_and_rows_are_as_documented(shards, merges, features, passes):
     import dask
 
-    lazy = da.random.default_rng(0).normal(size=(3000 * shards, 6), chunks=(3000, 6))
+    lazy = da.random.default_rng(0).normal(size=(3000 * shards, features), chunks=3000)
     with dask.config.set(scheduler="synchronous"), Traffic() as traffic:
-        nystrom(lazy, 40)
-        assert len(traffic.passes) == 5
+        nystrom(lazy, 32)
+        assert len(traffic.passes) == passes
         colsel.cx(lazy, 2)
-        assert len(traffic.passes) == 6
+        assert len(traffic.passes) == passes + 1
     assert {(p["shard"], p["merge"]) for p in traffic.passes} == {(shards, merges)}
     assert max(p["rows"] for p in traffic.passes) == 2000 + 402

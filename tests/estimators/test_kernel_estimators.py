@@ -1,6 +1,7 @@
 """The landmark estimators against dense formulas and scikit-learn."""
 
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from colsel.estimators import (
     KernelRidgeClassifier,
     Nystroem,
     SpectralClustering,
+    spectral,
 )
 from colsel.operators import shards
 from colsel.selection import landmarks as selection
@@ -175,6 +177,32 @@ def test_functions_of_two_points_and_matern():
             F = model.fit_transform(X)
         assert F.shape == (25, 25)
         close(F @ F.T, K, atol=1e-8)
+
+
+def test_a_function_of_two_points_is_called_little_more_than_for_uniform_landmarks():
+    X, calls = cloud(600), Counter()
+    K = rbf(X, X)
+
+    def entry(x, y):
+        calls[min(x[0], y[0]), max(x[0], y[0])] += 1
+        return K[int(x[0]), int(y[0])]
+
+    model = Nystroem(entry, n_components=40, random_state=0)
+    F = model.fit_transform(np.arange(600)[:, None])
+    assert calls.total() < 1.1 * 600 * 40
+    assert sum(count - 1 for (i, j), count in calls.items() if i != j) <= 30  # the symmetry check
+    close(1 - np.sum(F**2) / 600, residuals(X, X[model.component_indices_]).mean())
+    assert model.error_ < 0.85 * np.mean([residuals(X, part).mean() for part in np.split(X, 15)])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_kept_factor_agrees_with_transform_where_the_rank_runs_out(dtype, monkeypatch):
+    monkeypatch.undo()
+    X, model = cloud(MANY, 2).astype(dtype), nystroem(250, gamma=0.1)
+    F = model.fit_transform(X)
+    assert model.stop_reason_ == "rank" and not isinstance(model.error_, colsel.Estimate)
+    close(F, model.transform(X), atol=10 * np.finfo(dtype).eps ** 0.5)
+    close(F[:200] @ F.T, rbf(X[:200], X, 0.1), atol=np.finfo(dtype).eps ** 0.4)
 
 
 def test_own_landmarks_and_precomputed_kernels():
@@ -366,10 +394,29 @@ def test_outliers_are_not_clusters_of_their_own(dtype):
     assert adjusted_rand_score([*truth, 0, 1], labels[:-1]) > 0.98
 
 
-def test_a_narrow_kernel_gets_more_landmarks_by_default():
-    X, truth = make_circles(1500, noise=0.03, factor=0.5, random_state=0)
+@pytest.mark.parametrize("room", [0, 1600])
+def test_a_narrow_kernel_gets_more_landmarks_by_default(room, monkeypatch):
+    monkeypatch.setattr(spectral, "_ALL_ROWS", room)
+    X, truth = make_circles(1600, noise=0.03, factor=0.5, random_state=0)
     model = SpectralClustering(2, gamma=700, random_state=0).fit(X)
-    assert len(model.components_) > 300 and adjusted_rand_score(truth, model.labels_) == 1
+    assert len(model.components_) > max(300, room - 1)
+    assert adjusted_rand_score(truth, model.labels_) == 1
+
+
+def test_kernel_pca_of_a_flat_spectrum_is_exact_or_warns(monkeypatch):
+    monkeypatch.setattr(spectral, "_MORE_LANDMARKS", 320)
+    X = cloud(600, 100)
+    exact = decomposition.KernelPCA(3, kernel="rbf", eigen_solver="dense").fit(X)
+    close(KernelPCA(3).fit(X).eigenvalues_, exact.eigenvalues_)
+    monkeypatch.setattr(spectral, "_ALL_ROWS", 500)
+    with pytest.warns(ConvergenceWarning, match="320 landmarks miss"):
+        KernelPCA(3).fit(X)
+
+
+@pytest.mark.parametrize("landmarks", [None, 10])
+def test_negative_affinities_are_refused(landmarks):
+    with pytest.raises(InputError, match="must not be negative"):
+        SpectralClustering(2, affinity="linear", n_components=landmarks).fit(cloud(40, 5))
 
 
 def test_spectral_clustering_matches_the_dense_one_on_uneven_clusters():

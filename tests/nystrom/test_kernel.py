@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from colsel import InputError, Kernel, nystrom
+from colsel.selection.sampled import sample
 from tests.nystrom.reference import cloud, direct_error, rbf
 
 X = abs(cloud(150, 3))
@@ -20,6 +21,8 @@ def check(kernel, K):
     assert np.allclose(kernel.diagonal(), K.diagonal())
     assert np.allclose(kernel @ v, K @ v)
     assert np.allclose(kernel.cross(kernel.X[:7]), K[:7])
+    if sparse.issparse(kernel.X):
+        assert np.allclose(kernel.cross(kernel.X[:7].toarray()), K[:7])
     result = nystrom(kernel, 3)
     assert result.error == pytest.approx(direct_error(K, result), abs=1e-12)
 
@@ -93,3 +96,13 @@ def test_bad_points():
         Kernel([[0.0], [np.nan]])
     with pytest.raises(InputError, match="name"):
         Kernel(pd.DataFrame({"x": [1, 2], "name": ["1", "2"]}))
+
+
+def test_samples_are_distinct_and_their_sums_unbiased():
+    rng, values = np.random.default_rng(0), np.arange(200.0)
+    weights, sums = np.append([1e6, 0], rng.random(198) + 0.2), []
+    for _ in range(1000):
+        indices, counts = sample(weights, 20, rng)
+        assert len(set(indices)) == 20 and indices[0] == 0 and 1 not in indices
+        sums.append(counts @ values[indices])
+    assert np.mean(sums) == pytest.approx(values[2:].sum(), rel=0.03)

@@ -31,7 +31,7 @@ FORMS = [np.asarray, np.asfortranarray, csr_array, long_indices, pd.DataFrame]
 
 
 def problem(seed):
-    """A generator, points, their kernel matrix, what is passed, and the settings to pass with it."""
+    """A generator, a dtype, a kernel matrix, and the data and the kernel that stand for it."""
     rng = np.random.default_rng(seed)
     n, dtype = awkward.side(rng, 120) + 1, one_of(rng, [np.float64, np.float32])
     X, kind = awkward.matrix(rng, one_of(rng, [1, 2, 5, 30]), n, dtype)

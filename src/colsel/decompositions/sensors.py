@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, squared_norms
+from colsel._base.arrays import Indices, squared_norms, tall_product
 from colsel.linalg.products import as_products
 from colsel.linalg.svd import leading_triplets
 from colsel.selection.loop import select
@@ -20,7 +20,7 @@ from colsel.selection.loop import select
 Floats: TypeAlias = NDArray[np.float64]
 
 _CAUTION = 3.0
-"""Left-out residuals understate d: neighbours share them, and snapshots close in time are alike."""
+"""Residuals understate d: neighbours share them, and snapshots close in time are alike."""
 _LEAST_VARIANCE = 1e-10
 _EXACT_PICKS = 10
 _FEW_SITES = 1400
@@ -38,16 +38,17 @@ class _Covariance:
         return squared_norms(self.reference, 1) + self.rest
 
     def columns(self, indices: Indices) -> Floats:
-        block = self.reference @ self.reference[indices].T
+        block = tall_product(self.reference, self.reference[indices].T)
         block[indices, np.arange(len(indices))] += self.rest[indices]
         return block
 
     def matmat(self, block: Floats) -> Floats:
-        return self.reference @ (self.reference.T @ block) + self.rest[:, None] * block
+        B = self.reference
+        return tall_product(B, B.T @ block) + self.rest[:, None] * block
 
     def column_norms(self) -> Floats:
         B, d = self.reference, self.rest
-        return np.einsum("ij,ij,j->i", B, B, squared_norms(B, 0)) + d * (2 * self.diagonal() - d)
+        return (B * B) @ squared_norms(B, 0) + d * (2 * self.diagonal() - d)
 
 
 class _EntrywiseCovariance(_Covariance):
@@ -70,7 +71,7 @@ class Sensors:
     sites: Indices
     mean: Floats
     modes: Floats
-    """B, with one row for each site."""
+    """B, with one row for each site, in a unit that `gain` undoes."""
     gain: Floats
     """Takes centred readings to the modes' amplitudes."""
     trust: Floats
@@ -85,22 +86,21 @@ class Sensors:
         return field
 
 
-def _field_model(centred: Floats, count: int | None) -> tuple[Floats, Floats]:
-    """B and d, from `count` modes or from all."""
+def _field_model(centred: Floats, count: int) -> tuple[Floats, Floats]:
+    """B and d, from at most `count` modes."""
     m, n = centred.shape
     A = as_products(centred)
-    left, s, Vh = leading_triplets(A, min(count or m, max(m - 1, 1), n), 1e-6)
+    left, s, Vh = leading_triplets(A, min(count, max(m - 1, 1), n), 1e-2)
     rank = np.count_nonzero(s > 1e-7 * s.max(initial=0))
     U, s, Vh = left[:rank].T, s[:rank] / A.scale, Vh[:rank]
-    modes = np.multiply(Vh.T, s / m**0.5, order="C")
+    modes = Vh.T * (s / m**0.5)
     rest = (squared_norms(centred, 0) / m - squared_norms(modes, 1)).clip(min=0)
     # A snapshot of full leverage lies outside the span of the others. Its residual against them is
     # its row of the transposed pseudoinverse, over that row's squared norm.
     duals = U[squared_norms(U, 1) > 1 - 1 / m - 1e-6] / s
     if duals.size:
-        missed = squared_norms((duals / squared_norms(duals, 1)[:, None]) @ Vh, 0) / m
-        rest = rest + _CAUTION * missed
-    return modes, rest + 1e-3 * rest.mean()
+        rest += squared_norms((duals / squared_norms(duals, 1)[:, None]) @ Vh, 0) / m
+    return modes, _CAUTION * (rest + 1e-3 * rest.mean())
 
 
 def _pick(modes: Floats, rest: Floats, k: int, include: Indices, **options: Any) -> Indices:
@@ -123,11 +123,13 @@ def place_sensors(
     centred = snapshots - mean
     unit = float(max(centred.max(), -centred.min(), noise)) or 1.0
     centred /= unit
-    modes, rest = _field_model(centred, mode_count)
+    most = min(centred.shape)
+    enough = 3 * k + 30  # further modes predict no better than d does
+    modes, rest = _field_model(centred, mode_count or (enough if 2 * enough < most else most))
     rest += _LEAST_VARIANCE * (squared_norms(modes, 1).max() or 1.0)
     unexplained = rest + (noise / unit) ** 2
     sites = _pick(modes, unexplained, k, **options)
     spread = np.sqrt(unexplained[sites])[:, None]
     U, s, Vh = np.linalg.svd(modes[sites] / spread, full_matrices=False)
     gain = (U / spread * (s / (1 + s * s))) @ Vh
-    return Sensors(sites, mean, modes * unit, gain / unit, (rest / unexplained)[sites])
+    return Sensors(sites, mean, modes, gain, (rest / unexplained)[sites])

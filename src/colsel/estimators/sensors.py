@@ -34,7 +34,8 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
 
     Args:
         n_sensors: Any number, more than the modes too.
-        n_modes: Use only this many leading modes, which is quicker for thousands of snapshots.
+        n_modes: How many leading modes to use. The default is 3·n_sensors + 30, or all of them
+            if there are at most twice that many.
         noise: The standard deviation of the sensors' errors, beyond what the snapshots hold.
         include: Sites that must have a sensor: positions, column names or a boolean mask.
         exclude: Sites that must not. The field is still rebuilt there.

@@ -29,7 +29,7 @@ from colsel._base.checks import require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas, tiles
-from colsel.linalg.lapack import lapack
+from colsel.linalg.lapack import blas, lapack
 from colsel.operators.kernel import Kernel
 from colsel.operators.kernel_functions import Custom
 from colsel.operators.shards import InMemory, RowShards, Shard
@@ -65,7 +65,7 @@ class Centres:
     def blank(self, X: Array) -> Array:
         """An empty array beside `X`, with the dtype of the kernel's values there."""
         xp, dtype = namespace(X), self.dtype(host_dtype(X))
-        return xp.empty(0, dtype=getattr(xp, dtype.name), device=device(X))
+        return xp.empty(0, dtype=dtype if xp is np else getattr(xp, dtype.name), device=device(X))
 
     def kernel(self, X: Array) -> Kernel:
         """The kernel matrix of the points, stored as `X` is."""
@@ -107,10 +107,8 @@ class Centres:
         """k(points, points), evaluated beside `X` and brought to the host."""
         if self.kernel_of is None or not len(self):
             return on_host(self.evaluator(self.points)(self.points))
-        kernel, everything = self.kernel(X), np.arange(len(self))
-        matrix = on_host(
-            kernel.block(everything, everything) if kernel.costly else kernel.to_dense()
-        )
+        kernel = self.kernel(X)
+        matrix = on_host(kernel.to_dense())
         if not abs(matrix.diagonal()).max() >= np.finfo(kernel.dtype).tiny:
             kernel.diagonal()  # which refuses entries that have underflowed
         return matrix
@@ -194,6 +192,11 @@ def tabulated(whole: Shard, table: Array) -> tuple[InMemory, FeatureMap]:
 
 def times_upper(block: Array, upper: Array) -> Array:
     """Overwrite `block` with `block @ upper`, skipping the zeros of the triangular matrix."""
+    if is_numpy(block) and block.flags.c_contiguous and block.dtype == upper.dtype and block.size:
+        (n, k), lower, one = block.shape, np.ascontiguousarray(upper).T, np.ones(1, block.dtype)
+        with serial_blas():  # or SciPy's idle threads would spin against NumPy's
+            blas("trmm", "L", "L", "N", "N", k, n, one, lower, k, block.T, k)
+        return block
     for panel in reversed(tiles(upper.shape[1], _PANEL if is_numpy(block) else 4 * _PANEL)):
         block[:, panel] = block[:, : panel.stop] @ upper[: panel.stop, panel]
     return block
@@ -222,7 +225,7 @@ def over_tiles(function: Callable[[slice], T], X: Array, width: int) -> list[T]:
     """Apply `function` to row tiles of `X`, tall enough for products with `width` columns."""
     width = max(width, 1 if is_sparse(X) else X.shape[1])
     if is_sparse(X):  # each tile has a large fixed cost
-        width //= 8
+        width //= 3
     return map_tiles(function, X.shape[0], min(width, 256) if is_numpy(X) else width, X)
 
 

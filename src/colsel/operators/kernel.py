@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from colsel._base.arrays import (
     Array,
     Indices,
+    adjoint,
     empty,
     host_dtype,
     is_dask,
@@ -17,6 +19,7 @@ from colsel._base.arrays import (
     like,
     map_tiles,
     namespace,
+    real,
     squared_norms,
     take,
     to_host,
@@ -25,12 +28,14 @@ from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
-from colsel._base.threads import tiles
+from colsel._base.threads import thread_map, tiles
 from colsel.operators.kernel_functions import Custom, Pairwise
 from colsel.operators.kernel_names import kernel_function
 from colsel.operators.stored import check_diagonal, check_hermitian
 
 _SIDE = 512
+TILED = 2048
+"""The fewest points that are worth sharing between threads."""
 
 
 class Kernel:
@@ -72,7 +77,8 @@ class Kernel:
         elif is_sparse(self.X):
             self.reference = np.empty((1, 1), self.X.dtype)
         else:
-            self.reference = self.block(slice(0, 1), slice(0, 1))
+            corner = self._points[:1, :1]
+            self.reference = real(corner) if self.function.trusted else corner
 
     def __repr__(self) -> str:
         name = getattr(self.kernel, "__name__", self.kernel)
@@ -94,7 +100,7 @@ class Kernel:
     @property
     def tiled(self) -> bool:
         """Whether there is enough work on the CPU to share between threads."""
-        return self.n >= 2048 and is_numpy(self.reference) and not self.costly
+        return self.n >= TILED and is_numpy(self.reference) and not self.costly
 
     @property
     def costly(self) -> bool:
@@ -160,15 +166,18 @@ class Kernel:
             diagonal = like(values.clip(min=0), self.reference)
         return diagonal if self.scaling is None else diagonal * self.scaling * self.scaling
 
-    def columns(self, indices: Indices) -> Array:
-        """K[:, indices]."""
+    def _room_for(self, width: int) -> Array:
         require_memory(
-            self.n * len(indices) * self.dtype.itemsize,
-            f"a kernel block of {self.n:,}×{len(indices):,}",
+            self.n * width * self.dtype.itemsize,
+            f"a kernel block of {self.n:,}×{width:,}",
             "use fewer points or columns",
             beside=self.reference,
         )
-        result = empty((self.n, len(indices)), self.reference)
+        return empty((self.n, width), self.reference)
+
+    def columns(self, indices: Indices) -> Array:
+        """K[:, indices]."""
+        result = self._room_for(len(indices))
 
         def fill(rows: slice) -> None:
             result[rows, :] = self.block(rows, indices)
@@ -178,8 +187,20 @@ class Kernel:
 
     @interruptible
     def to_dense(self) -> Array:
-        """The whole matrix."""
-        return self.columns(np.arange(self.n))
+        """The whole matrix, from the tiles of one triangle."""
+        if not is_numpy(self.reference):
+            return self.columns(np.arange(self.n))
+        result = self._room_for(self.n)
+
+        def fill(pair: tuple[slice, slice]) -> None:
+            rows, columns = pair
+            result[rows, columns] = tile = self.block(rows, columns)
+            if rows != columns:
+                result[columns, rows] = adjoint(tile)
+
+        pairs = combinations_with_replacement(tiles(self.n, 360), 2)
+        list((map if self.costly or self.n < 720 else thread_map)(fill, pairs))
+        return result
 
     def _sum_strips(self, function: Callable[[Array, slice], Array]) -> Array:
         """Stack, over strips of rows, the sum of `function(tile, its columns)` along the strip."""

@@ -35,6 +35,7 @@ from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
 from colsel._base.threads import serial_blas
 from colsel.operators.features import Centres, FeatureMap, KernelOf, tabulated
+from colsel.operators.kernel import TILED
 from colsel.operators.psd import psd_operator
 from colsel.operators.shards import (
     InMemory,
@@ -49,6 +50,8 @@ from colsel.selection.loop import Selection, StopReason, select
 from colsel.selection.survey import Draw, Need, Survey, survey_shard
 
 _LEAST_SAMPLE = 2000
+_FRESH = 0.5
+"""While this much of the trace is left, a pass would draw much the same sample."""
 _STALE = 1e-4
 """Once the error falls by this factor, the sample no longer follows the residual."""
 _SMALL_FACTOR = 2**22
@@ -88,8 +91,8 @@ def _independent(selection: Selection, included: int) -> NDArray[np.bool_]:
 
 def _extend(
     centres: Centres, draw: Draw, X: Array, k: int, floors: tuple[float, float], **options: Any
-) -> Centres:
-    """`centres` and further picks from the sample, to `k` in all.
+) -> tuple[Centres, float]:
+    """`centres` and further picks from the sample, to `k` in all; and the sample's error.
 
     It stops sooner where the residual trace falls to one of `floors`: that at which the sample is
     stale, and that which is wanted.
@@ -107,16 +110,15 @@ def _extend(
     tol = float(wanted) if wanted and not pivoting else None
     operator, _ = psd_operator(K.scaled(like(np.sqrt(weights / weights.max()), K.reference)))
     run, k = partial(select, operator, include=np.arange(old), **options), min(k, K.n)
-    found = run(k, tol=tol)
+    found = run(k=k, tol=tol)
     if len(found.indices) == old and found.stop_reason == "tol":  # the sample understates the error
-        found = run(min(k, old + old // 8 + 1))
+        found = run(k=min(k, old + old // 8 + 1))
     kept = _independent(found, old)
     if not (pivoting or options["refine"]):
         kept[old + 1 :] &= found.errors[old:-1] > stale
     picks = found.indices[kept]
-    return Centres(
-        centres.kernel_of, points[picks], np.append(centres.indices, draw.indices)[picks]
-    )
+    indices = np.append(centres.indices, draw.indices)[picks]
+    return Centres(centres.kernel_of, points[picks], indices), found.error
 
 
 def _estimate(features: FeatureMap, survey: Survey, X: Array) -> float:
@@ -191,8 +193,9 @@ def select_landmarks(
 ) -> Landmarks:
     """Pick `k` rows as landmarks, or as many as bring the relative trace error to `tol`.
 
-    It takes three passes, at 0, k/16 and k/4 landmarks, and one more for each further factor of
-    10⁴ by which the error falls. With `tol` or `measure`, a last pass makes the errors exact.
+    It takes passes at 0, k/16 (unless the error has hardly fallen) and k/4 landmarks, and one more
+    for each further factor of 10⁴ by which the error falls. With `tol` or `measure`, a last pass
+    makes the errors exact.
     `refine` swaps the picks of the last stage. Samples hold `rows_each` rows for each landmark.
     `steer` tells from the landmarks so far which rows need more, in place of the trace alone.
     Without `kernel_of`, the rows are those of a kernel matrix in memory.
@@ -207,7 +210,9 @@ def select_landmarks(
     if isinstance(shards, InMemory) and not len(include):
         few = n <= max(rows_each * (k or 0), _LEAST_SAMPLE) + (k or 0)
         if kernel_of is None or few or n * (k or n) <= _room(shards, kernel_of, bool(steer)):
-            return _in_one_stage(shards.whole, kernel_of, k, exclude=exclude, **options)
+            tiled = kernel_of is not None and n >= TILED and is_numpy(shards.whole.X)
+            with serial_blas() if tiled else nullcontext():
+                return _in_one_stage(shards.whole, kernel_of, k, exclude=exclude, **options)
     if kernel_of is None:
         raise InputError("a precomputed kernel must be in memory: pass the points instead")
     measure = measure or bool(len(include) or len(exclude))
@@ -257,9 +262,11 @@ def _in_stages(
                 # Aim past `tol`: the sample flatters its own picks, and a pass cuts the excess.
                 floors = _STALE * survey.sampled, 0.6 * (tol or 0) * survey.trace
                 options["refine"] = refine and goal == limit
-                centres = _extend(
-                    centres, survey.sample, X, goal, floors, progress=False, **options
-                )
+                extend = partial(_extend, draw=survey.sample, X=X, floors=floors, progress=False)
+                centres, left = extend(centres, k=goal, **options)
+                if left > _FRESH and not steer and len(centres) == goal == limit // 16:
+                    goal = _next_goal(goal, limit, tol is not None)
+                    centres, _ = extend(centres, k=goal, **options)
                 report(len(centres))
             if len(centres) <= count:
                 return Landmarks(features, errors[-1], errors[1:], "k" if count == k else "rank")

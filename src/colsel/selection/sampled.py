@@ -95,8 +95,9 @@ class Sampled:
         residual = self.residual
         # A round costs pool·rows·k here and n·picks·k to eliminate, so large n affords more.
         wanted = min(1.9 * math.sqrt(residual.n), 4 * (len(residual.picks) + count))
-        size = int(min(max(wanted, 256), 1024))
-        row_count = (16 if on_accelerator(residual.start) else 3) * size
+        size = int(min(max(wanted, 256 if residual.n >= 2000 else 192), 1024))
+        device = on_accelerator(residual.start)
+        row_count = 16 * size if device else int(np.clip(residual.n // 8, 576, 3 * size))
         indices, _ = sample(residual.live_diagonal(), size, self.rng)
         if not len(indices):
             return None
