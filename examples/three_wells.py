@@ -1,7 +1,7 @@
 """From raw frames of diffusion among three wells to three states and the rates between them.
 
 `python examples/three_wells.py [FOLDER]` checks the model against a fine grid, and writes a
-picture and a report into FOLDER. It needs the deeptime extra.
+picture and a report into FOLDER.
 """
 
 import sys

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from colsel._base.arrays import Indices
 from colsel._base.errors import InputError, import_extra
 from colsel._base.memory import require_memory
 from colsel.markov.chain import Chain
@@ -49,10 +50,13 @@ def folding_chain(
     structures, energies = _enumerate(
         sequence, window, celsius, "T" in sequence if dna is None else dna
     )
-    order = np.lexsort([structures, energies])
-    structures, energies = structures[order], energies[order]
-    moves, labels = _moves(structures), structures.astype(str)
-    chain = Chain.from_energies(energies, moves, kT=kT, rule=rule, labels=labels)
+    alphabetical = np.argsort(structures, kind="stable")
+    structures, energies = structures[alphabetical], energies[alphabetical]
+    order = np.argsort(energies, kind="stable")
+    moves = np.argsort(order)[_moves(structures)].T
+    edges = sparse.coo_array((np.ones(moves.shape[1], bool), moves), (len(order),) * 2)
+    labels = structures[order].view(np.uint8).astype(np.uint32).view(f"U{len(sequence)}")
+    chain = Chain.from_energies(energies[order], edges, kT=kT, rule=rule, labels=labels)
     return chain.largest_component() if connected else chain
 
 
@@ -90,14 +94,12 @@ def _enumerate(sequence: str, window: float, celsius: float, dna: bool) -> tuple
     return np.array(words[::2]), np.fromiter(map(float, words[1::2]), float)
 
 
-def _moves(text: NDArray[np.bytes_]) -> Any:
-    """The adjacency from each structure to those that lack exactly one of its pairs."""
+def _moves(text: NDArray[np.bytes_]) -> Indices:
+    """The pairs of sorted structures of which the second is the first less one base pair."""
     n = len(text)
-    symbols, order = text.view(np.uint8).reshape(n, -1), np.argsort(text)
-    ordered, depth = text[order], np.zeros(n, np.intp)
-    openings = np.zeros((n, symbols.shape[1] // 2 + 1), np.int16)
-    sources, targets = [], []
-    for position, column in enumerate(symbols.T):
+    symbols, depth, pairs = text.view(np.uint8).reshape(n, -1), np.zeros(n, np.intp), []
+    openings = np.zeros((n, symbols.shape[1] // 2 + 1), np.int32)
+    for position, column in enumerate(np.ascontiguousarray(symbols.T)):
         rows = np.flatnonzero(column == ord("("))
         openings[rows, depth[rows]] = position
         depth[rows] += 1
@@ -106,9 +108,6 @@ def _moves(text: NDArray[np.bytes_]) -> Any:
         opened = symbols[rows]
         opened[:, position] = opened[np.arange(len(rows)), openings[rows, depth[rows]]] = ord(".")
         wanted = opened.view(text.dtype)[:, 0]
-        places = np.minimum(np.searchsorted(ordered, wanted), n - 1)
-        found = ordered[places] == wanted
-        sources.append(rows[found])
-        targets.append(order[places[found]])
-    pairs = np.concatenate(sources), np.concatenate(targets)
-    return sparse.coo_array((np.ones(len(pairs[0]), bool), pairs), (n, n))
+        places = np.minimum(np.searchsorted(text, wanted), n - 1)
+        pairs.append(np.c_[rows, places][text[places] == wanted])
+    return np.concatenate(pairs)

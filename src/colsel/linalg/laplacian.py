@@ -145,11 +145,12 @@ class Laplacian:
         """Entry [x, a] is the weight between x and the states `groups[a]`."""
         weights, total = self.weights, np.zeros((self.n, len(groups)))
         for a, states in enumerate(groups):
-            if len(states) > 1:
-                total[:, a] = weights @ np.bincount(states, minlength=self.n).astype(float)
-            else:
-                row = slice(weights.indptr[states[0]], weights.indptr[states[0] + 1])
-                total[weights.indices[row], a] = weights.data[row]
+            if len(states) > 20:
+                total[:, a] = weights[states].sum(axis=0)
+                continue
+            for state in states.tolist():
+                row = slice(weights.indptr[state], weights.indptr[state + 1])
+                total[:, a][weights.indices[row]] += weights.data[row]
         return total
 
     def cut(self, ground: Indices) -> tuple[Any, Floats]:

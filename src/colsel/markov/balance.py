@@ -137,7 +137,7 @@ def from_logs(logs: Floats, names: Directory, components: Indices | None = None)
 def balanced_flux(
     rates: Any, names: Directory, stationary: Floats | None
 ) -> tuple[Any, Floats, float, bool]:
-    """The flux, π and mismatch of reversible `rates` (CSR, no diagonal), and whether π is a guess."""
+    """The flux, π and mismatch of reversible `rates` (CSR, no diagonal), and if π is a guess."""
     back, guess = reverse_entries(rates, names, "rate"), False
     if stationary is None:
         logs, components = _logs_along_tree(rates, back)

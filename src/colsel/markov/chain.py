@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
@@ -15,7 +16,7 @@ from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov import dynamics, inputs, spectrum
-from colsel.markov.balance import find_components
+from colsel.markov.balance import find_components, row_lengths
 from colsel.markov.labels import Directory, as_names
 
 _ENTRYWISE = {"tol": 1e-9, "floor": 1e-12}
@@ -222,16 +223,25 @@ class Chain:
         """The connected component with most states, with its labels and rates unchanged."""
         if not self.components.any():
             return self
-        kept = np.flatnonzero(self.components == np.bincount(self.components).argmax())
-        weight = self.stationary[kept].sum()
+        kept = self.components == np.bincount(self.components).argmax()
+        weight, dropped, lengths = (
+            self.stationary[kept].sum(),
+            self.labels[~kept],
+            row_lengths(self.flux),
+        )
+        edges, index = np.repeat(kept, lengths), self.flux.indices.dtype
+        indices = (np.cumsum(kept, dtype=index) - 1).take(self.flux.indices[edges])
+        indptr = np.cumsum(np.append(0, lengths[kept]), dtype=index)
+        flux = self.flux.data[edges] / weight, indices, indptr
+        earlier = list(self.dropped_states)
         notes = [note for note in self.notes if note != inputs.OPEN_WEIGHTS]
         return replace(
             self,
-            flux=self.flux[kept][:, kept] / weight,
+            flux=sparse.csr_array(flux, (len(indptr) - 1,) * 2),
             stationary=self.stationary[kept] / weight,
             labels=self.labels[kept],
-            dropped_states=as_names([*self.dropped_states, *np.delete(self.labels, kept)]),
-            notes=(*notes, f"{len(self) - len(kept):,} states in smaller components were dropped"),
+            dropped_states=as_names([*earlier, *dropped]) if earlier else dropped,
+            notes=(*notes, f"{len(dropped):,} states in smaller components were dropped"),
         )
 
     @interruptible

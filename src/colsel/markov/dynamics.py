@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from colsel.markov.chain import Chain
 
 _KRYLOV_STEPS = 120
+_SYMMETRIC_STATES = 200
 _ACCURACY = 1e-8
 _TIME_SPAN = 30.0  # the ratio of times that share one shifted factorization
 
@@ -128,25 +129,35 @@ def by_squaring(chain: "Chain", starts: Floats, times: Floats) -> Floats:
     else:
         steps, remainder = np.divmod(16 * times / tick, 1)
         rows = np.vstack([result, np.eye(len(matrix))])
-        rows = _short_time(rows, matrix, np.append(remainder, np.ones(len(matrix)))[:, None] / 16)
+        step = matrix if _is_full(chain) else step_matrix(chain, tick, False)
+        rows = _short_time(rows, step, np.append(remainder, np.ones(len(matrix)))[:, None] / 16)
         result, matrix = rows[: len(result)], rows[len(result) :]
     bits = np.ldexp(steps, -np.arange(np.frexp(steps.max(initial=0))[1])[:, None]) % 2 >= 1
     for bit, odd in enumerate(bits):
-        matrix, settled = _squared(matrix, bit % 4 == 3) if bit else (matrix, False)
-        rows = bits[bit:].any(axis=0) if settled else odd
-        result[rows] = result[rows] @ matrix
-        if settled:
+        matrix, settled = _squared(chain, matrix, bit % 4 == 3) if bit else (matrix, False)
+        if settled or 2 ** (len(bits) - bit) * max(len(result), 10) < len(matrix):
+            left = np.floor(np.ldexp(steps, -bit))  # products with the rows now cost less
+            for done in range(1 if settled else int(left.max())):
+                result[left > done] = result[left > done] @ matrix
             break
+        result[odd] = result[odd] @ matrix
     return result / result.sum(axis=1, keepdims=True)
 
 
-def _squared(matrix: Floats, check: bool) -> tuple[Floats, bool]:
-    """The square of a transition matrix; and, with `check`, whether it is the same."""
-    square = matrix @ matrix
+def _squared(chain: "Chain", matrix: Floats, check: bool) -> tuple[Floats, bool]:
+    """The square of one of a chain's transition matrices; with `check`, whether it is the same."""
+    if len(matrix) < _SYMMETRIC_STATES:
+        square = matrix @ matrix
+    else:  # by detailed balance, it is a symmetric product at half the cost
+        half = matrix / np.sqrt(chain.stationary)
+        square = half @ half.T
+        square *= chain.stationary
     if not check:
         return square, False
     square /= square.sum(axis=1, keepdims=True)
-    return square, bool((abs(square - matrix) <= 1e-14 * square).all())
+    return square, all(
+        (abs(new - old) <= 1e-14 * new).all() for new, old in zip(square, matrix, strict=True)
+    )
 
 
 def propagator(chain: "Chain", time: float) -> Floats:
@@ -155,13 +166,17 @@ def propagator(chain: "Chain", time: float) -> Floats:
     if chain.lag:
         return by_squaring(chain, np.eye(n), np.full(n, time))
     halvings = max(int(np.frexp(16 * time / tick)[1]), 0)
-    step = step_matrix(chain, tick, n < 300 or chain.flux.nnz > n**2 / 100)
+    step = step_matrix(chain, tick, _is_full(chain))
     matrix = _short_time(np.eye(n), step, np.ldexp(time / tick, -halvings))
     for done in range(halvings):
-        matrix, settled = _squared(matrix, done % 4 == 3)
+        matrix, settled = _squared(chain, matrix, done % 4 == 3)
         if settled:
             break
     return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def _is_full(chain: "Chain") -> bool:
+    return len(chain) < 300 or chain.flux.nnz > len(chain) ** 2 / 100
 
 
 def _short_time(starts: Floats, matrix: Any, ticks: Any) -> Floats:

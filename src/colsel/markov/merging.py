@@ -35,7 +35,7 @@ def _lumped(chain: Chain, groups: Indices) -> Chain:
     count = groups.max() + 1
     pairs = groups[sources(chain.flux)] * count + groups[chain.flux.indices]
     flux = np.bincount(pairs, chain.flux.data, count**2).reshape(count, count)
-    mass = np.bincount(groups, chain.stationary)
+    mass = np.bincount(groups, chain.stationary).astype(float)
     return Chain(off_diagonal((flux + flux.T) / 2), mass, np.arange(count), chain.lag)
 
 

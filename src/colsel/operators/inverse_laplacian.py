@@ -75,7 +75,7 @@ class InverseLaplacian:
     def column_norms(self) -> Floats:
         if isinstance(self.solver, DenseInverse):
             return squared_norms(self.root * self.solver.matrix * self.root.T, 1)
-        parts = tiles(self.n, 64)
+        parts = tiles(self.n, max(64, 2**19 // self.n))
         return np.concatenate([squared_norms(self.columns(np.r_[part]), 0) for part in parts])
 
     def factor_probes(self, rng: np.random.Generator, count: int) -> Floats:
