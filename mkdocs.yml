@@ -1,6 +1,6 @@
+# Zensical builds the site from this file.
 site_name: colsel
 theme:
-  name: material
   font: false
 plugins:
   - search

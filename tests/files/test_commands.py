@@ -168,7 +168,7 @@ def test_exported_rates_of_numbered_states_are_read_back(run, tmp_path, rates):
     )
     facts, chain = json.loads(done.stdout), colsel.io.read_chain(tmp_path / "r.csv")
     assert chain.labels.tolist() == facts["labels"]
-    np.testing.assert_allclose(chain.rates.toarray(), facts["rates"])
+    np.testing.assert_allclose(chain.rates, facts["rates"])
 
 
 def test_names_may_be_typed_in_another_case(run, write):

@@ -113,11 +113,9 @@ def _folded(name: str) -> str:
 
 def stray_names(names: NDArray[Any]) -> str:
     """A note if a few of these names are text among numbers, as a slip in typing would be."""
-    text = (
-        names[~np.strings.isdecimal(np.strings.lstrip(names, "-"))]
-        if names.dtype.kind == "U"
-        else ()
-    )
+    if names.dtype.kind != "U":
+        return ""
+    text = names[~np.strings.isdecimal(np.strings.lstrip(names, "-"))]
     if not 0 < 2 * len(text) < len(names):
         return ""
     return f"most names are numbers, but some are text, such as {str(text[0])!r}"

@@ -28,7 +28,7 @@ def open_file(path: Path, mode: str = "rb") -> IO[Any]:
     """Open a plain or gzipped file, as bytes (`"rb"`) or as UTF-8 text (`"rt"`)."""
     opener: Any = open
     if is_gzipped(path):
-        from isal.igzip import open as opener  # type: ignore[no-redef]
+        from isal.igzip import open as opener
     return opener(path, mode, encoding=ENCODING if "t" in mode else None)
 
 

@@ -105,4 +105,4 @@ def _read_header(
         start, order, shape, count = 2, 2, lines[1], int(lines[0][1])
     if len(head) <= start:
         raise InputError(f"{path} has no entries")
-    return start, order, shape and [int(n) for n in shape], count, base
+    return start, order, [int(n) for n in shape] if shape else None, count, base

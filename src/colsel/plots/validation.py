@@ -48,7 +48,7 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
         left.plot(times, result.full[later, state], "o", color=color, markersize=3)
         names.append(Patch(color=color, label=f"{state}: {literal(result.labels[state], 40)}"))
     left.set(xscale="log", xlabel="time", ylabel="population", ylim=(-0.03, 1.03))
-    columns = min(90 // (4 + max(len(str(name.get_label())) for name in names)), len(names))
+    columns = min(135 // (7 + max(len(str(name.get_label())) for name in names)), len(names))
     if axes is None:
         room = 0.03 + 0.048 * -(-len(names) // columns)
         left.figure.set_layout_engine("tight", rect=(0, room, 1, 1))
