@@ -313,6 +313,12 @@ def test_an_indefinite_matrix_is_not_taken_as_psd(n):
         colsel.compare(A, 2, kind="psd")
 
 
+def test_many_small_negative_eigenvalues_are_noticed():
+    K = cloud(700).to_dense().round(3)
+    assert np.linalg.eigvalsh(K)[0] < -1e-3
+    assert colsel.compare(K, 5, "diagonal", 1, norms="frobenius").kind == "general"
+
+
 def test_diagnostics():
     K = cloud(500).to_dense()
     (values, vectors), found = np.linalg.eigh(K), colsel.diagnose(K, 10)

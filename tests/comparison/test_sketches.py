@@ -171,3 +171,13 @@ def test_compact_kernel(features):
     )
     with pytest.raises(colsel.InputError, match="sigma"):
         colsel.compact_rbf(X, 0)
+
+
+@pytest.mark.parametrize("features", [2, 40])
+def test_compact_kernel_of_copies_close_pairs_and_lone_points(features):
+    X = gallery.gaussian_cloud(100, features, rng=0)
+    X = np.vstack([X, X[:20], X[:20] + 1e-7, [[1e3] * features]])
+    r = cdist(X, X) / 3
+    expected = np.exp(-r * r) * (1 - r / 3).clip(min=0) ** (features // 2 + 1)
+    np.testing.assert_allclose(colsel.compact_rbf(X, 3).toarray(), expected, atol=1e-11)
+    assert np.array_equal(colsel.compact_rbf(X[:100], 1e-6).toarray(), np.eye(100))

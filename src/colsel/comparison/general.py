@@ -118,7 +118,7 @@ class GeneralProblem:
         self.A = self._on_host(self.given)
         self.drawing = Drawing(A, self.n, self._scores)
         self.prepare = self.drawing.prepare
-        self.largest = np.inf
+        self.largest, self.flat = np.inf, False
 
     def _on_host(self, A: Products) -> Products:
         """A in double precision, written out if it is small."""
@@ -210,12 +210,14 @@ class GeneralProblem:
             errors["spectral"] = self._spectral(A, turned)
         return errors
 
-    @staticmethod
-    def _normal(A: Any, item: Projected, counts: Indices, rows: NDArray[Any]) -> NDArray[Any]:
+    def _normal(self, A: Any, item: Projected, counts: Indices, rows: NDArray[Any]) -> NDArray[Any]:
         """The rows EᴴEx, where row x belongs to the residual E of its entry of `counts`."""
         Q, B = item.Q[:, : counts.max()], item.B[: counts.max()]
         mask = np.arange(len(B)) < counts[:, None]
-        images = A.right(rows) - ((rows @ B.T) * mask) @ Q.T
+        images, weights = A.right(rows), (rows @ B.T) * mask
+        if item.orthogonal and self.flat:  # AᴴA − BᴴB is quicker, but squares the rounding errors
+            return A.left(images) - weights @ conj(B)
+        images = images - weights @ Q.T
         return A.left(images) - conj(((conj(images) @ Q) * mask) @ B)
 
     def _random_rows(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
@@ -278,6 +280,7 @@ class GeneralProblem:
             return Spectrum.of(values, adjoint(Vh), size, count, NOTHING)
         left, values, right = leading_triplets(self.A, min(count + 1, size), 1e-9)
         self.largest = values[0]
+        self.flat = values[-1] > 1e-3 * values[0] and epsilon(self.A.reference) < 1e-10
         best = Projected(left.T, values[:, None] * right, np.array([len(values)]))
         rest = {"frobenius": self._remaining_squares(best), "trace": exact(np.nan)}
         if "trace" in norms:

@@ -53,6 +53,7 @@ PROBES = 64
 _STORED_OPERATOR = 2**22
 _CANCELS = 1e-8  # a difference of squares under this share of ‖K‖² has too few digits left
 _DIRECT_WORK = 2**36
+_ROUNDED = 1e-4  # of the diagonal: what entries written with six digits can do to a large matrix
 _EPS = 2.0**-52
 
 
@@ -145,9 +146,15 @@ class PSDProblem:
 
     def require_definite(self) -> None:
         """Refuse a stored matrix in which a short search finds a clearly negative eigenvalue."""
-        if self.n <= 500:
-            values = np.linalg.eigvalsh(on_host(self.matrix))
-        else:
+        # A Cholesky factor of a part shows many small ones, and Lanczos a few large ones.
+        step, values = -(-self.n // 500), np.ones(1)
+        part = on_host(self.matrix[::step, ::step])
+        shift = part.diagonal().real.max() * max(self.eps**0.5, _ROUNDED * (step > 1))
+        try:
+            np.linalg.cholesky(part + shift * np.eye(len(part)))
+        except np.linalg.LinAlgError:
+            values = np.linalg.eigvalsh(part)
+        if step > 1 and values[0] >= -(self.eps**0.5) * values[-1]:
             values = lanczos.ritz_values(self.multiply, self._random_rows(1), 30)
         if values[0] < -(self.eps**0.5) * values[-1]:
             raise InputError(

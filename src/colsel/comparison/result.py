@@ -66,10 +66,15 @@ class Comparison:
         """
         groups = self.table.groupby(["method", "k"], sort=False)
         names = ["seconds", *self.totals, *(f"{norm}_ratio" for norm in self.totals)]
-        summary = groups[names].agg(["min", "mean", "max"])
-        summary.columns = ["_".join(column) for column in summary.columns]
-        summary["estimated"] = groups["estimated"].any()
-        summary = summary.reset_index().merge(self.bounds.drop(columns="estimated"), "left", "k")
+        found = {how: groups[[*names, "estimated"]].agg(how) for how in ("min", "mean", "max")}
+        columns = dict(found["max"].index.to_frame(index=False).items())
+        columns |= {f"{name}_{how}": found[how][name].array for name in names for how in found}
+        columns["estimated"], rows = (
+            found["max"]["estimated"].array,
+            self.bounds["k"].searchsorted(columns["k"]),
+        )
+        bounds = self.bounds.drop(columns=["k", "estimated"])
+        summary = pd.DataFrame(columns | {name: x.array[rows] for name, x in bounds.items()})
         if len(self.predictions):
             predicted = self.predictions.set_index(["method", "k"]).add_prefix("predicted_")
             summary = summary.join(predicted, ["method", "k"])

@@ -5,6 +5,7 @@ Q (QᴴKQ) Qᴴ and the *prolonged* one KQ (QᴴKQ)⁺ QᴴK. Each is returned a
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,7 +126,12 @@ class Sketch:
             np.where(sizes > 0, sizes, largest) if self.sampled else 0 * sizes + largest
         ) ** -0.5
         core = scaling[:, None] * core * scaling
-        lowest, guard = np.linalg.eigvalsh(core)[0], Guard.of(host_dtype(self.product))
+        guard = Guard.of(host_dtype(self.product))
+        noise = guard.eps * math.sqrt(len(core))
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(core + noise * np.eye(len(core)))
+            return core, scaling, 4 * noise
+        lowest = np.linalg.eigvalsh(core)[0]
         if lowest < -guard.indefinite and self.sampled:  # a tiny column may be all rounding error
             return Sketch(self.product, self.core)._balanced()
         if lowest < -guard.indefinite:
@@ -133,7 +139,7 @@ class Sketch:
                 f"the matrix is not positive semidefinite: its sketch has an eigenvalue of "
                 f"{lowest:.3g} times the largest diagonal entry; colsel.cx takes any matrix"
             )
-        return core, scaling, max(4 * guard.eps * math.sqrt(len(core)), -4 * lowest)
+        return core, scaling, 4 * max(noise, -lowest)
 
     def plain(self) -> Array:
         """The plain form. The first columns of F are those of a smaller sketch.

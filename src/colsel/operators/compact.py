@@ -2,16 +2,62 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import is_complex, to_host
+from colsel._base.arrays import Array, Indices, is_complex, squared_norms, to_host
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
+from colsel.operators.kernel import Kernel
+
+_TREE_FEATURES = 10
+
+Pairs = tuple[Indices, Indices, Array]
+"""The two ends of each near pair of points, once, and their distance."""
+
+
+def _require_room(n: int, count_near: Callable[[slice], Array]) -> None:
+    per_row = n if n <= 2048 else count_near(slice(None, None, n // 100)).mean()
+    require_memory(
+        48 * n * per_row,
+        f"a compact kernel with about {per_row:,.0f} entries a row",
+        "lower sigma or cutoff, or use colsel.Kernel, which stores nothing",
+    )
+
+
+def _pairs_by_tree(points: Array, reach: float) -> Pairs:
+    from scipy.spatial import KDTree
+
+    tree = KDTree(points, balanced_tree=False)
+    _require_room(
+        tree.n, lambda some: tree.query_ball_point(points[some], reach, return_length=True)
+    )
+    i, j = tree.query_pairs(reach, output_type="ndarray").T
+
+    def squares(part: slice) -> Array:
+        return squared_norms(points.take(i[part], axis=0) - points.take(j[part], axis=0), 1)
+
+    return i, j, np.sqrt(np.concatenate(thread_map(squares, tiles(len(i) or 1, 2**16))))
+
+
+def _pairs_by_products(points: Array, reach: float) -> Pairs:
+    """With many features a tree prunes nothing, and matrix products give exp(−r) sooner."""
+    kernel, least = Kernel(points, "matern", nu=0.5, length_scale=1.0), math.exp(-reach)
+    _require_room(kernel.n, lambda some: (kernel.block(some, slice(None)) > least).sum(axis=1))
+
+    def strip(rows: slice) -> Pairs:
+        block = kernel.block(rows, slice(rows.stop))
+        i, j = np.divmod(np.flatnonzero(block > least), rows.stop)
+        i, j = (x[j < i + rows.start] for x in (i, j))
+        return i + rows.start, j, -np.log(block[i, j])
+
+    i, j, r = map(np.concatenate, zip(*thread_map(strip, tiles(kernel.n, 64)), strict=True))
+    return i, j, r
 
 
 @interruptible
@@ -27,7 +73,6 @@ def compact_rbf(X: Any, sigma: float = 1.0, *, cutoff: float | None = None) -> A
         cutoff: The distance r from which the kernel is zero; 3σ by default.
     """
     from scipy import sparse
-    from scipy.spatial import KDTree
 
     X = to_host(as_matrix(X, "X"))
     require_finite(X, "X")
@@ -37,26 +82,16 @@ def compact_rbf(X: Any, sigma: float = 1.0, *, cutoff: float | None = None) -> A
         if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
             raise InputError(f"{name} must be a positive number, not {value!r}")
     reach = 3.0 if cutoff is None else cutoff / sigma
-    points = (X.astype(float) - np.median(X[:: len(X) // 256 + 1], axis=0)) / sigma
-    n, power, tree = len(X), X.shape[1] // 2 + 1, KDTree(points)
-    per_row = tree.query_ball_point(points[:: n // 100 + 1], reach, return_length=True).mean()
-    require_memory(
-        2 * n * per_row * (X.itemsize + 8),
-        f"a compact kernel with about {per_row:,.0f} entries a row",
-        "lower sigma or cutoff, or use colsel.Kernel, which stores nothing",
+    points = (X.astype(float) - np.median(X[:: len(X) // 16 + 1], axis=0)) / sigma
+    n, power = len(X), X.shape[1] // 2 + 1
+    i, j, r = (_pairs_by_tree if X.shape[1] <= _TREE_FEATURES else _pairs_by_products)(
+        points, reach
     )
-    order = tree.indices  # neighbours in this order are close, so a strip meets few nodes
-
-    def strip(rows: slice) -> Any:
-        near = KDTree(points[order[rows]])
-        pairs = near.sparse_distance_matrix(tree, reach, output_type="ndarray")
-        r = pairs["v"]
-        values = (np.exp(-r * r) * (1 - r / reach).clip(min=0) ** power).astype(X.dtype)
-        return sparse.csr_array((values, (pairs["i"], pairs["j"])), (near.n, n))
-
-    strips = thread_map(strip, tiles(n, int(np.clip(2**19 / per_row, 16, 4096))))
-    K = sparse.vstack(strips, format="csr")
-    del strips
-    K = K[np.argsort(order)]
-    K.eliminate_zeros()
-    return K
+    values = np.exp(-r * r) * (1 - r / reach).clip(min=0) ** power
+    # The sum with the transpose doubles the diagonal, and drops zeros.
+    own, kind = np.arange(n), np.int32 if 2 * len(r) + n < 2**31 else np.int64
+    ends = tuple(np.concatenate([x, own], dtype=kind) for x in (i, j))
+    half = sparse.csr_array(
+        (np.concatenate([values, np.full(n, 0.5)], dtype=X.dtype), ends), (n, n)
+    )
+    return half + half.T

@@ -44,7 +44,9 @@ def fourier_features(kernel: "Kernel", count: int, rng: Any = None) -> Array:
     waves, phases = like(frequencies, points), like(rng.uniform(0, 2 * math.pi, count), points)
 
     def fill(rows: slice) -> None:
-        features[rows, :] = xp.cos(points[rows, :] @ waves + phases) * math.sqrt(2 / count)
+        angles = points[rows, :] @ waves
+        angles += phases
+        features[rows, :] = xp.cos(angles) * math.sqrt(2 / count)
 
     map_tiles(fill, kernel.n, count, points)
     return features if kernel.scaling is None else features * kernel.scaling[:, None]
