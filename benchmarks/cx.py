@@ -261,7 +261,8 @@ def bench_results():
 def _race_scipy(label, calls):
     for name, given in calls.items():
         ours, theirs = (partial(getattr(M, name), *given) for M in (interpolative, scipy_id))
-        race(f"interpolative.{name}, {label}", ours, {"SciPy": theirs})
+        quality = _id_quality(given[0]) if name == "interp_decomp" else None
+        race(f"interpolative.{name}, {label}", ours, {"SciPy": theirs}, quality)
 
 
 def bench_interpolative():
