@@ -103,6 +103,10 @@ def test_quoted_line_breaks_and_names_in_another_case(write, any_reader):
     assert matrix.row_labels.tolist() == ["a\nb", "c"] and matrix.values.tolist() == [[1], [2]]
 
 
+def test_a_quote_after_a_blank_is_no_part_of_a_name(write, any_reader):
+    assert read_edges(write("e.csv", '"a", "b"\n"b", "c"\n')).row_labels.tolist() == list("abc")
+
+
 def test_late_comments_and_empty_rows(write, any_reader):
     text = "x,y\n" + "1,2.5\n" * 30 + ",\n# more\n \n3,4\n,"
     assert read_matrix(write("t.csv", text)).values.tolist() == [[1, 2.5]] * 30 + [[3, 4]]

@@ -13,6 +13,7 @@ from colsel._base.threads import thread_map
 from colsel.io.cells import Table, Text
 from colsel.io.files import is_gzipped, open_file, read_text_bytes
 from colsel.io.layout import Layout
+from colsel.io.numbers import single_blanks
 
 
 def _chunks(column: Any) -> list[Any]:
@@ -100,8 +101,10 @@ def read_delimited(
     """The table whose columns are of `dtype`, apart from the text columns in `faults`."""
     line, cells = layout.sample[0]
     dtypes = [str if position in faults else dtype for position in range(len(cells))]
-    if isinstance(source, Path) and is_gzipped(source):
-        source = read_text_bytes(source)
-    with pa.BufferReader(source) if isinstance(source, bytes) else pa.OSFile(str(source)) as file:
+    text: Any = None if isinstance(source, Path) else source
+    if isinstance(source, Path) and (is_gzipped(source) or layout.padded):
+        text = read_text_bytes(source)
+    text = single_blanks(text) if layout.padded else text
+    with pa.OSFile(str(source)) if text is None else pa.BufferReader(pa.py_buffer(text)) as file:
         table = _parse(file, file.size(), layout.delimiter or " ", dtypes, line - 1, decimal)
     return _convert(table, layout.names, faults)

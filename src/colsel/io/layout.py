@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from colsel._base.errors import InputError
@@ -41,25 +41,25 @@ class Layout:
 
 def split_rows(lines: Iterable[str], delimiter: str | None, start: int = 0) -> Iterator[Row]:
     """The line number and cells of each row after line `start` that is not blank or a comment."""
-    taken: list[int] = []
-
-    def content() -> Iterator[str]:
-        for number, line in enumerate(lines, start + 1):
-            if not _COMMENT.match(line):
-                taken.append(number)
-                yield (
-                    line
-                    if delimiter
-                    else line.replace("\t", " ").partition(" # ")[0].strip() + "\n"
-                )
-
-    try:
-        for cells in csv.reader(content(), delimiter=delimiter or " ", skipinitialspace=True):
-            if any(cells := list(map(str.strip, cells))):
-                yield taken[0], cells
-            taken.clear()
-    except csv.Error as error:
-        raise ValueError(f"line {taken[0]}: {error}; is a quote left open?") from error
+    numbered = enumerate(lines, start + 1)
+    for number, line in numbered:
+        if _COMMENT.match(line):
+            continue
+        if not delimiter:
+            line = line.replace("\t", " ").partition(" # ")[0].strip() + "\n"
+        if '"' in line or not line.isascii():
+            row = chain([line], (following for _, following in numbered))
+            try:
+                cells = next(csv.reader(row, delimiter=delimiter or " ", skipinitialspace=True))
+            except csv.Error as error:
+                raise ValueError(f"line {number}: {error}; is a quote left open?") from error
+            cells = list(map(str.strip, cells))
+        else:
+            cells = line.rstrip("\n").split(delimiter)
+            if delimiter and (" " in line or (delimiter != "\t" and "\t" in line)):
+                cells = list(map(str.strip, cells))
+        if any(cells):
+            yield number, cells
 
 
 def require_closed_quotes(path: Path, layout: Layout) -> None:

@@ -18,7 +18,7 @@ def suits_arrow(size: int) -> bool:
     return size > _LONG or (size > _SHORT and "pyarrow" in sys.modules)
 
 
-def _single_blanks(text: memoryview) -> NDArray[np.uint8]:
+def single_blanks(text: bytes | memoryview) -> NDArray[np.uint8]:
     """`text` without the blanks that pad its columns."""
     codes = np.frombuffer(text, np.uint8)
     keep = codes != ord(" ")
@@ -35,7 +35,7 @@ def read_columns(text: bytes, start: int, dtypes: Sequence[Any], comment: str) -
         padded = b"  " in first or b"\n " in first
         with suppress(ValueError):  # NumPy takes any blanks and comments, and locates a fault
             mark = "\t" if b"\t" in first else " "
-            return parse_numbers(_single_blanks(body) if padded else body, mark, dtypes)
+            return parse_numbers(single_blanks(body) if padded else body, mark, dtypes)
     (file := BytesIO(text)).seek(start)
     try:
         rows = np.loadtxt(file, [("", dtype) for dtype in dtypes], comments=comment, ndmin=1)

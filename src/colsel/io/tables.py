@@ -111,7 +111,7 @@ def _read_regular(path: Path, layout: Layout, as_text: Collection[int]) -> Table
     decimal, faults, dtypes = found
     readers = [_load_text]
     size = path.stat().st_size * (3 if is_gzipped(path) else 1)
-    plain = layout.delimiter or not (layout.padded or faults)
+    plain = layout.delimiter or not faults
     if decimal == "," or (plain and width < _WIDE and suits_arrow(size)):
         from colsel.io.arrow import read_delimited
 
@@ -120,6 +120,8 @@ def _read_regular(path: Path, layout: Layout, as_text: Collection[int]) -> Table
         for read, dtype in itertools.product(readers, dtypes):
             with suppress(ValueError):
                 table = read(source, layout, decimal, dtype, faults)
+                if any('\0 "' in "\0".join(["", *x.spellings]) for x in table.text.values()):
+                    return None  # the compiled readers miss a quote that follows a blank
                 first = {x.strip()[:2] for x in table.text[0].spellings} if 0 in faults else ()
                 if not {"", "#", "# ", "%", "% ", "``"}.isdisjoint(first):
                     break  # a blank row or a comment that happens to have the right width
