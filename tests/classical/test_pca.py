@@ -109,6 +109,24 @@ def test_shifts_units_and_constant_columns_change_nothing(kind, scale):
     assert single.scores.dtype == np.float32 and single.error == pytest.approx(plain.error, 1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, float, complex])
+@pytest.mark.parametrize("decay", [0.8, 0.03])
+def test_tall_data_with_a_mean_is_not_copied(dtype, decay):
+    X = factor_model((60_000, 40), 0) * decay ** np.arange(40) @ factor_model((40, 40), 0, 1) + 900
+    X = (X + 1j * X[::-1] if dtype is complex else X).astype(dtype)
+    Z = X - X.mean(axis=0, dtype=np.result_type(dtype, float))
+    s = np.sqrt(abs(np.linalg.eigvalsh(Z.conj().T @ Z)[::-1]))
+    tracemalloc.start()
+    result = colsel.pca(X, 3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes or decay < 0.1
+    assert np.allclose(result.explained_variance, s[:3] ** 2 / 59_999, rtol=1e-4)
+    assert np.allclose(result.scores, Z @ result.components.conj().T, atol=1e-3)
+    rest = Z - result.scores @ result.components
+    assert result.error == pytest.approx(np.linalg.norm(rest) / np.linalg.norm(Z), rel=0.01)
+
+
 def test_sparse_data_stays_sparse():
     X = sparse.random_array((20_000, 5_000), density=4e-4, rng=0)
     tracemalloc.start()
@@ -122,6 +140,9 @@ def test_bad_input():
     table = pd.DataFrame(factor_model((20, 3), 1), columns=list("abc"))
     with pytest.raises(InputError, match="name or order"):
         colsel.pca(table, 1).transform(table[list("bac")])
+    for call in (colsel.pca, colsel.pca(table, 1).transform):
+        with pytest.raises(InputError, match=r"X\[4, 1\] is inf"):
+            call(table.mask(table == table.iloc[4, 1], np.inf))
     with pytest.raises(InputError, match="one sample"):
         colsel.pca(table[:1])
     with pytest.raises(InputError, match="more than the 3"):

@@ -22,10 +22,10 @@ from colsel.decompositions.significance import (
     without_outliers,
 )
 from colsel.decompositions.svd import SVD, decompose, phases
+from colsel.linalg.centred import Centred
 from colsel.linalg.marchenko_pastur import Noise, edges
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import thin_qr
-from colsel.linalg.svd import gram_is_cheaper
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +41,8 @@ class PCA:
         scale: What each feature was divided by; ones with `scale=False`.
         error: The relative error, in the Frobenius norm, of the centred and scaled data.
         stop_reason: "k", "tol", "rank", or "noise" if k was the number of significant components.
-        significant: How many components lie clearly above `edge`.
+        significant: How many components lie clearly above `edge`, up to the last that a few large
+            entries do not explain.
         all_counted: False if every variance found was significant, so that there may be more.
         spectrum: All the variances that were found, which may be more than k.
         noise_variance: The variance of one entry of the noise.
@@ -78,10 +79,20 @@ class PCA:
         X, features = as_matrix(X, "X"), self.components.shape[1]
         if X.shape[1] != features:
             raise InputError(f"X has {X.shape[1]} features, but the components have {features}")
-        require_finite(X, "X")
         weights = adjoint(self.components / self.scale)
         if not is_sparse(X):
-            return (X - self.mean) @ weights
+            xp = namespace(X)
+            weights = np.ascontiguousarray(weights) if xp is np else weights
+
+            def project(rows: slice) -> Array:
+                with np.errstate(invalid="ignore"):
+                    return (X[rows, :] - self.mean) @ weights
+
+            scores = xp.concat(arrays.map_tiles(project, *X.shape, X))
+            if not (scores.shape[1] and xp.all(xp.isfinite(scores))):
+                require_finite(X, "X")
+            return scores
+        require_finite(X, "X")
         # Only the mean of a full column can dwarf its spread, so those are centred outright.
         direct = self.mean * (X.count_nonzero(axis=0) == X.shape[0])
         X = type(X)((X.data - direct[X.indices], X.indices, X.indptr), X.shape)
@@ -90,7 +101,9 @@ class PCA:
     @interruptible
     def inverse_transform(self, scores: Any) -> Array:
         """The samples that these `scores` stand for."""
-        return (scores @ self.components) * self.scale + self.mean
+        samples = scores @ (self.components * self.scale)
+        samples += self.mean
+        return samples
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the spectrum against the Marchenko–Pastur law, and return the figure."""
@@ -106,12 +119,12 @@ class PCA:
 
 
 def _standardize_sparse(
-    raw: Products, center: bool, scale: bool
+    X: Any, center: bool, scale: bool
 ) -> tuple[Any, Array, Array, Array, Array]:
     """Mostly full columns are centred outright: theirs are the means that could cancel."""
     from scipy import sparse
 
-    samples, X = raw.shape[0], raw.stored.tocsc()
+    samples, X = X.shape[0], X.tocsc()
     mean = on_host(X.sum(axis=0, dtype=np.result_type(X.dtype, float))) / samples * center
     full = np.flatnonzero((2 * np.diff(X.indptr) > samples) & center)
     pending = mean.copy()
@@ -141,22 +154,16 @@ def _factors(
     return varies * ((samples - center) ** 0.5 / np.where(varies, norms, 1) if scale else 1.0)
 
 
-def _standardize_dense(
-    raw: Products, center: bool, scale: bool
-) -> tuple[Any, Array, Array, Array, Array]:
+def _standardize_dense(X: Any, center: bool, scale: bool) -> tuple[Any, Array, Array, Array, Array]:
     """Without scaling, a modest mean is left to be taken off inside the products."""
-    X, (samples, features) = raw.stored, raw.shape
-    xp, eps = namespace(X), epsilon(X)
+    xp, (samples, features), eps = namespace(X), X.shape, epsilon(X)
     weights = beside(np.full(samples, center / samples), X)
     mean = on_host(weights @ X)
     if not scale and eps < 1e-10:
-        free = samples > features and gram_is_cheaper(raw.wide, 60)
-        squares = on_host(
-            xp.linalg.diagonal(raw.wide.gram) if free else arrays.squared_norms(X, 0)
-        ).real
-        centred = squares - samples * abs(mean) ** 2
-        if (centred >= 1e-3 * squares).all() and centred.sum() > 0.05 * squares.sum():
-            return X, mean, mean, np.ones(len(mean)), np.sqrt(centred)
+        squares = on_host(arrays.squared_norms(X, 0))
+        spread = squares - samples * abs(mean) ** 2
+        if (spread >= 1e-3 * squares).all() and spread.sum() > 0.05 * squares.sum():
+            return X, mean, mean, np.ones(len(mean)), np.sqrt(spread)
     size = samples * features * arrays.host_dtype(X).itemsize
     require_memory(size, "a centred copy of X", "use float32 or fewer samples", X)
     X = X - beside(mean, X)
@@ -180,9 +187,17 @@ def _standardize_dense(
 
 def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Array, Array, int]:
     """The centred and scaled data, its unit, the mean, the scales, and how many features vary."""
-    raw = as_products(as_matrix(X, "X"), "X")
+    X = as_matrix(X, "X")
+    samples, features = X.shape
+    tall = isinstance(X, np.ndarray) and features < min(samples, 1001)
+    if tall and center and (data := Centred(X)).is_safe(scale):
+        factors = _factors(data.norms, data.mean, samples, center, scale, epsilon(X))
+        scales = 1 / np.where(factors > 0, factors, 1)
+        varying = max(int(np.count_nonzero(factors)), 1)
+        return data.products(factors if scale else None), 1.0, data.mean, scales, varying
+    raw = as_products(X, "X")
     standardize = _standardize_dense if raw.is_dense else _standardize_sparse
-    matrix, mean, pending, factors, norms = standardize(raw, center, scale)
+    matrix, mean, pending, factors, norms = standardize(raw.stored, center, scale)
     A = raw if matrix is raw.stored else as_products(matrix, "X")
     unit = (1 if scale or A is raw else raw.scale) * A.scale
     if pending.any():
@@ -232,9 +247,8 @@ def pca(
     A component is significant if its variance is clearly above the Marchenko–Pastur edge: pure
     noise gives such a one less than once in a thousand tries, and the margin is wider for sparse
     or heavy-tailed data. The last significant one must also be more than a few large entries
-    would make. Without `scale` the noise is taken to be alike in every feature, and its
-    variance is estimated. With `scale` the law is that of a correlation matrix of independent
-    features.
+    would make. Without `scale` the noise is taken to be alike in every feature, and its variance
+    is estimated. With `scale` the law is that of a correlation matrix of independent features.
 
     Args:
         X: A real or complex matrix: NumPy, sparse, DataFrame, torch or CuPy.
@@ -254,7 +268,7 @@ def pca(
     model = Noise(*law, unit**2 if scale else None, kurtosis(A.stored))
     automatic = k is None and tol is None
     check_size(1 if automatic else k, tol, min(A.shape), "components")
-    spectrum = whole_spectrum(A, k or 0)
+    spectrum = whole_spectrum(A)
     if automatic:
         spectrum, k, variances = above_noise(A, model, spectrum, True, rng)
     found = decompose(A, 1 if k == 0 else k, tol, accuracy, rng)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base import arrays
-from colsel._base.arrays import Array, beside, epsilon, is_sparse, namespace, on_host
+from colsel._base.arrays import Array, epsilon, is_sparse, on_host
 from colsel.linalg.marchenko_pastur import Noise, count_significant, spike
 from colsel.linalg.products import Products
 from colsel.linalg.svd import gram_is_cheaper, truncate
@@ -32,7 +32,7 @@ def kurtosis(X: Any) -> float:
     else:
         X = X[:: -(-samples // 2**13), :]
         samples = X.shape[0]
-        X = on_host(X[:, :: -(-features * samples // 2**17)])
+        X = on_host(X[:, :: -(-features * samples // 2**16)])
         ones = np.ones(samples)
         squares = arrays.squares(X - ones @ X / samples)
         second, fourth = ones @ squares, ones @ (squares * squares)
@@ -40,15 +40,12 @@ def kurtosis(X: Any) -> float:
     return max(samples * float(ratios.sum()) / ratios.size - 3, 0.0) if ratios.size else 0.0
 
 
-def whole_spectrum(A: Products, k: int) -> Spectrum | None:
-    """What the Gram matrix resolves, if that is cheap. About `k` vectors will be wanted."""
+def whole_spectrum(A: Products) -> Spectrum | None:
+    """What the Gram matrix resolves, if that is cheap."""
     short = A.wide
     if not gram_is_cheaper(short, 60):
         return None
-    if short.shape[0] <= 150 + 8 * k:
-        squares = short.eigenpairs[0]
-    else:
-        squares = np.maximum(on_host(namespace(short.gram).linalg.eigvalsh(short.gram))[::-1], 0)
+    squares = short.eigenpairs[0]
     floor = 30 * epsilon(A.reference) * squares[0] * (1 + 20 * bool(A.shift))
     count = np.count_nonzero(squares > floor)
     return Spectrum(squares[:count], squares[count:].sum(), count == squares.size)
@@ -88,14 +85,6 @@ def _concentration(rows: Array) -> tuple[Floats, NDArray[np.bool_]]:
     return shares, length * squares.max(axis=1) > 2 * math.log(10 * length)
 
 
-def _eigenvector(gram: Array, value: float) -> Array:
-    """A row, by inverse iteration, which costs a tenth of finding all."""
-    m, eps = gram.shape[0], epsilon(gram)
-    shifted = gram / value - beside(np.eye(m) * (1 + 64 * eps), gram)
-    start = beside(np.random.default_rng(0).standard_normal((m, 1)), gram)
-    return namespace(gram).linalg.solve(shifted, start).T
-
-
 def without_outliers(
     A: Products, model: Noise, squares: Floats, variances: Floats, known: Array
 ) -> int:
@@ -107,12 +96,7 @@ def without_outliers(
     short, end, size = A.wide, squares.size, 1
     while end:
         part = slice(max(end - size, 0), end)
-        if end <= known.shape[0]:
-            vectors = known[part, :]
-        elif size == 1 and "eigenpairs" not in vars(short):
-            vectors = _eigenvector(short.gram, float(squares[end - 1]))
-        else:
-            vectors = short.eigenpairs[1][:, part].T
+        vectors = known[part, :] if end <= known.shape[0] else short.eigenpairs[1][:, part].T
         values, noise, shares = squares[part], variances[part], _concentration(vectors)[0]
         if values[-1] > spike(values[-1] * shares[-1], noise[-1], model):
             return end

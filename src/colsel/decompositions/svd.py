@@ -83,8 +83,8 @@ def svd(
             or a tall Dask array.
         k: The rank.
         tol: Stop at this relative error in the Frobenius norm.
-        accuracy: The relative error to allow in the last singular value; the earlier ones converge
-            much faster. `error` exceeds the least possible by about a fortieth of this share.
+        accuracy: The relative error to allow in any singular value; those that stand apart are
+            much better. `error` exceeds the least possible by about a fortieth of this share.
             0 asks for all the digits of the values.
         rng: The seed of the starting vectors. It changes the result only within `accuracy`.
     """

@@ -266,6 +266,11 @@ def block_width(k: int, dense: bool, reference: Array) -> int:
     return int(np.clip(k // 24 * 8, 16, 64) if dense else np.clip(k // 12, 4, 32))
 
 
+def is_small(n: int, k: int, accuracy: float) -> bool:
+    """Whether LAPACK finds all n eigenpairs sooner than Lanczos finds k."""
+    return n <= (60 + 4 * k if accuracy > 0.1 else 150 + 6 * k)
+
+
 def leading_eigenpairs(
     K: Any,
     k: int,
@@ -274,6 +279,7 @@ def leading_eigenpairs(
     reference: Array = None,
     accuracy: float = 1e-12,
     slack: float | None = None,
+    in_memory: bool = False,
     rng: Any = 0,
 ) -> tuple[NDArray[np.float64], Array]:
     """The k largest eigenvalues of a PSD matrix, falling, on the host; and n×k eigenvectors.
@@ -286,6 +292,7 @@ def leading_eigenpairs(
         accuracy: The error to allow in each eigenvalue, relative to the k-th. Vectors are good to
             about its square root. No eigenvalue is better than eps times the largest.
         slack: Test that no eigenvalue is too low by more than this share.
+        in_memory: Whether a function multiplies by a stored, dense matrix.
         rng: The seed of the starting block.
     """
     dense = hasattr(K, "__dlpack__")
@@ -294,7 +301,7 @@ def leading_eigenpairs(
         reference = K if dense else np.empty(0, np.result_type(K.dtype, np.float32))
     assert n is not None
     reference = np.empty(0) if reference is None else reference
-    if dense and n <= 150 + 6 * k:
+    if dense and is_small(n, k, accuracy):
         values, vectors = namespace(K).linalg.eigh(K)
         top = np.arange(n - 1, n - 1 - k, -1)
         return np.maximum(on_host(values)[top], 0), arrays.take(vectors, top, 1)
@@ -310,10 +317,9 @@ def leading_eigenpairs(
         scale = scale or unit_scale(product)
         return product * scale
 
-    stored = arrays.is_sparse(K)
-    work = n * n if dense else 30 * K.nnz if stored else 3000 * n
+    sparse, in_memory = arrays.is_sparse(K), dense or in_memory
+    work = n * n if in_memory else 30 * K.nnz if sparse else 3000 * n
     space = Lanczos(apply, n, k, reference, np.random.default_rng(rng), work)
-    values, coordinates = space.solve(
-        accuracy, block_width(k, not stored and not (dense and n <= 1200), reference), slack
-    )
+    width = block_width(k, not sparse and not (in_memory and n <= 1200), reference)
+    values, coordinates = space.solve(accuracy, width, slack)
     return values / scale, (beside(coordinates, reference) @ space.basis.rows).T

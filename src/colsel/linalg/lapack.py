@@ -1,4 +1,4 @@
-"""Call LAPACK and BLAS without the GIL, which most of SciPy's wrappers hold until the routine ends."""
+"""Call LAPACK and BLAS without the GIL, which most of SciPy's wrappers hold to the end."""
 
 import ctypes
 import functools

@@ -38,7 +38,6 @@ class Products:
     shift: tuple[Array, Array] | None = None
     centred_axis: int | None = None
     """The axis along which the shift makes the sums zero."""
-    unshifted: "Products | None" = None
 
     @property
     def is_dense(self) -> bool:
@@ -54,7 +53,6 @@ class Products:
             stored=None if self.stored is None else self.stored.T,
             shift=self.shift and (self.shift[1].T, self.shift[0].T),
             centred_axis=None if self.centred_axis is None else 1 - self.centred_axis,
-            unshifted=self.unshifted and self.unshifted.transposed,
         )
 
     @property
@@ -66,19 +64,21 @@ class Products:
     def gram(self) -> Array:
         """AAᴴ as a dense matrix, summed in slabs so that it can be interrupted."""
         A, (m, n) = self.stored, self.shape
-        if self.shift and self.unshifted:
-            (column, row), gram = self.shift, self.unshifted.gram
-            if self.centred_axis == 1:
-                return gram - (n * column) @ adjoint(column)
+        if self.is_dense:
+            # BLAS shares out a small product badly, so there each core takes slabs of its own.
+            shared = isinstance(A, np.ndarray) and m <= 256
+            parts = arrays.tiles(n, max((2**20 // m if shared else 2**35 // m**2), 256))
+            squares = (thread_map if shared else map)(lambda t: A[:, t] @ adjoint(A[:, t]), parts)
+            gram = functools.reduce(lambda a, b: a + b, squares)
+        else:
+            gram = (A @ adjoint(A)).toarray()
+        if self.shift and self.centred_axis == 1:
+            gram -= (n * self.shift[0]) @ adjoint(self.shift[0])
+        elif self.shift:
+            column, row = self.shift
             cross = (A @ adjoint(row) - column @ (row @ adjoint(row)) / 2) @ adjoint(column)
-            return gram - (cross + adjoint(cross))
-        if not self.is_dense:
-            return (A @ adjoint(A)).toarray()
-        # BLAS shares out a small product badly, so there each core takes slabs of its own.
-        shared = isinstance(A, np.ndarray) and m <= 256
-        parts = arrays.tiles(n, max((2**20 // m if shared else 2**35 // m**2), 256))
-        squares = (thread_map if shared else map)(lambda t: A[:, t] @ adjoint(A[:, t]), parts)
-        return functools.reduce(lambda a, b: a + b, squares)
+            gram -= cross + adjoint(cross)
+        return gram
 
     @functools.cached_property
     def eigenpairs(self) -> tuple[NDArray[np.float64], Array]:
@@ -96,8 +96,7 @@ class Products:
             product = self.left(y)
             return _less_outer(product, y @ conj(column), conj(row))
 
-        changes: dict[str, Any] = {"shift": (column, row), "centred_axis": 0, "unshifted": self}
-        return replace(self, right=right, left=left, norm=norm, **changes)
+        return replace(self, right=right, left=left, norm=norm, shift=(column, row), centred_axis=0)
 
 
 def _less_outer(rows: Array, column: Array, row: Array) -> Array:

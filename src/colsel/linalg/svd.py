@@ -294,7 +294,8 @@ def truncate(
 ) -> tuple[Triplets, float, str]:
     """The fewest triplets that reach `k` or the relative error `tol`; the error; why it stopped."""
     most = k or min(A.shape)
-    count = most if tol is None else min(most, 24)
+    # The Gram matrix could not reach so small a tol, and LAPACK beats Lanczos at this size.
+    count = most if tol is None or (tol < 1e-5 and max(A.shape) <= 256) else min(most, 24)
     while True:
         found = leading_triplets(A, count, accuracy, rng)
         rank = numerical_rank(found.values, epsilon(A.reference))
