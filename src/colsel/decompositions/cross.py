@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, is_sparse, to_host
+from colsel._base.arrays import Indices, epsilon, is_sparse, to_host
 from colsel._base.checks import as_floats, as_indices, as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
@@ -110,14 +110,18 @@ class _Skeleton:
         if entries.stored is not None:
             return self._scan(entries.stored, left, right)
         # Every row and every column is probed.
-        i, j = (self.rng.permutation(np.resize(self.rng.permutation(s), count)) for s in (m, n))
+        i, j = (
+            np.repeat(np.arange(size), count // size + (self.rng.permutation(size) < count % size))
+            for size in (m, n)
+        )
+        self.rng.shuffle(j)
         self.places = np.append(i, self.seeds[0]), np.append(j, self.seeds[1])
         values = entries.read(*self.places)
-        products = [
-            np.einsum("ki,ki->i", left[:, self.places[0][tile]], right[:, self.places[1][tile]])
-            for tile in tiles(values.size, 4096)
-        ]
-        self.rest = values - np.concatenate(products)
+        self.rest = values.astype(np.result_type(values, left, right))
+        left, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right.T)
+        for tile in tiles(values.size if k else 0, 4096):
+            i, j = (places[tile] for places in self.places)
+            self.rest[tile] -= np.einsum("ik,ik->i", left.take(i, axis=0), right.take(j, axis=0))
         self.largest = max(self.largest, float(abs(values).max()))
         weights = np.where(np.arange(values.size) < count, m * n / count, 1.0)
         unit = self.largest or 1.0
@@ -173,7 +177,7 @@ class _Skeleton:
                 self.factors[axis][:k] = factor[:k]
             self.factors[axis][k] = line
             self.picks[axis].append(index)
-        self.rest = self.rest - column[self.places[0]] * row[self.places[1]]
+        self.rest = self.rest - column.take(self.places[0]) * row.take(self.places[1])
         self.rest[(self.places[0] == i) | (self.places[1] == j)] = 0
         return float(np.linalg.norm(column) * np.linalg.norm(row / row[j]) * abs(row[j]))
 
@@ -182,8 +186,11 @@ class _Skeleton:
         rows, columns = (np.array(picks, np.intp) for picks in self.picks)
 
         def dominant(lines: NDArray[Any], start: Indices) -> Any:
-            basis = np.linalg.qr(lines.T / self.largest)[0]
-            return dominant_rows(basis, _DOMINANCE, start=start)
+            # A basis that is unitary on the picks, by a rotation, which loses nothing.
+            U, values, _ = np.linalg.svd(lines[:, start] / self.largest)
+            basis = U.conj().T @ lines
+            basis /= self.largest * np.maximum(values, epsilon(lines) * values[0])[:, None]
+            return dominant_rows(basis.T, _DOMINANCE, start=start)
 
         for _ in range(_SWEEPS):
             before = rows

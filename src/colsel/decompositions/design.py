@@ -12,6 +12,7 @@ from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.interrupts import interruptible
 from colsel.decompositions.maxvol import row_constraints, row_labels, tall_matrix
+from colsel.linalg.maxvol import one_pool
 from colsel.linalg.rectangular import exchange, grow, spanning_rows, variances, whiten
 
 
@@ -82,15 +83,18 @@ def design(
     rows, B = spanning_rows(matrix, k, include, exclude)
     rows = np.resize(grow(B, rows, exclude, k, min(k, allowed.size), 0.0), k)
     best, volume = rows, -math.inf
-    for start in range(starts):
-        if start:
-            weighted = B * like(np.exp(rng.uniform(-3, 0, (n, 1))), B)
-            rows = spanning_rows(weighted, k, include, exclude)[0]
-            others = allowed if repeats else np.setdiff1d(allowed, rows)
-            rows = np.concatenate([rows, rng.choice(others, k - rows.size, replace=repeats)])
-        rows = exchange(B, rows, include.size, exclude, repeats)
-        if (found := log_det(B, rows)) > volume + 1e-9:
-            best, volume = rows, found
+    with one_pool(B):
+        for start in range(starts):
+            if start:
+                weighted = B * like(np.exp(rng.uniform(-3, 0, (n, 1))), B)
+                rows = spanning_rows(weighted, k, include, exclude)[0]
+                others = (
+                    allowed if repeats else np.delete(np.arange(n), np.concatenate([exclude, rows]))
+                )
+                rows = np.concatenate([rows, rng.choice(others, k - rows.size, replace=repeats)])
+            rows = exchange(B, rows, include.size, exclude, repeats)
+            if (found := log_det(B, rows)) > volume + 1e-9:
+                best, volume = rows, found
     best[include.size :].sort()
     worst = variances(B, whiten(B, best)[0])[allowed].max()
     return Design(best, log_det(matrix, best), min(r / (k * worst), 1.0), row_labels(A, best))

@@ -5,7 +5,7 @@ the promising ones comes to the host, where the swaps are made.
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,7 +27,6 @@ from colsel._base.arrays import (
 from colsel._base.checks import safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_blas
-from colsel.linalg.lapack import lapack
 
 NO_ROWS: Indices = np.empty(0, np.intp)
 _SMALL = 2**15
@@ -54,6 +53,11 @@ class Volume(NamedTuple):
 def pool_size(n: int, r: int) -> int:
     """How many of the `n` rows of length `r` come to the host at once."""
     return n if n * r <= _SMALL else min(n, max(8 * r, 512))
+
+
+def one_pool(A: Array) -> AbstractContextManager[None]:
+    """Keep the threads of NumPy's BLAS and of SciPy's from spinning against each other on `A`."""
+    return serial_blas() if isinstance(A, np.ndarray) and A.size > 2**13 else nullcontext()
 
 
 def _spread(candidates: Indices, size: int) -> Indices:
@@ -85,10 +89,10 @@ def _complement(rows: NDArray[Any]) -> NDArray[Any]:
 def lu_pivots(block: NDArray[Any]) -> Indices:
     """The pivot rows, in order, of Gaussian elimination with partial pivoting on a tall block."""
     (getrf,) = get_lapack_funcs(("getrf",), (block,))
-    order = np.arange(len(block))
+    moved: dict[int, int] = {}
     for step, row in enumerate(getrf(block)[1].tolist()):
-        order[step], order[row] = order[row], order[step]
-    return order[: block.shape[1]]
+        moved[step], moved[row] = moved.get(row, row), moved.get(step, step)
+    return np.array([moved[step] for step in range(block.shape[1])], np.intp)
 
 
 def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
@@ -115,11 +119,12 @@ def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
 
 def _inverse(square: NDArray[Any], limit: float) -> NDArray[Any] | None:
     """The inverse, unless multiplying by it would amplify rounding errors beyond `limit`."""
-    r, factors = len(square), np.array(square.T, order="F")
-    inverse = np.eye(r, dtype=square.dtype, order="F")
-    singular = lapack("gesv", r, r, factors, r, np.empty(r, np.intc), inverse, r)
+    try:
+        inverse = np.linalg.inv(square.T)  # which makes the residual on the wanted side small
+    except np.linalg.LinAlgError:
+        return None
     with np.errstate(all="ignore"):
-        trusted = not singular and (abs(inverse) @ abs(square).max(axis=0)).max() <= limit
+        trusted = (abs(inverse) @ abs(square).max(axis=0)).max() <= limit
     return inverse.T if trusted else None
 
 
@@ -222,12 +227,12 @@ def _updater(out: Array, rows: Indices, changed: Indices) -> Callable[[slice], N
     return update
 
 
-def _swap(B: NDArray[Any], pool: Indices, rows: Indices, tol: float, budget: int) -> int:
+def _swap(B: NDArray[Any], pool: Indices | None, rows: Indices, tol: float, budget: int) -> int:
     """Swap rows of `pool` into `rows` until no entry of the r×pool `B` exceeds `tol`.
 
-    Both arrays of indices are changed in place. The result is the number of swaps.
+    With no pool, `B` has a column for every row. The arrays are changed in place, and the result is
+    the number of swaps.
     """
-    B = np.ascontiguousarray(B)
     flat, is_complex = B.reshape(-1), B.dtype.kind == "c"
     (add_outer,) = get_blas_funcs(("geru" if is_complex else "ger",), (B,))
     for done in range(budget):
@@ -241,12 +246,26 @@ def _swap(B: NDArray[Any], pool: Indices, rows: Indices, tol: float, budget: int
         if not abs(pivot) > tol:
             return done
         across, down = B[slot] / pivot, B[:, entering].copy()
-        # The row that leaves takes the place in the pool of the row that enters.
-        across[entering] = 1 + 1 / pivot
         down[slot] -= 1
+        if pool is None:
+            rows[slot] = entering
+        else:  # the row that leaves takes the place in the pool of the row that enters
+            across[entering] = 1 + 1 / pivot
+            rows[slot], pool[entering] = pool[entering], rows[slot]
         add_outer(-1, across, down, a=B.T, overwrite_a=True)
-        rows[slot], pool[entering] = pool[entering], rows[slot]
     return budget
+
+
+def _at_once(A: NDArray[Any], tol: float, budget: int) -> Volume | None:
+    """A small matrix is its own pool, and needs one round unless it is badly conditioned."""
+    rows = lu_pivots(A)
+    if (inverse := _inverse(A[rows], _LARGEST_AMPLIFICATION)) is None:
+        return None
+    B = np.matmul(inverse.T, A.T, order="C")
+    B[:, rows] = identity = np.eye(len(rows))
+    converged = _swap(B, None, rows, tol, budget) < budget or bool(abs(B).max() <= tol)
+    B[:, rows] = identity
+    return Volume(rows, B.T, converged)
 
 
 def dominant_rows(
@@ -263,12 +282,15 @@ def dominant_rows(
     Raises `RankError` if the rows outside `exclude` have a rank under r.
     """
     n, r = A.shape
-    with serial_blas() if n * r > _SMALL and arrays.is_numpy(A) else nullcontext():
+    budget = 100 * r + 1000 if max_swaps is None else max_swaps
+    tol += 16 * epsilon(A) * r
+    plain = isinstance(A, np.ndarray) and start is None and not include.size + exclude.size
+    with one_pool(A):
+        if plain and n * r <= _SMALL and (volume := _at_once(A, tol, budget)):
+            return volume
         rows = _quick_start(A, include, exclude) if start is None else start.copy()
-        budget = 100 * r + 1000 if max_swaps is None else max_swaps
         fixed, limit = include.size, _LARGEST_AMPLIFICATION
         transposed = arrays.empty((r, n), A)
-        tol += 16 * epsilon(A) * r
         write: Callable[[slice], None] | None = None
         while True:
             if write is None:

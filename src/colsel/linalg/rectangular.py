@@ -48,27 +48,31 @@ def _predict(
     updates = np.empty((count, block.shape[1]), block.dtype)
     for step in range(count):
         best = int(left.argmax())
-        if left[best] <= floors[step]:
+        if (gain := float(left[best])) <= floors[step]:
             break
         row, earlier = block[best], updates[:step]
-        update = inverse @ row.conj() - (earlier @ row).conj() @ earlier
-        updates[step] = update / (1 + float(left[best])) ** 0.5
+        update = inverse.dot(row.conj()) - earlier.dot(row).conj().dot(earlier)
+        updates[step] = update = update / (1 + gain) ** 0.5
         picks.append(best)
-        gains.append(left[best])
-        left -= abs(block @ updates[step]) ** 2
+        gains.append(gain)
+        left -= abs(block.dot(update)) ** 2
         left[best] = -np.inf
     return picks, gains, updates[: len(picks)]
 
 
 def grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: float) -> Indices:
-    """Add the row of largest variance again and again.
+    """Add the row of largest variance again and again, to what `spanning_rows` gives.
 
     A batch is predicted in a pool. One product then shows for how many steps no row outside the
     pool would have won, so the picks are those of plain greedy.
     """
     xp, (n, r) = namespace(B), B.shape
-    whitener, _ = whiten(B, rows)
-    inverse, left = whitener @ whitener.conj().T, variances(B, whitener)
+    if rows.size == r:
+        inverse = np.eye(r, dtype=arrays.host_dtype(B))
+        left = to_host(arrays.squared_norms(B, 1)).astype(float)
+    else:
+        whitener, _ = whiten(B, rows)
+        inverse, left = whitener @ whitener.conj().T, variances(B, whitener)
     left[rows] = left[exclude] = -np.inf
     batch = _BATCH
     while rows.size < most and (rows.size < least or left.max() > tol**2):
@@ -77,6 +81,8 @@ def grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: 
         count = min(most - rows.size, pool.size, batch)
         floors = np.where(rows.size + np.arange(count) < least, -np.inf, tol**2)
         picks, gains, updates = _predict(to_host(take(B, pool)), left[pool], inverse, count, floors)
+        if pool.size == free.size and rows.size + len(picks) == most:
+            return np.concatenate([rows, pool[picks]])
         taken = xp.abs(like(updates, B) @ B.T)
         taken *= taken
         outside, count = left.copy(), len(picks)
@@ -108,24 +114,26 @@ def _exchange_in_pool(
     inverse = np.eye(pool_rows.shape[1], dtype=pool_rows.dtype)
     variance, cross = arrays.squared_norms(pool_rows, 1), pool_rows[:k].conj() @ pool_rows.T
     for done in range(4 * k):
-        ratios = abs(cross[fixed:]) ** 2
-        ratios += np.outer(1 - variance[slots[fixed:]], 1 + variance)
+        ratios = arrays.squares(cross[fixed:])
+        ratios += (1 - variance[slots[fixed:], None]).dot((1 + variance)[None])
         if not repeats:
             ratios[:, slots] = 0
         slot, entering = divmod(int(ratios.argmax()), names.size)
         if ratios[slot, entering] <= least:
             return done
         slot += fixed
-        changes, signs = [], np.array([1, -1], variance.dtype)
-        for row, sign in zip((entering, slots[slot]), signs, strict=True):
-            update = inverse @ pool_rows[row].conj() / np.sqrt(1 + sign * variance[row])
-            changes.append(pool_rows @ update)
-            inverse -= sign * np.outer(update, update.conj())
-            variance -= sign * abs(changes[-1]) ** 2
-        change = np.array(changes)
-        cross -= (change[:, slots].conj().T * signs) @ change
-        cross[slot] = pool_rows @ (inverse @ pool_rows[entering].conj())
-        slots[slot], rows[slot] = entering, names[entering]
+        pair = np.array([entering, slots[slot]])
+        # Woodbury's formula, for one row added and one taken away.
+        solved = pool_rows[pair].conj().dot(inverse.T)
+        along = solved.dot(pool_rows.T)
+        (a, b), (c, d) = along[:, pair].tolist()
+        middle = np.array([[d - 1, -b], [-c, a + 1]], along.dtype) / ((a + 1) * (d - 1) - b * c)
+        change = middle.dot(along)
+        inverse -= solved.T.dot(middle.T).dot(solved.conj())
+        lost = (change * along.conj()).real
+        variance -= lost[0] + lost[1]
+        slots[slot], rows[slot], cross[slot] = entering, names[entering], along[0]
+        cross -= along[:, slots].conj().T.dot(change)
     return 4 * k
 
 
@@ -136,7 +144,7 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
     variances. With `repeats` a row may be picked more than once.
     """
     xp, (n, r), rows = namespace(B), B.shape, rows.copy()
-    least = 1 + max(1e-9, 300 * epsilon(B))
+    least, whole = 1 + max(1e-9, 300 * epsilon(B)), pool_size(n, r) == n
     while fixed < rows.size:
         whitener, picked = whiten(B, rows)
         W, free = like(whitener, B), like(picked[fixed:].conj(), B)
@@ -147,7 +155,9 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
             ratios = xp.abs(free @ white.T) ** 2 + slack * (1 + arrays.squared_norms(white, 1))
             return xp.max(ratios, axis=0)
 
-        merits = np.array(to_host(xp.concat(arrays.map_tiles(best, n, rows.size, B))))
+        merits = np.full(n, np.inf)
+        if not whole:
+            merits[:] = to_host(xp.concat(arrays.map_tiles(best, n, rows.size, B)))
         merits[exclude] = 0
         if not repeats:
             merits[rows] = 0
@@ -155,7 +165,8 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
             break
         pool = promising(merits, pool_size(n, r), least)
         pool_rows = np.vstack([picked, to_host(take(B, pool)) @ whitener])
-        if not _exchange_in_pool(pool_rows, pool, rows, fixed, repeats, least):
+        done = _exchange_in_pool(pool_rows, pool, rows, fixed, repeats, least)
+        if not done or (whole and done < 4 * rows.size):
             break
     return rows
 

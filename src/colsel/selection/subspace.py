@@ -7,7 +7,6 @@ picked. If a plan falls short, because some of its picks were spanned by the oth
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +16,7 @@ from colsel._base import arrays
 from colsel._base.arrays import Array, Indices, adjoint, like, take
 from colsel._base.memory import require_memory
 from colsel._base.protocols import is_entrywise
-from colsel.linalg.krylov import EXACT, leading_eigenpairs
+from colsel.linalg.krylov import EXACT, is_small, leading_eigenpairs
 from colsel.selection.loop import Selection, select
 from colsel.selection.pool import ROUND
 from colsel.selection.residual import Proposal, Residual
@@ -64,13 +63,14 @@ class Remainder:
         operator, k = self.residual.operator, min(k, self.n)
         # A kernel would be evaluated anew for every product.
         computed = is_entrywise(operator) and operator.scores[0] == "sampled"
-        stored = self.n <= 150 + 6 * k or (computed and self.n**2 <= _STORED_ENTRIES)
+        stored = is_small(self.n, k, accuracy) or (computed and self.n**2 <= _STORED_ENTRIES)
         values, vectors = leading_eigenpairs(
             self.dense if stored else self._matmat,
             k,
             n=self.n,
             reference=self.reference,
             accuracy=accuracy,
+            in_memory=is_entrywise(operator) and not computed,
             rng=self.rng if accuracy > EXACT else 0,
         )
         rank = self.rank(values)
@@ -89,7 +89,7 @@ class Remainder:
             len(picks) + k,
             method="diagonal",
             include=picks if first is None else np.concatenate([picks, self.live[first]]),
-            exclude=np.setdiff1d(np.arange(residual.n), np.concatenate([picks, self.live])),
+            exclude=np.delete(np.arange(residual.n), np.concatenate([picks, self.live])),
             rng=self.rng,
             progress=False,
         )
@@ -108,10 +108,11 @@ class Planned:
 
     def propose(self, count: int) -> Proposal | None:
         residual = self.residual
-        live = arrays.where_true(residual.diagonal > residual.floor)
+        alive = arrays.to_host(residual.diagonal > residual.floor)
+        live = np.flatnonzero(alive)
         if not len(live):
             return None
-        self.order = self.order[np.isin(self.order, live)]
+        self.order = self.order[alive[self.order]]
         if not len(self.order):
             remainder = Remainder(residual, live, self.request.rng)
             k = min(count, len(live)) if self.request.k else self._rank_for_tol(remainder)
@@ -137,34 +138,26 @@ def planned(plan: Plan) -> Callable[[Residual, Request], Rule]:
     return lambda residual, request: Planned(plan, residual, request)
 
 
-@dataclass(frozen=True)
-class _Projector:
-    """VVᴴ for orthonormal columns V."""
+def pivot_on_rows(vectors: Array, rng: np.random.Generator | None = None) -> Indices:
+    """The pivots of QR on the rows of orthonormal columns: the longest, or drawn by squared length.
 
-    reference: Array
-    scores = ("exact",)
-
-    @property
-    def n(self) -> int:
-        return self.reference.shape[0]
-
-    def diagonal(self) -> Array:
-        return arrays.squared_norms(self.reference, 1)
-
-    def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
-        return take(self.reference, rows) @ adjoint(take(self.reference, columns))
-
-    def columns(self, indices: Indices) -> Array:
-        return self.block(slice(None), indices)
-
-    def matmat(self, block: Array) -> Array:
-        return self.reference @ (adjoint(self.reference) @ block)
-
-
-def pivot_on_rows(vectors: Array, method: str, rng: np.random.Generator) -> Indices:
-    """The picks of a pivoting `method` on the projector onto these orthonormal columns."""
-    projector = _Projector(vectors)
-    return select(projector, vectors.shape[1], method=method, rng=rng, progress=False).indices
+    The squares left always sum to a whole number, so subtraction loses none that matters.
+    """
+    rows, k = arrays.on_host(vectors), vectors.shape[1]
+    left, picks = arrays.squared_norms(rows, 1), np.empty(k, np.intp)
+    complement = np.eye(k, dtype=rows.dtype)
+    for step in range(k):
+        if rng is None:
+            picks[step] = left.argmax()
+        else:
+            totals = np.maximum(left, 0).cumsum()
+            picks[step] = totals.searchsorted((1 - rng.random()) * totals[-1])
+        direction = complement @ rows[picks[step]].conj()
+        direction /= np.vdot(direction, direction).real ** 0.5
+        complement -= direction[:, None] * direction.conj()
+        left -= abs(rows @ direction) ** 2
+        left[picks[step]] = -1
+    return picks
 
 
 def leverage(vectors: Array) -> NDArray[np.float64]:

@@ -10,4 +10,4 @@ from colsel.selection.subspace import Remainder, pivot_on_rows, planned
 
 @planned
 def rule(remainder: Remainder, k: int) -> Indices:
-    return pivot_on_rows(remainder.eigenpairs(k)[1], "rpcholesky", remainder.rng)
+    return pivot_on_rows(remainder.eigenpairs(k)[1], remainder.rng)

@@ -13,9 +13,10 @@ from colsel.selection.subspace import Remainder, planned
 def rule(remainder: Remainder, k: int) -> Indices:
     vectors = on_host(remainder.eigenpairs(k)[1])
     if vectors.dtype.kind == "f":
-        from colsel.linalg.maxvol import lu_pivots
+        from colsel.linalg.maxvol import lu_pivots, one_pool
 
-        return lu_pivots(vectors)
+        with one_pool(vectors):
+            return lu_pivots(vectors)
     # LAPACK pivots on |re| + |im|, which would make the picks depend on the vectors' phases.
     rows, picks = np.array(vectors.T, order="C"), []
     for step, row in enumerate(rows):

@@ -96,4 +96,4 @@ def rule(remainder: Remainder, k: int) -> Indices:
         vectors = _from_factor(remainder, k)
     vectors = _from_matrix(remainder, k) if vectors is None else vectors
     with serial_blas():
-        return pivot_on_rows(vectors, "rpcholesky", remainder.rng)
+        return pivot_on_rows(vectors, remainder.rng)

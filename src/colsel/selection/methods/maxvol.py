@@ -8,10 +8,11 @@ from colsel.selection.subspace import Remainder, planned, weighted
 def rule(remainder: Remainder, k: int) -> Indices:
     from scipy.linalg import qr
 
-    from colsel.linalg.maxvol import dominant_rows
+    from colsel.linalg.maxvol import dominant_rows, one_pool
 
     values, vectors = remainder.eigenpairs(k)
     rows = dominant_rows(vectors, tol=1.01).rows
     # Maxvol gives a set. The largest pivots go first, so that its leading picks are good too.
     picked = on_host(weighted(take(vectors, rows), values))
-    return rows[qr(picked.T, mode="r", pivoting=True)[1]]
+    with one_pool(vectors):
+        return rows[qr(picked.T, mode="r", pivoting=True)[1]]
