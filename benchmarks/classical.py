@@ -1,10 +1,7 @@
-"""SVD, PCA, maxvol, designs, cross approximation and the classical selectors."""
+"""SVD and PCA."""
 
 import gzip
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from scipy import fft, linalg, sparse
@@ -14,7 +11,7 @@ import colsel
 from benchmarks.harness import race
 
 
-def _normal(*shape):
+def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape)
 
 
@@ -35,39 +32,6 @@ def _mnist(data):
 def _dexter(data):
     i, j, values = np.loadtxt(data / "nystrom/dextertestdata.sparse.gz", dtype=int).T
     return sparse.csr_array((values.astype(float), (i - 1, j - 1)), shape=(2000, 20000))
-
-
-def _race_maxvol(A, grown):
-    import teneva
-
-    (n, r), swaps = A.shape, 100_000
-
-    def volume(result):
-        return f"{np.linalg.slogdet(A[result[0]].T @ A[result[0]])[1] / (2 * r):.4f}"
-
-    race(
-        f"maxvol, {n:,}×{r}, tol 1.01; log volume per column",
-        lambda: tuple(colsel.maxvol(A, 1.01)),
-        {"teneva": lambda: teneva.maxvol(A, 1.01, swaps)},
-        volume,
-    )
-    race(
-        f"rect_maxvol, {n:,}×{r} to {grown} rows; log volume per column",
-        lambda: tuple(colsel.rect_maxvol(A, grown)),
-        {"teneva": lambda: teneva.maxvol_rect(A, 1.0, grown - r, grown - r)},
-        volume,
-    )
-
-
-def bench_maxvol():
-    for n, r in ((200, 10), (2000, 30), (10_000, 50), (20_000, 200)):
-        _race_maxvol(_normal(n, r), 2 * r)
-    _race_maxvol(np.polynomial.chebyshev.chebvander(np.linspace(-1, 1, 15_000), 79), 120)
-
-
-def bench_maxvol_memory():
-    A = _normal(1_000_000, 50)
-    race(f"maxvol, 1,000,000×50 ({A.nbytes / 2**20:.0f} MiB)", lambda: colsel.maxvol(A, 1.01))
 
 
 def _race_svd(name, A, k, arpack=True):
@@ -91,7 +55,7 @@ def bench_svd_dense():
     rank = np.arange(1, 4001)
     _race_svd("4,000×4,000, σ = 1/i", _with_spectrum(1 / rank), 100)
     _race_svd("4,000×4,000, σ = exp(−i/50)", _with_spectrum(np.exp(-rank / 50)), 100)
-    _race_svd("4,000×4,000, Gaussian", _normal(4000, 4000), 100)
+    _race_svd("4,000×4,000, Gaussian", normal(4000, 4000), 100)
 
 
 def bench_svd_public(data):
@@ -105,7 +69,7 @@ def bench_svd_shapes():
     _race_svd("2,000×2,000", decaying, 5)
     _race_svd("2,000×2,000, float32", decaying.astype(np.float32), 50)
     _race_svd("1,000×1,000, complex", decaying[:1000, :1000] + 1j * decaying[1000:, 1000:], 30)
-    _race_svd("200,000×100", _normal(200_000, 100) / np.arange(1, 101), 10)
+    _race_svd("200,000×100", normal(200_000, 100) / np.arange(1, 101), 10)
     rare = sparse.random_array((100_000, 50_000), density=2e-4, rng=0, format="csr")
     _race_svd("100,000×50,000, sparse", rare @ sparse.diags_array(np.arange(1, 50_001) ** -0.3), 20)
     A = decaying[:800, :800].copy()
@@ -118,20 +82,50 @@ def bench_svd_shapes():
     )
 
 
-def _race_pca(name, X, k):
+def bench_svd_flat():
+    _race_svd("1,500×1,000, Gaussian", normal(1500, 1000), 10)
+    _race_svd("300×30,000, Gaussian, float32", normal(300, 30_000).astype(np.float32), 20)
+    noise = sparse.random_array((20_000, 20_000), density=3e-4, rng=0, format="csr")
+    _race_svd("20,000×20,000, sparse noise", noise, 10)
+
+
+def bench_svd_tol():
+    def whole(A, tol):
+        s = np.linalg.svd(A, full_matrices=False)[1]
+        return s[np.cumsum(s[::-1] ** 2)[::-1] > tol**2 * (s @ s)]
+
+    for name, A, tol in (
+        ("Hilbert matrix of 200", linalg.hilbert(200), 1e-10),
+        ("600×600, σ = 1/i", _with_spectrum(1 / np.arange(1, 601)), 0.1),
+        ("2,000×2,000, σ = exp(−i/20)", _with_spectrum(np.exp(-np.arange(2000) / 20)), 1e-3),
+    ):
+        race(
+            f"svd, {name}, tol = {tol:g}; rank",
+            lambda A=A, tol=tol: colsel.svd(A, tol=tol).s,
+            {"LAPACK": partial(whole, A, tol)},
+            len,
+        )
+
+
+def _race_pca(name, X, k, scale=False):
     from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
+
+    def theirs():
+        (model := PCA(k)).fit_transform(StandardScaler().fit_transform(X) if scale else X)
+        return model.explained_variance_ratio_
 
     race(
         f"pca, {name}, k = {k}; variance kept",
-        lambda: colsel.pca(X, k).explained_variance_ratio,
-        {"scikit-learn": lambda: (m := PCA(k), m.fit_transform(X))[0].explained_variance_ratio_},
+        lambda: colsel.pca(X, k, scale=scale).explained_variance_ratio,
+        {"scikit-learn": theirs},
         lambda shares: f"{shares.sum():.5f}",
     )
 
 
 def bench_pca():
     for shape, k in (((200, 20), 5), ((3000, 2000), 20), ((500_000, 50), 10)):
-        _race_pca(f"{shape[0]:,}×{shape[1]:,}", _normal(*shape) / np.arange(1, shape[1] + 1), k)
+        _race_pca(f"{shape[0]:,}×{shape[1]:,}", normal(*shape) / np.arange(1, shape[1] + 1), k)
 
 
 def bench_pca_public(data):
@@ -139,106 +133,39 @@ def bench_pca_public(data):
     _race_pca("Dexter", _dexter(data), 100)
 
 
-def bench_design():
-    for n, r, k in ((200, 6, 12), (5000, 20, 40), (100_000, 50, 100)):
-        A = _normal(n, r)
+def bench_pca_shapes():
+    X = normal(20_000, 500) / np.arange(1, 501) + 5
+    _race_pca("20,000×500, mean 5", X, 20)
+    _race_pca("20,000×500, mean 5, scaled", X, 20, scale=True)
+    _race_pca("1,000,000×10, float32", X.reshape(-1, 10).astype(np.float32), 3)
+    _race_pca("200×20,000", normal(200, 20_000) / np.arange(1, 201)[:, None], 10)
+
+
+def bench_pca_automatic():
+    from sklearn.decomposition import PCA
+
+    for n, m in ((200, 20), (2000, 100), (10_000, 200)):
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(n, 4)) @ rng.normal(size=(4, m)) + rng.standard_t(4, (n, m))
         race(
-            f"design, {k} of {n:,}×{r}; efficiency bound",
-            lambda A=A, k=k: colsel.design(A, k),
-            quality=lambda found: found.efficiency,
+            f"pca, {n:,}×{m}, four factors in heavy-tailed noise; components",
+            lambda X=X: colsel.pca(X).scores,
+            {"scikit-learn's MLE": lambda X=X: PCA("mle").fit_transform(X)},
+            lambda scores: scores.shape[1],
         )
 
 
-def bench_cross():
-    import teneva
+def bench_pca_and_svd_results():
+    from sklearn.decomposition import PCA
 
-    def f(i, j):
-        return 1 / (i + j + 1)
-
-    for n in (300, 5000, 100_000):
-        i, j = np.random.default_rng(1).integers(n, size=(2, 100_000))
-
-        def error(factors, i=i, j=j):
-            rest = f(i, j) - (factors[0][i] * factors[1][:, j].T).sum(axis=1)
-            return np.linalg.norm(rest) / np.linalg.norm(f(i, j))
-
-        def ours(n=n):
-            found = colsel.cross(f, 15, shape=(n, n))
-            return found.coefficients, found.R
-
-        def theirs(n=n):
-            start = teneva.rand([n, n], 15, seed=0)
-            first, second = teneva.cross(lambda at: f(*at.T), start, nswp=1, dr_min=0, dr_max=0)
-            return first[0], second[..., 0]
-
-        peers = {"teneva, one sweep": theirs} if n < 1000 else None  # larger ones exhaust memory
-        race(f"cross, Hilbert matrix of {n:,}, k = 15; error", ours, peers, error)
-
-
-def _kernel(n):
-    return colsel.Kernel(_normal(n, 8), "rbf", gamma=0.2).to_dense()
-
-
-def bench_dpp():
-    from dppy.finite_dpps import FiniteDPP
-
-    for n, k in ((200, 10), (3000, 100)):
-        K = _kernel(n)
-        race(
-            f"k-DPP, n = {n:,}, k = {k}",
-            lambda K=K, k=k: colsel.nystrom(K, k, method="dpp", rng=0),
-            {"DPPy": lambda K=K, k=k: FiniteDPP("likelihood", L=K).sample_exact_k_dpp(k)},
-        )
-
-
-def bench_selectors():
-    from scipy.sparse.linalg import eigsh
-
-    for n, k in ((200, 10), (3000, 100)):
-        K = _kernel(n)
-        peers = {
-            "eigsh, then pivoted QR": lambda K=K, k=k: linalg.qr(
-                eigsh(K, k)[1].T, mode="r", pivoting=True
-            )
-        }
-        for method in (
-            "qdeim",
-            "deim",
-            "maxvol",
-            "arp",
-            "leverage",
-            "approximate_leverage",
-            "ridge_leverage",
-            "srrqr",
-        ):
+    for n, m, k in ((200, 20, 5), (10_000, 200, 20), (100_000, 200, 20)):
+        X = normal(n, m) / np.arange(1, m + 1) + 1
+        model, peer, (U, s, Vh) = colsel.pca(X, k), PCA(k).fit(X), (found := colsel.svd(X, k))
+        for method, given in (("transform", X), ("inverse_transform", model.scores)):
             race(
-                f"nystrom, {method}, n = {n:,}, k = {k}",
-                lambda K=K, k=k, method=method: colsel.nystrom(K, k, method=method, rng=0),
-                peers if method == "qdeim" else None,
+                f"PCA.{method}, {n:,}×{m}, k = {k}",
+                partial(getattr(model, method), given),
+                {"scikit-learn": partial(getattr(peer, method), given)},
             )
-
-
-def bench_commands():
-    scripts = {
-        "svd -k 10": "from sklearn.utils.extmath import randomized_svd as f; f(A, 10)",
-        "pca -k 10": "from sklearn.decomposition import PCA; PCA(10).fit_transform(A)",
-        "maxvol": "import teneva; teneva.maxvol(A)",
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(path := Path(folder) / "A.npy", _normal(10_000, 200))
-
-        def python(*arguments):
-            return lambda: subprocess.run(
-                [sys.executable, *arguments], check=True, capture_output=True
-            )
-
-        for command, script in scripts.items():
-            race(
-                f"colsel {command}, 10,000×200, new process",
-                python("-m", "colsel", *command.split(), path),
-                {
-                    "a script": python(
-                        "-c", f"import numpy; A = numpy.load({str(path)!r}); {script}"
-                    )
-                },
-            )
+        plain = {"NumPy": lambda U=U, s=s, Vh=Vh: U * s @ Vh}
+        race(f"SVD.to_dense, {n:,}×{m}, k = {k}", found.to_dense, plain)
