@@ -115,8 +115,13 @@ class Laplacian:
     """
 
     def __init__(self, weights: Any, thorough: bool = False) -> None:
-        self.weights, self.thorough, self.n = weights, thorough, weights.shape[0]
+        self.weights, self.thorough = weights, thorough
         self.dense = self.n <= DENSE_STATES or weights.nnz > self.n**2 / 16
+
+    @property
+    def n(self) -> int:
+        """The number of states."""
+        return self.weights.shape[0]
 
     @cached_property
     def pattern(self) -> "Pattern | None":

@@ -130,7 +130,7 @@ def by_squaring(chain: "Chain", starts: Floats, times: Floats) -> Floats:
         steps, remainder = np.divmod(16 * times / tick, 1)
         rows = np.vstack([result, np.eye(len(matrix))])
         step = matrix if _is_full(chain) else step_matrix(chain, tick, False)
-        rows = _short_time(rows, step, np.append(remainder, np.ones(len(matrix)))[:, None] / 16)
+        rows = _short_time(rows, step, np.append(remainder, np.ones(len(matrix))) / 16)
         result, matrix = rows[: len(result)], rows[len(result) :]
     bits = np.ldexp(steps, -np.arange(np.frexp(steps.max(initial=0))[1])[:, None]) % 2 >= 1
     for bit, odd in enumerate(bits):
@@ -176,16 +176,17 @@ def propagator(chain: "Chain", time: float) -> Floats:
 
 
 def _is_full(chain: "Chain") -> bool:
-    return len(chain) < 300 or chain.flux.nnz > len(chain) ** 2 / 100
+    return len(chain) < 200 or chain.flux.nnz > len(chain) ** 2 / 50
 
 
 def _short_time(starts: Floats, matrix: Any, ticks: Any) -> Floats:
-    total = starts
+    total = columns = np.ascontiguousarray(starts.T)
+    forward = matrix.T
     for order in range(9, 0, -1):
-        total = total @ matrix
+        total = forward @ total
         total *= ticks / order
-        total += starts
-    return total / total.sum(axis=1, keepdims=True)
+        total += columns
+    return np.ascontiguousarray((total / total.sum(axis=0)).T)
 
 
 def _by_resolvent(chain: "Chain", laplacian: Laplacian, p0: Floats, times: Floats) -> Floats:
