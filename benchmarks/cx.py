@@ -340,7 +340,7 @@ def bench_commands():
     both = "i = s.interp_decomp(A.T, 50)[0][:50]; "
     both += "U = np.linalg.pinv(A[:, j]) @ A @ np.linalg.pinv(A[i]); print(i, j)"
     with tempfile.TemporaryDirectory() as folder:
-        for m, n in (200, 100), (5000, 1000), (25000, 2000):
+        for m, n in (200, 100), (1000, 500), (5000, 1000):
             np.save(path := Path(folder, "A.npy"), with_spectrum(1 / np.arange(1, 501), m, n))
             one, two = (script(pick + end, path) for end in ("print(j)", both))
             jobs = {
