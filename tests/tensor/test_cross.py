@@ -168,6 +168,11 @@ def test_the_corners_of_a_large_grid_are_as_good_as_its_bulk():
     np.testing.assert_allclose(train.evaluate(skewed), inverse(skewed), atol=1e-6, rtol=0)
 
 
+def test_a_capped_rank_is_spent_on_the_bulk():
+    train = tt_cross(inverse, [16] * 40, max_rank=3, rng=0)
+    assert not train.converged and sampled_error(train, inverse) < 1e-3
+
+
 def peak(x, seed, sharpness):
     return np.exp(-sharpness * ((x - np.random.default_rng(seed).random(x.shape[1])) ** 2).sum(1))
 

@@ -253,6 +253,12 @@ def test_terms_that_nearly_cancel(function):
     assert result.error < 1.2 * function(full(T), 4).error
 
 
+def test_terms_that_cancel_exactly_leave_a_zero_approximation():
+    x = np.random.default_rng(3).normal(size=(200, 6))
+    result = core_id(moment(np.vstack([x, -x]), 3), 4, rng=0)
+    assert np.isfinite(result.error) and abs(result.to_dense()).max() < 1e-12
+
+
 def test_moments():
     rng = np.random.default_rng(0)
     samples, weights = rng.exponential(size=(9000, 5)), rng.random(9000)

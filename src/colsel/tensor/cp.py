@@ -116,7 +116,7 @@ class CPTensor:
         for mode, factor in enumerate(self.factors):
             if id(factor) not in units:
                 require_finite(factor, f"factors[{mode}]")
-                largest = np.maximum(abs(factor).max(axis=0), tiny, dtype=float)
+                largest = np.maximum(abs(factor).max(axis=0, initial=0), tiny, dtype=float)
                 unit = factor / largest
                 norms = np.sqrt(squared_norms(unit, 0))
                 unit /= np.maximum(norms, 1)

@@ -6,21 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices
+from colsel._base.arrays import Array, Indices, squared_norms
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
 from colsel._base.threads import serial_blas
 from colsel.linalg.maxvol import dominant_rows
+from colsel.linalg.qr import triangle_of
 from colsel.tensor.checks import as_count, as_entries, as_shape
 from colsel.tensor.queries import OutOfQueries, Queries
-from colsel.tensor.train import TensorTrain, evaluate
+from colsel.tensor.train import TensorTrain, advance, evaluate
 from colsel.tensor.validation import Verdict, check_all, check_some, diagonal, ratio, rms
 
 _PROBES = 48
 _MOST_SPARE = 64
 _FIRST_CAP = 24
+_LEAST_WEIGHT = 1e-4
 _MARGIN = 100
 _MOST_HELD_OUT = 2**16
 _LEAST_WALKERS, _MOST_WALKERS = 12, 1024
@@ -29,6 +31,32 @@ _LEAST_WALKERS, _MOST_WALKERS = 12, 1024
 class _Sweep(NamedTuple):
     cores: list[Array]
     capped: bool
+
+
+class _Demand:
+    """How much the cores so far draw on each row pivot, over the whole grid and at the seeds.
+
+    Rows weighted by it put pivots where the bulk of the entries lie. That neglects the corners,
+    but gives a far lower mean error when a limit holds the ranks down.
+    """
+
+    def __init__(self, seeds: Indices) -> None:
+        self.seeds, self.reach = seeds, np.ones((len(seeds), 1))
+        self.triangle: Array = np.ones((1, 1))
+
+    def weights(self, mode: int, n: int) -> Array:
+        shares = np.tile(squared_norms(self.triangle, 0), (n, 1))
+        np.add.at(
+            shares, self.seeds[:, mode], abs(self.reach) ** 2 * n / (_PROBES + len(self.seeds))
+        )
+        weights = np.sqrt(shares.T).reshape(-1, 1)
+        return np.maximum(weights / rms(weights), _LEAST_WEIGHT)
+
+    def add(self, mode: int, core: Array) -> None:
+        spanned = (self.triangle @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
+        with serial_blas():
+            self.triangle = triangle_of(spanned) / math.sqrt(core.shape[1])
+        self.reach = advance(self.reach, core, self.seeds[:, mode])
 
 
 class _Cross:
@@ -51,7 +79,9 @@ class _Cross:
         """Entries drawn uniformly."""
         return self.rng.integers(self.shape, size=(count, len(self.shape)))
 
-    def sweep(self, worst: Indices, threshold: float, typical: float, cap: int) -> _Sweep:
+    def sweep(
+        self, worst: Indices, threshold: float, typical: float, cap: int, demand: _Demand | None
+    ) -> _Sweep:
         """Build each core in turn from the fibres between its row and column pivots."""
         modes = range(len(self.shape))[:: 1 if self.forward else -1]
         if (wanted := 4 * (cap + self.spare) - len(self.points)) > 0:
@@ -64,9 +94,12 @@ class _Cross:
             met[mode], candidates[:, mode] = rows, 0
             columns = np.concatenate([self.columns[mode], candidates])
             columns = columns[np.sort(np.unique(self.queries.keys(columns), return_index=True)[1])]
-            basis, cut = self._basis(rows, mode, columns, threshold, typical, cap)
+            weights = demand.weights(mode, n) if demand else np.ones((len(rows) * n, 1))
+            basis, cut = self._basis(rows, weights, mode, columns, threshold, typical, cap)
             picks, coefficients, _ = dominant_rows(basis, tol=1.5)
-            cores.append(coefficients.reshape(len(rows), n, -1))
+            cores.append((coefficients * weights[picks, 0] / weights).reshape(len(rows), n, -1))
+            if demand:
+                demand.add(mode, cores[-1])
             rows, capped = rows[picks // n], capped or cut
             rows[:, mode] = picks % n
         met[modes[-1]] = rows
@@ -79,6 +112,7 @@ class _Cross:
     def _basis(
         self,
         rows: Indices,
+        weights: Array,
         mode: int,
         columns: Indices,
         threshold: float,
@@ -86,14 +120,14 @@ class _Cross:
         cap: int,
     ) -> tuple[Array, bool]:
         """A basis of the fibres, with columns added until some prove spare; and if `cap` cut it."""
-        height, known = len(rows) * self.shape[mode], len(self.columns[mode])
+        height, known = len(weights), len(self.columns[mode])
         width = known + 1 + self.spare if known else len(rows) + self.spare
         most = min(len(columns), min(cap, height) + self.spare)
         block = np.empty((height, 0))
         while True:
             width = min(width, most)
             require_memory(64 * height * width, "a core of the train", "lower max_rank")
-            new = self.queries.fibres(rows, mode, columns[block.shape[1] : width])
+            new = weights * self.queries.fibres(rows, mode, columns[block.shape[1] : width])
             scales = np.maximum(rms(new, 0), max(typical, np.finfo(float).tiny))
             block = np.concatenate([block, new / scales], axis=1)
             with serial_blas():
@@ -198,7 +232,7 @@ def _search(
     def test_size(made: int) -> int:
         return held_out or min(max(made // 20, min(256, max(budget // 8, 8))), _MOST_HELD_OUT)
 
-    walks = min(_LEAST_WALKERS, budget // (8 * sum(cross.shape))) * sum(cross.shape)
+    walks = min(_LEAST_WALKERS, budget // (32 * sum(cross.shape))) * sum(cross.shape)
     reserve = 0 if total <= budget else test_size(budget) + walks
     count = min(_PROBES, budget // 32 + 1)
     probes = np.concatenate([seeds, diagonal(cross.shape, count), cross.uniform(count)])
@@ -210,15 +244,21 @@ def _search(
     queries.budget = budget - reserve
     values = queries.entries(probes)
     typical, misses = rms(values[-count:]), abs(values)
+    bulk = np.r_[: len(seeds), len(probes) - count : len(probes)]
     threshold = tol / (_MARGIN * math.sqrt(len(cross.shape)))
     cap, stalls, doubt, best, lowest = _FIRST_CAP, 0, 1, None, math.inf
+    capped = True
     while True:
         cap = min(cap, max_rank)
         allowed = cross.affordable(cap, queries.budget - queries.count) if reserve else cap
         try:
-            worst = probes[np.argsort(-misses)[: cross.spare + 1]]
-            held = max(len(core) for core in best) if best else 1
-            cores, capped = cross.sweep(worst, threshold, typical, min(max(allowed, held), cap))
+            # While a limit cuts the ranks, the mean error is all that can be saved.
+            limited = capped and (allowed < cap or cap == max_rank)
+            heeded = bulk if limited else np.arange(len(probes))
+            worst = probes[heeded[np.argsort(-misses[heeded])[: cross.spare + 1]]]
+            rank = min(max(allowed, max(len(core) for core in best) if best else 1), cap)
+            demand = _Demand(seeds) if limited else None
+            cores, capped = cross.sweep(worst, threshold, typical, rank, demand)
             misses = abs(values - evaluate(cores, probes))
             # A stall may mean that all probes lie in the tails of a peak, which a check finds.
             if ratio(rms(misses), rms(values)) <= tol or (stalls == 2 and not capped):
@@ -239,9 +279,10 @@ def _search(
         except OutOfQueries:
             reason = "reached max_queries"
             break
-        miss = rms(misses)
+        heeded = bulk if capped and (allowed < cap or cap == max_rank) else np.arange(len(probes))
+        miss = rms(misses[heeded])
         if best is not None:
-            lowest = rms(values - evaluate(best, probes))
+            lowest = rms(values[heeded] - evaluate(best, probes[heeded]))
         stalls = 0 if miss < lowest / 2 or (capped and allowed == cap < max_rank) else stalls + 1
         if best is None or miss < lowest:
             best = cores

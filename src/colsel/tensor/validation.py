@@ -86,7 +86,7 @@ def check_some(
         doubt = error * spread / (2 * math.sqrt(count))
     failed = entries[np.argsort(-misses)[:_KEPT]]
     if not walkers:
-        return Verdict(Estimate(error, doubt), 0.0, failed)
+        return Verdict(Estimate(error, doubt), math.inf, failed)
     starts = rng.integers(shape, size=(walkers, len(shape)))
     known = np.concatenate([diagonal(shape, 3), failed[: walkers // 8], leads])[: walkers // 2]
     starts[: len(known)] = known
