@@ -65,7 +65,9 @@ class Operator(LinearOperator):
         self.diagonal, self.factor = diagonal, factor
         if dtype is None:
             start = np.result_type(*(part.dtype for part in given)) if given else float
-            dtype = np.asarray(self.function(as_floats(np.ones((n, 1), start), "K"))).dtype
+            dtype = np.asarray(
+                on_caller(self.function, as_floats(np.ones((n, 1), start), "K"))
+            ).dtype
         super().__init__(as_floats(np.zeros(0, dtype), "K").dtype, (n, n))
 
     def _matmat(self, block: Array) -> Array:
