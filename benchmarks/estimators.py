@@ -100,7 +100,7 @@ def bench_methods_of_fitted_models():
     }
     for (name, (ours, *theirs)), n in product(calls.items(), (100, 10_000, 100_000)):
         new = _regression(n, 10)[0]
-        peers = {"scikit-learn": partial(call, new) for call in theirs}
+        peers = {"scikit-learn": partial(theirs[0], new)} if theirs else {}
         race(f"{name}, {n:,}×10 new rows, fitted on 3,000", partial(ours, new), peers)
 
 
@@ -275,7 +275,7 @@ def bench_selector_digits():
 
 
 def bench_selector_generated():
-    for m, n, k, axis in [(200, 5000, 20, 1), (20_000, 100, 30, 0), (200_000, 100, 10, 0)]:
+    for m, n, k, axis in [(200, 5000, 20, 1), (20_000, 100, 10, 0), (200_000, 30, 5, 0)]:
         _race_selector(f"{m:,}×{n:,}", _regression(m, n)[0] / np.arange(1, n + 1) ** 0.5, k, axis)
 
 

@@ -26,6 +26,7 @@ from colsel.estimators._inputs import (
     stays_put,
 )
 from colsel.estimators._landmarks import LandmarkEstimator
+from colsel.operators.features import on_own_threads
 from colsel.operators.shards import InMemory, row_shards
 
 
@@ -97,14 +98,16 @@ class _Ridge(LandmarkEstimator):
         if self.solver == "landmarks" or self.alphas is not None:
             steer = partial(misfit, shards, self.fit_intercept)
             found = self._find_landmarks(shards, self.n_components, "n_components", steer=steer)
-            equations = NormalEquations.of(shards, found, self.fit_intercept)
-        if self.alphas is not None:
-            alphas = _penalties(self.alphas, "alphas")
-            self.cv_errors_ = equations.leave_one_out(shards, alphas)
-            alpha = alphas[[self.cv_errors_.argmin()]]
+            with on_own_threads(shards, found.features.rank):
+                equations = NormalEquations.of(shards, found, self.fit_intercept)
+                if self.alphas is not None:
+                    alphas = _penalties(self.alphas, "alphas")
+                    self.cv_errors_ = equations.leave_one_out(shards, alphas)
+                    alpha = alphas[[self.cv_errors_.argmin()]]
+                fitted = equations.solve(alpha)
         self.alpha_ = float(alpha[0]) if alpha.size == 1 else alpha
         if self.solver == "landmarks":
-            fitted, self._equations = equations.solve(alpha), equations
+            self._equations = equations
         elif not isinstance(shards, InMemory) or self.landmarks is not None:
             raise InputError('solver="cg" needs X in memory, and selects its own landmarks')
         else:

@@ -19,7 +19,7 @@ from colsel.decompositions.embeddings import (
 )
 from colsel.estimators._inputs import COUNT, KeepsPrecision, checked_points, clamped
 from colsel.estimators._landmarks import KERNELS, LandmarkEstimator, require_square
-from colsel.operators.features import Centres
+from colsel.operators.features import Centres, on_own_threads
 from colsel.operators.psd import psd_operator
 from colsel.operators.shards import InMemory, RowShards, Shard, host_rows
 from colsel.selection.landmarks import Landmarks
@@ -91,7 +91,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
         wanted = clamped(self.n_components, shards.shape[0], "n_components", "n_samples")
         found = _enough(self, shards, "n_landmarks", wanted)
         if isinstance(found, Landmarks):
-            self.eigenvalues_, self._scores = principal_components(shards, found, wanted)
+            with on_own_threads(shards, found.features.rank):
+                self.eigenvalues_, self._scores = principal_components(shards, found, wanted)
         else:
             self.eigenvalues_, self._scores = exact_components(*found, wanted)
         self._n_features_out = len(self.eigenvalues_)
@@ -173,7 +174,8 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
             raise InputError(f"n_samples={n} should be >= n_clusters={self.n_clusters}")
         found = _enough(self, shards, "n_components", self.n_clusters)
         if isinstance(found, Landmarks):
-            clusters = spectral_clusters(shards, found, self.n_clusters)
+            with on_own_threads(shards, found.features.rank):
+                clusters = spectral_clusters(shards, found, self.n_clusters)
         else:
             clusters = exact_clusters(*found, self.n_clusters)
         self._memberships, picks, self.labels_ = clusters

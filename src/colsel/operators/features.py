@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -30,7 +31,7 @@ from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas, tiles
 from colsel.linalg.lapack import blas, lapack
-from colsel.operators.kernel import Kernel
+from colsel.operators.kernel import TILED, Kernel
 from colsel.operators.kernel_functions import Custom
 from colsel.operators.shards import InMemory, RowShards, Shard
 
@@ -219,6 +220,15 @@ def _deflation(lower: NDArray[Any], transform: NDArray[Any], dtype: Any) -> NDAr
             return np.hstack([leading, -leading @ adjoint(lower[count:, :count])])
         residual -= squared_norms(lower[:, count : count + 32], 1)
     return None
+
+
+def on_own_threads(shards: RowShards, rank: int = 0) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread between passes over tiles, unless k×k work of this `rank` needs it.
+
+    After one small threaded product, BLAS's idle threads would spin against the next pass.
+    """
+    tiled = isinstance(shards, InMemory) and is_numpy(shards.whole.X) and shards.shape[0] >= TILED
+    return serial_blas() if tiled and rank <= 1000 else nullcontext()
 
 
 def over_tiles(function: Callable[[slice], T], X: Array, width: int) -> list[T]:

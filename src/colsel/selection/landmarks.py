@@ -34,8 +34,7 @@ from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
 from colsel._base.threads import serial_blas
-from colsel.operators.features import Centres, FeatureMap, KernelOf, tabulated
-from colsel.operators.kernel import TILED
+from colsel.operators.features import Centres, FeatureMap, KernelOf, on_own_threads, tabulated
 from colsel.operators.psd import psd_operator
 from colsel.operators.shards import (
     InMemory,
@@ -210,8 +209,7 @@ def select_landmarks(
     if isinstance(shards, InMemory) and not len(include):
         few = n <= max(rows_each * (k or 0), _LEAST_SAMPLE) + (k or 0)
         if kernel_of is None or few or n * (k or n) <= _room(shards, kernel_of, bool(steer)):
-            tiled = kernel_of is not None and n >= TILED and is_numpy(shards.whole.X)
-            with serial_blas() if tiled else nullcontext():
+            with on_own_threads(shards) if kernel_of else nullcontext():
                 return _in_one_stage(shards.whole, kernel_of, k, exclude=exclude, **options)
     if kernel_of is None:
         raise InputError("a precomputed kernel must be in memory: pass the points instead")
