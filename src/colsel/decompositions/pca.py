@@ -88,7 +88,7 @@ class PCA:
                 with np.errstate(invalid="ignore"):
                     return (X[rows, :] - self.mean) @ weights
 
-            scores = xp.concat(arrays.map_tiles(project, *X.shape, X))
+            scores = xp.concat(arrays.map_tiles(project, X.shape[0], features, X))
             if not (scores.shape[1] and xp.all(xp.isfinite(scores))):
                 require_finite(X, "X")
             return scores

@@ -1,5 +1,6 @@
 """Tall data less its mean, taken off tile by tile, so that no copy is made and no digit lost."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,15 +21,19 @@ class Centred:
     def __init__(self, X: Matrix) -> None:
         (n, m), info = X.shape, np.finfo(X.dtype)
         self.X, self.ones, self.double = X, np.ones(n, X.dtype), np.result_type(X.dtype, float)
-        crew = core_count() if X.size > 2**20 and n > 4 * m else 1
-        parts = tiles(n, -(-n // (crew * -(-n // (crew * max(2**17 // m, 3 * m))))))
-        self.shares = [parts[first::crew] for first in range(crew)]
         sample = X[:: n // 256 + 1]
         with np.errstate(all="ignore"):
             origin = self.ones[: len(sample)].dot(sample) / len(sample)
             spread = self.ones[: len(sample)].dot(abs(sample - origin)) / len(sample)
+            modest = (abs(origin) <= (10 if info.bits == 64 else 1) * spread).all()
+            # BLAS shares out a wide product well, but not a narrow one, nor the subtraction.
+            left_to_blas = modest and m > 256
+            crew = 1 if left_to_blas or X.size <= 2**20 or n <= 4 * m else core_count()
+            height = 2**23 // m if left_to_blas else max(2**17 // m, 3 * m)
+            parts = tiles(n, math.ceil(n / crew / math.ceil(n / crew / height)))
+            self.shares = [parts[first::crew] for first in range(crew)]
             self.origins = None
-            if (abs(origin) <= (10 if info.bits == 64 else 1) * spread).all():
+            if modest:
                 origin[:] = 0
             else:  # NumPy broadcasts a short row slowly
                 self.origins = np.empty_like(X[parts[0]])
@@ -68,7 +73,8 @@ class Centred:
         columns = np.ascontiguousarray(x.T)
 
         def fill(part: slice, tile: Matrix) -> int:
-            np.subtract((tile @ columns).T, level, out=product[:, part])
+            images = (tile @ columns).T if len(columns) <= 256 else x @ tile.T
+            np.subtract(images, level, out=product[:, part])
             return 0
 
         self._sum(fill)

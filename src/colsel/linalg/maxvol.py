@@ -315,5 +315,5 @@ def dominant_rows(
             before = rows.copy()
             budget -= max(_swap(block, pool, rows[fixed:], tol, budget), 1)
             changed = np.flatnonzero(rows != before)
-            if pool.size == pool_size(n, r) and 0 < 3 * changed.size < r and largest < 4:
+            if n * r > _SMALL and 0 < 3 * changed.size < r and largest < 4:
                 write = _updater(transposed, rows, changed)
