@@ -61,7 +61,9 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> tuple[Array,
         at_k = left[k] if k is not None and k < len(left) else 0.0
         return max(0.1 * (tol or 0) * left[0], 0.02 * at_k, 40 * eps * left[0])
 
-    for size in (*(size for size in (36, 72, 256) if 3 * size < 2 * most), most):
+    # A small sample of data with many zeros can seem to have a low rank: a large job skips it.
+    sizes = (72, 256) if affordable > 200 else (36, 72)
+    for size in (*(size for size in sizes if 3 * size < 2 * most), most):
         left = _sampled_remainders(A.stored, size, rng)
         if len(needed := np.flatnonzero(left[:-4] <= negligible(left))):
             break
