@@ -193,6 +193,9 @@ def test_a_function_of_two_points_is_called_little_more_than_for_uniform_landmar
     assert sum(count - 1 for (i, j), count in calls.items() if i != j) <= 30  # the symmetry check
     close(1 - np.sum(F**2) / 600, residuals(X, X[model.component_indices_]).mean())
     assert model.error_ < 0.85 * np.mean([residuals(X, part).mean() for part in np.split(X, 15)])
+    calls.clear()
+    F = model.set_params(n_components=None, tol=0.1).fit_transform(np.arange(600)[:, None])
+    assert calls.total() < 1.3 * F.size and 1 - np.sum(F**2) / 600 <= 0.1
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -149,7 +149,10 @@ class Thrifty:
     def propose(self, count: int) -> Proposal | None:
         residual = self.residual
         # The pool wastes size²/2 entries: a twentieth of the picks' own, and what symmetry saves.
-        self.size = self.size or int(np.clip(math.sqrt(count * (residual.n / 10 + count)), 16, 400))
+        # With no limit on the picks, it grows with them.
+        done = len(residual.picks)
+        k = count if done + count < residual.n else done
+        self.size = max(self.size, int(np.clip(math.sqrt(k * (residual.n / 10 + k)), 16, 400)))
         self._top_up()
         if not len(self.indices):
             return None
