@@ -115,9 +115,9 @@ def bench_features():
 
     rng = np.random.default_rng(0)
     for frames, features, cells in (
-        (2000, 2, 22),
         (20_000, 4, 70),
         (200_000, 30, 200),
+        (2000, 2, 22),
         (20_000, 500, 70),
     ):
         states = gallery.landscape(20, 3, depth=6).simulate(frames, dt=0.01, rng=0)

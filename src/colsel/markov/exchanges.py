@@ -59,12 +59,12 @@ def _likely_diagonal(
     for probe in probes.T:
         probe -= (np.bincount(components, mass * probe) / np.bincount(components, mass))[components]
     first = np.append(0, np.cumsum(np.bincount(components)))
-    units = np.zeros((n, 2, _SHORTLIST))
+    units = np.zeros((n, 2 * _SHORTLIST))
     for side, ranking in enumerate([squared_norms(probes, 1), -mass * passage]):
         order = np.lexsort([np.where(allowed, ranking, np.inf), components])
         rank = np.arange(n) - first[components[order]]
-        units[order[rank < _SHORTLIST], side, rank[rank < _SHORTLIST]] = 1
-    states, columns = np.nonzero(units := units.reshape(n, -1))
+        units[order[rank < _SHORTLIST], side * _SHORTLIST + rank[rank < _SHORTLIST]] = 1
+    states, columns = np.nonzero(units)
     diagonal = np.full(n, np.inf)
     diagonal[states] = operator.solver.solve(units, ROUGH)[states, columns]
     return diagonal

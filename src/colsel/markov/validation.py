@@ -120,11 +120,11 @@ def _telling_times(model: Compression) -> Floats:
     return lag * np.unique(np.geomspace(max(first / lag, 1), max(last / lag, 10), _TIMES).round())
 
 
-@interruptible
 def local_equilibrium(model: Compression, pick: Any) -> Floats:
     """The equilibrium distribution within the macrostate of the state labelled `pick`."""
     weights = model.full.stationary * model.committors[:, model.chain.positions([pick])[0]]
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights
 
 
 @interruptible
