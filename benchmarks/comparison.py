@@ -14,7 +14,8 @@ from scipy.spatial.distance import cdist
 
 import colsel
 from benchmarks.bestiary import SKETCHES, abalone, dense_rbf
-from benchmarks.harness import colsel_command, measure, race, script
+from benchmarks.harness import colsel_command, race, script
+from benchmarks.tensors import race_timed
 from colsel import gallery
 from colsel.comparison.methods import DEFAULT
 from colsel.linalg.krylov import leading_eigenpairs
@@ -64,11 +65,11 @@ def _race_norms(name, K, ks, methods, trials, **options):
     start = time.perf_counter()
     np.linalg.eigvalsh(K - factor @ factor.T)
     theirs = count * (time.perf_counter() - start)
-    ours, memory, _ = measure(lambda: colsel.compare(K, ks, methods, trials, rng=0, **options))
-    print(
-        f"| compare, three norms, {name} | {ours:.3g} s | {memory / 2**20:,.0f} MiB | "
-        f"`eigvalsh` of {count} residuals, scaled | {theirs:,.1f} s | {theirs / ours:.3g}× | |",
-        flush=True,
+    race_timed(
+        f"compare, three norms, {name}",
+        lambda: colsel.compare(K, ks, methods, trials, rng=0, **options),
+        f"`eigvalsh` of {count} residuals, scaled",
+        theirs,
     )
 
 

@@ -4,6 +4,7 @@ import io
 import math
 import tarfile
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import svds
 
-from benchmarks.harness import colsel_command, race, script
+from benchmarks.harness import colsel_command, measure, race, script
 from colsel import tensor
 from colsel.tensor.formats import relative_error
 
@@ -58,6 +59,27 @@ def tensorly_error(T, ranks):
     return math.sqrt(max(1 - (np.linalg.norm(core) / np.linalg.norm(T)) ** 2, 0))
 
 
+def race_timed(job, ours, peer, theirs, their_error=None):
+    """A row beside a peer that is too slow to repeat, and took `theirs` seconds."""
+    seconds, memory, error = measure(ours, their_error and float)
+    errors = f"{error:.3g}; {their_error:.3g}" if their_error else ""
+    print(
+        f"| {job} | {seconds:.3g} s | {memory / 2**20:,.0f} MiB | {peer} | {theirs:.3g} s | "
+        f"{theirs / seconds:.3g}× | {errors} |",
+        flush=True,
+    )
+
+
+def race_large(name, T, k, peers):
+    """The decompositions beside one run of their common peer."""
+    (peer, theirs), start = peers[0], time.perf_counter()
+    error = theirs(T, k)
+    seconds = time.perf_counter() - start
+    for function in FUNCTIONS:
+        job = f"{function.__name__}, {name}, ranks {k}"
+        race_timed(job, settled(function, T, k), f"{peer}, one run", seconds, error)
+
+
 def race_all(name, T, k, peers):
     """Each decomposition beside its own entry of `peers`, a name and a function of T and k."""
     for function, (peer, theirs) in zip(FUNCTIONS, peers, strict=True):
@@ -75,7 +97,7 @@ def bench_dense():
     cases += [("16⁴ complex", waves, 6), ("40³ noise", rng.normal(size=(40, 40, 40)), 36)]
     cases += [("1,000×12×30", smooth_tensor(60).reshape(-1, 12, 30).repeat(2, 0)[:1000], 8)]
     for name, T, k in cases:
-        race_all(
+        (race_large if T.size > 10**7 else race_all)(
             name, T, k, [("TensorLy tucker", lambda T, k: tensorly_error(T, [k] * T.ndim))] * 3
         )
 
@@ -126,7 +148,8 @@ def bench_moments():
     for count, n, order, k in [(500, 20, 3, 5), (2000, 30, 4, 8), (20_000, 60, 4, 12)]:
         samples = np.random.default_rng(0).exponential(size=(count, n)) * 0.9 ** np.arange(n)
         name = f"{'3rd' if order == 3 else '4th'} moment of {count:,}×{n} samples"
-        race_all(name, tensor.moment(samples, order), k, [("formed, TensorLy tucker", formed)] * 3)
+        peers = [("formed, TensorLy tucker", formed)] * 3
+        (race_large if count > 10**4 else race_all)(name, tensor.moment(samples, order), k, peers)
 
 
 def sparse_hosvd(T, ranks):
@@ -143,7 +166,7 @@ SVDS = [("`svds` of each unfolding", sparse_hosvd)] * 3
 def bench_sparse():
     race_all("sparse, 10⁴ nonzeros", skewed_counts((500, 400, 300), 10**4), 20, SVDS)
     race_all("sparse, 10⁵ nonzeros, order 4", skewed_counts((3000, 40, 2000, 500), 10**5), 10, SVDS)
-    race_all("sparse, 10⁶ nonzeros", skewed_counts(), 50, SVDS)
+    race_large("sparse, 10⁶ nonzeros", skewed_counts(), 50, SVDS)
 
 
 def read_wordnet(data):
@@ -158,7 +181,7 @@ def read_wordnet(data):
 
 
 def bench_wordnet(data):
-    race_all("WN18RR", read_wordnet(data), (200, 11, 200), SVDS)
+    race_large("WN18RR", read_wordnet(data), (200, 11, 200), SVDS)
 
 
 def smooth_functions(order):

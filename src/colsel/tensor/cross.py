@@ -161,8 +161,8 @@ class _Cross:
         # Pivots gather at kinks and edges, so walkers also start from them, completed at random.
         modes = np.repeat(np.arange(len(self.shape)), [len(pivots) for pivots in self.columns])
         chosen = self.rng.permutation(len(modes))[: walkers // 2]
-        own = np.arange(len(self.shape)) - modes[chosen, None]
-        own = own > 0 if self.forward else own < 0
+        offsets = np.arange(len(self.shape)) - modes[chosen, None]
+        own = offsets > 0 if self.forward else offsets < 0
         leads = np.where(own, np.concatenate(self.columns)[chosen], self.uniform(len(chosen)))
         return check_some(queries, cores, count, walkers, leads, self.rng)
 
