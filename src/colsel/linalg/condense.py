@@ -61,11 +61,9 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> tuple[Array,
         at_k = left[k] if k is not None and k < len(left) else 0.0
         return max(0.1 * (tol or 0) * left[0], 0.02 * at_k, 40 * eps * left[0])
 
-    # A small sample of data with many zeros can seem to have a low rank: a large job skips it.
-    sizes = (72, 256) if affordable > 200 else (36, 72)
-    for size in (*(size for size in sizes if 3 * size < 2 * most), most):
+    for size in (*(size for size in (36, 72, 256) if 3 * size < 2 * most), most):
         left = _sampled_remainders(A.stored, size, rng)
-        if len(needed := np.flatnonzero(left[:-4] <= negligible(left))):
+        if len(left) > 4 and len(needed := np.flatnonzero(left[:-4] <= negligible(left))):
             break
     else:
         return None
@@ -78,9 +76,14 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> tuple[Array,
 
 
 def _sampled_remainders(A: Array, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Estimates of the norm that 0, 1, … `size` − 1 random vectors leave of a submatrix."""
+    """Estimates of the norm that 0, 1, … `size` − 1 random vectors leave of a submatrix.
+
+    There are fewer if it has empty rows or columns, whose lack of rank says nothing of A's.
+    """
     rows, columns = (np.sort(rng.choice(side, 3 * size // 2, replace=False)) for side in A.shape)
     sample = A[np.ix_(rows, columns)] if is_numpy(A) else take(take(A, rows), columns, axis=1)
-    R: Array = np.linalg.qr(on_host(sample @ signs((len(columns), size), sample, rng)), mode="r")
+    sample = on_host(sample)
+    size = min(size, *((2 * int(sample.any(axis).sum()) + 1) // 3 for axis in (0, 1)))
+    R: Array = np.linalg.qr(sample @ signs((len(columns), size), sample, rng), mode="r")
     below = np.cumsum(abs(R[::-1]) ** 2, axis=0)[::-1]
     return np.sqrt(np.triu(below).sum(axis=1) / np.arange(size, 0, -1))
