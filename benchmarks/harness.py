@@ -2,12 +2,12 @@
 
 import ctypes
 import gc
-import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 from functools import partial
+from subprocess import PIPE
 
 import psutil
 
@@ -17,25 +17,33 @@ HEADER = (
 )
 
 
+_children = []
+"""The processes whose memory counts with ours. Searching for them would slow a watched call."""
+
+
 def process(*argv):
     """A call that runs a new Python process with these arguments."""
-    return partial(
-        subprocess.run, [sys.executable, *map(str, argv)], check=True, capture_output=True
-    )
+
+    def run():
+        with psutil.Popen([sys.executable, *map(str, argv)], stdout=PIPE, stderr=PIPE) as child:
+            _children.append(child)
+            output, errors = child.communicate()
+        if child.returncode:
+            raise RuntimeError(errors.decode())
+        return output
+
+    return run
 
 
 colsel_command = partial(process, "-m", "colsel")
 script = partial(process, "-c")
 
 
-def _resident():
-    """The resident bytes of this process and of its children."""
-    me = psutil.Process()
-    total = me.memory_info().rss
-    for child in me.children():
+def _resident(me):
+    total = 0
+    for member in (me, *_children):
         with suppress(psutil.NoSuchProcess):
-            # Until it starts its own program, a child shows its parent's memory.
-            total += child.memory_info().rss if child.cmdline() not in ([], me.cmdline()) else 0
+            total += member.memory_info().rss
     return total
 
 
@@ -44,13 +52,14 @@ def peak_memory(call):
     gc.collect()
     if sys.platform == "linux":  # or the call would reuse freed memory unseen
         ctypes.CDLL(None).malloc_trim(0)
-    done = threading.Event()
-    start = peak = _resident()
+    me, done = psutil.Process(), threading.Event()
+    _children[:] = me.children()
+    start = peak = _resident(me)
 
     def watch():
         nonlocal peak
         while not done.wait(0.002):
-            peak = max(peak, _resident())
+            peak = max(peak, _resident(me))
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -59,7 +68,7 @@ def peak_memory(call):
     finally:
         done.set()
         watcher.join()
-    return result, max(peak, _resident()) - start
+    return result, max(peak, _resident(me)) - start
 
 
 def measure(call, quality=None):

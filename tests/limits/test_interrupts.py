@@ -184,7 +184,7 @@ def test_lapack_works_in_place_and_reports_failure():
 
 @pytest.mark.parametrize("package", [colsel, colsel.markov, colsel.tensor, colsel.estimators])
 def test_every_job_is_interruptible(package):
-    stepwise = {"tt_cross", "moment"}
+    stepwise = {"tt_cross", "moment", "local_equilibrium"}
     for name in set(package.__all__) - stepwise:
         job = getattr(package, name)
         job = getattr(job, "fit", job)
