@@ -46,16 +46,25 @@ def estimate_chain(dtrajs: Any, lag: int = 1, *, dt: float = 1.0) -> Chain:
 def chain_of_visits(visits: Visits, lag: int, dt: float) -> Chain:
     """`estimate_chain`, for trajectories that are already numbered."""
     frames, missing = visits.frames[:-1], int(visits.frames[-1])
+    _refuse_unassigned(visits.labels[frames > 0])
     chain = _estimate(count_transitions(visits, lag), visits.labels, frames, lag * dt, "frames")
     notes = list(chain.notes)
     if missing:
         notes.append(f"{missing:,} frames have no state, and are not counted")
     if short := [len(run) for run in visits.codes if len(run) <= lag]:
         notes.append(f"{len(short):,} trajectories ({sum(short):,} frames) are within one lag")
-    if chain.labels.dtype.kind == "i" and chain.labels[0] == -1 and chain.labels[-1] > 1:
-        notes.append("-1 is taken as a state; if it marks unassigned frames, mask them or use NaN")
     dropped = chain.dropped_frames + missing
     return dataclasses.replace(chain, notes=tuple(notes), dropped_frames=dropped)
+
+
+def _refuse_unassigned(states: NDArray[Any]) -> None:
+    """Beside cluster numbers, −1 usually marks noise. As a state it would join every basin."""
+    if states.dtype.kind == "i" and states[0] == -1 and 1 < states[-1] < 2 * len(states):
+        raise InputError(
+            f"the states are numbered up to {states[-1]} and also -1, which often marks unassigned "
+            "frames. If it does, use np.ma.masked_equal(trajectory, -1), or NA in a file; if -1 "
+            "is a state, add 1 to all the numbers"
+        )
 
 
 @interruptible
