@@ -7,7 +7,7 @@ import time
 import numpy as np
 from scipy import sparse
 
-from benchmarks.harness import peak_memory, race
+from benchmarks.harness import measure, race
 from colsel import gallery
 from colsel.markov import Chain, compress
 
@@ -26,7 +26,7 @@ def unit_solve(chain):
     scaled = sparse.diags_array(1 / root) @ laplacian @ sparse.diags_array(1 / root)
     preconditioner = LinearOperator(scaled.shape, lambda x: root * factor.solve(root * x))
     right, times = np.random.default_rng(0).normal(size=len(free)), []
-    for _ in range(2):
+    for _ in range(3):
         start = time.perf_counter()
         assert cg(scaled, right, rtol=1e-8, M=preconditioner, maxiter=1000)[1] == 0
         times.append(time.perf_counter() - start)
@@ -36,15 +36,14 @@ def unit_solve(chain):
 def in_solves(job, chain, k):
     """Print the time of one whole `compress`, also as solves per pick."""
     unit = unit_solve(chain)
-    for warm_up in gallery.landscape(45), gallery.landscape(24, dimensions=3):
-        compress(warm_up, 2)
-    start = time.perf_counter()
-    model, memory = peak_memory(lambda: compress(chain, k, rng=0))
-    seconds = time.perf_counter() - start
+    seconds, memory, error = measure(
+        lambda: compress(dataclasses.replace(chain), k, rng=0),  # a copy keeps no factorization
+        lambda model: model.error,
+    )
     print(
         f"| {job}, {len(chain):,} states, k = {k} | {seconds:.3g} s | {memory / 2**20:,.0f} MiB "
         f"| one SciPy cg solve | {unit:.3g} s | {seconds / unit / k:.2g} solves a pick "
-        f"| ε = {model.error:.5g} |",
+        f"| ε = {error:.5g} |",
         flush=True,
     )
 
