@@ -121,9 +121,9 @@ def bench_other_kinds():
         "compare, Kernel of 100,000 points, k ≤ 50",
         lambda: colsel.compare(kernel, [10, 50], trials=1),
     )
-    narrow = cloud(16_000, gamma=10)
+    narrow = cloud(12_000, gamma=10)
     race(
-        "compare, narrow Kernel of 16,000 points, k ≤ 50",
+        "compare, narrow Kernel of 12,000 points, k ≤ 50",
         lambda: colsel.compare(narrow, [10, 50], trials=1),
     )
     race("compare, sparse 20,000×5,000, k ≤ 50", lambda: colsel.compare(A, [10, 50], trials=1))

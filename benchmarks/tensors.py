@@ -70,12 +70,12 @@ def race_timed(job, ours, peer, theirs, their_error=None):
     )
 
 
-def race_large(name, T, k, peers):
+def race_large(name, T, k, peers, functions=FUNCTIONS):
     """The decompositions beside one run of their common peer."""
     (peer, theirs), start = peers[0], time.perf_counter()
     error = theirs(T, k)
     seconds = time.perf_counter() - start
-    for function in FUNCTIONS:
+    for function in functions:
         job = f"{function.__name__}, {name}, ranks {k}"
         race_timed(job, settled(function, T, k), f"{peer}, one run", seconds, error)
 
@@ -181,7 +181,7 @@ def read_wordnet(data):
 
 
 def bench_wordnet(data):
-    race_large("WN18RR", read_wordnet(data), (200, 11, 200), SVDS)
+    race_large("WN18RR", read_wordnet(data), (200, 11, 200), SVDS, FUNCTIONS[:2])
 
 
 def smooth_functions(order):

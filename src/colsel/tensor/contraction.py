@@ -44,11 +44,12 @@ def mode_products(coords: Indices, data: Array, matrices: Sequence[Array]) -> Ar
     return _accumulate(coords.take(kept, axis=1), data[kept], tables)
 
 
-def row_products(rows: Array, tables: Sequence[Array], coords: Indices) -> Array:
-    """The Kronecker product of each of `rows` with its own row of every table."""
+def kronecker_columns(columns: Array, tables: Sequence[Array], coords: Indices) -> Array:
+    """The Kronecker product of each of `columns` with its own row of every table."""
     for table, index in zip(tables, coords, strict=True):
-        rows = (rows[:, :, None] * table.take(index, axis=0)[:, None]).reshape(len(rows), -1)
-    return rows
+        own = np.ascontiguousarray(table.take(index, axis=0).T)
+        columns = (columns[:, None] * own).reshape(-1, len(index))
+    return columns
 
 
 def _outer_sum(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
@@ -56,9 +57,14 @@ def _outer_sum(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
     sizes, half = [table.shape[1] for table in tables], len(tables) // 2
 
     def part_of(part: slice) -> Array:
-        left = row_products(data[part, None], tables[:half], coords[:half, part])
-        right = tables[half].take(coords[half, part], axis=0)
-        return left.T @ row_products(right, tables[half + 1 :], coords[half + 1 :, part])
+        if len(tables) == 2:
+            left, right = (
+                x.take(index, axis=0) for x, index in zip(tables, coords[:, part], strict=True)
+            )
+            return (left * data[part, None]).T @ right
+        left = kronecker_columns(data[None, part], tables[:half], coords[:half, part])
+        right = np.ascontiguousarray(tables[half].take(coords[half, part], axis=0).T)
+        return left @ kronecker_columns(right, tables[half + 1 :], coords[half + 1 :, part]).T
 
     first, *rest = tiles(len(data), max(2**17 // math.prod(sizes[half:]), 128))
     return sum(map(part_of, rest), part_of(first)).reshape(sizes)

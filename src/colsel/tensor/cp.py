@@ -166,11 +166,20 @@ class CPTensor:
         """The real part of the inner product."""
 
         def part_of(part: slice) -> float:
-            pairs = zip(self.factors, other.factors, strict=True)
-            overlaps = product(adjoint(x[:, part]) @ y for x, y in pairs)
-            return float((conj(self.weights[part]) @ overlaps @ other.weights).real)
+            # A norm needs only a triangle, and the modes of a moment share one factor.
+            reach = slice(part.stop if other is self else None)
+            weights, last = other.weights[reach].copy(), (0, 0)
+            weights[: part.start] *= 2 if other is self else 1
+            overlaps = np.ones(
+                (part.stop - part.start, len(weights)), np.result_type(self.dtype, other.dtype)
+            )
+            for x, y in zip(self.factors, other.factors, strict=True):
+                if last != (id(x), id(y)):
+                    last, block = (id(x), id(y)), adjoint(x[:, part]) @ y[:, reach]
+                overlaps *= block
+            return float((conj(self.weights[part]) @ overlaps @ weights).real)
 
-        return sum(thread_map(part_of, self.terms(other.rank)))
+        return sum(thread_map(part_of, self.terms(4 * other.rank)))
 
     def fibres(self, mode: int, places: Indices) -> Array:
         """The fibres along `mode`, as columns. A row of `places` has the other modes' indices."""

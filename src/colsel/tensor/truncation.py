@@ -9,7 +9,7 @@ import numpy as np
 from colsel._base.arrays import Array, adjoint, conj, like
 from colsel._base.interrupts import interruptible
 from colsel.decompositions.svd import SVD, svd
-from colsel.tensor.contraction import row_products
+from colsel.tensor.contraction import kronecker_columns
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
 from colsel.tensor.formats import Tensor, as_checked_tensor, cast, formed, public, relative_error
@@ -41,12 +41,12 @@ def _sparse_slices(tensor: SparseTensor, bases: list[Array]) -> Any:
     # Entries that differ only in projected modes add up to one dense column of `width` numbers.
     cells, members = tensor.groups([*rest, mode])
     *firsts, last = done
-    terms = row_products(
-        tensor.data[:, None], [conj(bases[m]) for m in firsts], tensor.coords[firsts]
+    terms = kronecker_columns(
+        tensor.data[None], [conj(bases[m]) for m in firsts], tensor.coords[firsts]
     )
     shape = len(members), len(bases[last])
     values = [
-        csr_array((x, (cells, tensor.coords[last])), shape) @ conj(bases[last]) for x in terms.T
+        csr_array((x, (cells, tensor.coords[last])), shape) @ conj(bases[last]) for x in terms
     ]
     groups = tensor.groups(rest)[0][members]
     pointers = np.searchsorted(groups, np.arange(groups[-1] + 2))
