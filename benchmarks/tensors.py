@@ -71,10 +71,12 @@ def race_timed(job, ours, peer, theirs, their_error=None):
 
 
 def race_large(name, T, k, peers, functions=FUNCTIONS):
-    """The decompositions beside one run of their common peer."""
-    (peer, theirs), start = peers[0], time.perf_counter()
-    error = theirs(T, k)
-    seconds = time.perf_counter() - start
+    """The decompositions beside one run of their common peer; a warm one if T is an array."""
+    peer, theirs = peers[0]
+    for _ in range(1 + isinstance(T, np.ndarray)):
+        start = time.perf_counter()
+        error = theirs(T, k)
+        seconds = time.perf_counter() - start
     for function in functions:
         job = f"{function.__name__}, {name}, ranks {k}"
         race_timed(job, settled(function, T, k), f"{peer}, one run", seconds, error)
