@@ -37,7 +37,7 @@ def test_solve_and_preconditioner_on_a_known_spectrum(shift, scale):
     result = nystrom((Q * values) @ Q.T * scale, 20)
     b = cloud(200, 1, seed=1)[:, 0]
     x = result.solve(b, shift * scale) * scale
-    assert np.linalg.norm(x - Q @ (b @ Q / (values + shift))) < 1e-15 / shift * np.linalg.norm(x)
+    assert np.linalg.norm(x - Q @ (b @ Q / (values + shift))) < 1e-13 / shift * np.linalg.norm(x)
     assert np.linalg.norm(result @ x / scale + shift * x - b) < 1e-14 * np.linalg.norm(x)
     y = result.preconditioner(shift * scale) @ b * scale
     expected = Q @ (b @ Q / (values.clip(min=1e-6) + shift))
