@@ -32,6 +32,7 @@ class InverseLaplacian:
 
     reference = np.empty(0)
     rounds = (16, 4)
+    margin = 0.0  # a near-tie on a large score leaves a large remainder, so every peak is scored
 
     def __init__(
         self, laplacian: Laplacian, mass: Floats, ground: Indices, solver: Solver | None = None

@@ -27,6 +27,8 @@ _FIRST_COLUMNS = 24
 _SPARE_ROUNDS = 5
 _PLAUSIBLE = 0.5
 """A peak is scored if its estimate is this fraction of its pick's gain."""
+_MARGIN = 0.05
+"""And if it is this much above the pick's own entry, unless the operator has a `margin`."""
 _STALE = 0.5
 """A round ends once the gains have fallen to this fraction of its first."""
 
@@ -155,7 +157,7 @@ class Sketched:
             return pool.proposal()
         tried, chosen = pool.proposal(), slots[pool.pivots]
         factor = (like(tried.transform.T, self.columns) @ take(self.columns, chosen)).T
-        taken = self._accept(factor, gains, scores, min(count, self.quota))
+        taken = self._accept(factor, tried.indices, gains, scores, min(count, self.quota))
         self.worth[chosen] = np.inf
         self.held[chosen[:taken]], self.worth[chosen[:taken]] = -1, 0
         self.step = chosen[:taken], tried.transform[:taken, :taken]
@@ -232,7 +234,9 @@ class Sketched:
         ratios = exact * diagonal / np.maximum(norms, np.maximum(1e-2 * exact * diagonal, 1e-300))
         self.trust = arrays.put(self.trust, indices, np.maximum(ratios, 1e-2))
 
-    def _accept(self, factor: Array, gains: NDArray[Any], scores: Array, most: int) -> int:
+    def _accept(
+        self, factor: Array, picks: Indices, gains: NDArray[Any], scores: Array, most: int
+    ) -> int:
         """How many of greedy's picks to keep, and which peaks to score next.
 
         A sketch finds the right group of near-copies but not its best member, which tends to be
@@ -241,6 +245,8 @@ class Sketched:
         xp = self.residual.xp
         peaks = arrays.to_host(xp.argmax(xp.abs(factor.T), axis=1))
         unscored = ~np.isin(peaks, self.held) & (on_host(take(scores, peaks)) > _PLAUSIBLE * gains)
+        top, own = (abs(on_host(take(factor, rows)).diagonal()) for rows in (peaks, picks))
+        unscored &= top > (1 + getattr(self.residual.operator, "margin", _MARGIN)) * own
         self.peaks = np.array(list(dict.fromkeys(peaks[unscored].tolist())), np.intp)
         waiting = unscored | (gains < _STALE * gains[0])
         taken = min(int(np.append(waiting, True).argmax()), most) or int(self.spare_rounds <= 0)
