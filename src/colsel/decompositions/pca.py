@@ -1,8 +1,9 @@
 """Principal components, and how many of them are more than noise."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
 from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
+from colsel._base.threads import serial_blas
 from colsel.decompositions.significance import (
     Spectrum,
     above_noise,
@@ -185,8 +187,19 @@ def _standardize_dense(X: Any, center: bool, scale: bool) -> tuple[Any, Array, A
     return X, mean + on_host(drift), 0 * mean, factors, norms * factors
 
 
-def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Array, Array, int]:
+class _Standardized(NamedTuple):
     """The centred and scaled data, its unit, the mean, the scales, and how many features vary."""
+
+    A: Products
+    unit: float
+    mean: Array
+    scales: Array
+    varying: int
+    tiled: bool = False
+    """Whether its products run on colsel's threads, against which idle BLAS threads would spin."""
+
+
+def _standardize(X: Any, center: bool, scale: bool) -> _Standardized:
     X = as_matrix(X, "X")
     samples, features = X.shape
     tall = isinstance(X, np.ndarray) and features < min(samples, 1001)
@@ -194,7 +207,8 @@ def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Ar
         factors = _factors(data.norms, data.mean, samples, center, scale, epsilon(X))
         scales = 1 / np.where(factors > 0, factors, 1)
         varying = max(int(np.count_nonzero(factors)), 1)
-        return data.products(factors if scale else None), 1.0, data.mean, scales, varying
+        A, tiled = data.products(factors if scale else None), len(data.shares) > 1 and not scale
+        return _Standardized(A, 1.0, data.mean, scales, varying, tiled)
     raw = as_products(X, "X")
     standardize = _standardize_dense if raw.is_dense else _standardize_sparse
     matrix, mean, pending, factors, norms = standardize(raw.stored, center, scale)
@@ -208,7 +222,7 @@ def _standardize(X: Any, center: bool, scale: bool) -> tuple[Products, float, Ar
     scales = np.ones(len(mean))
     if scale:
         np.divide(1 / raw.scale, factors, out=scales, where=factors > 0)
-    return A, unit, mean / raw.scale, scales, max(int(np.count_nonzero(norms)), 1)
+    return _Standardized(A, unit, mean / raw.scale, scales, max(int(np.count_nonzero(norms)), 1))
 
 
 def _projected(A: Products, found: SVD) -> SVD:
@@ -260,8 +274,16 @@ def pca(
         accuracy: As for `svd`.
         rng: As for `svd`.
     """
-    center, scale = bool(center), bool(scale)
-    A, unit, mean, scales, varying = _standardize(X, center, scale)
+    data = _standardize(X, bool(center), bool(scale))
+    with serial_blas() if data.tiled else nullcontext():
+        found = _components(data, bool(center), bool(scale), k, tol, accuracy, rng)
+    return replace(found, labels=X.columns) if hasattr(X, "columns") else found
+
+
+def _components(
+    data: _Standardized, center: bool, scale: bool, k: Any, tol: Any, accuracy: float, rng: Any
+) -> PCA:
+    A, unit, mean, scales, varying, _ = data
     law = (A.shape[0] - center, varying)
     if not law[0]:
         raise InputError("X has one sample, so nothing is left after centring: pass center=False")
@@ -308,5 +330,4 @@ def pca(
             spectrum=spectrum.squares[: min(law)] / law[0] * to_variance,
             noise_variance=float(noise and noise * to_variance),
             law_shape=law,
-            labels=getattr(X, "columns", None),
         )

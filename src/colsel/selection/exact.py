@@ -38,7 +38,7 @@ from colsel.selection.rules import Rule
 
 _IN_CACHE = 2**24
 """The most bytes of K at which a product with it is too quick to be worth saving."""
-_WORTH_A_FORECAST = 7000
+_WORTH_A_FORECAST = 2500
 """The least n at which a pass over K costs more than a forecast."""
 _POOL = 12
 """Candidates tried for each predicted pick."""
