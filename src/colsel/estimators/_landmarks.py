@@ -1,6 +1,7 @@
 """What the kernel estimators share: their kernel's parameters, and finding landmarks."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
@@ -35,10 +36,16 @@ _PARAMETERS = {**KERNEL_PARAMS, "matern": ()}
 KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
 
 
-def _of_blocks(metric: Any, parameters: dict[str, Any], X: Array, Y: Array) -> Array:
-    """A kernel that scikit-learn evaluates on the host."""
-    X, Y = (Z if is_sparse(Z) else to_host(Z) for Z in (X, Y))
-    return pairwise_kernels(X, Y, metric=metric, **parameters)
+@dataclass(frozen=True)
+class _Pairwise:
+    """A kernel that scikit-learn evaluates on the host. Pickled estimators name this class."""
+
+    metric: Any
+    parameters: dict[str, Any]
+
+    def __call__(self, X: Array, Y: Array) -> Array:
+        X, Y = (Z if is_sparse(Z) else to_host(Z) for Z in (X, Y))
+        return pairwise_kernels(X, Y, metric=self.metric, **self.parameters)
 
 
 def require_square(shape: tuple[int, int]) -> None:
@@ -88,7 +95,7 @@ class LandmarkEstimator(BaseEstimator):
                     "kernel: its parameters go in kernel_params"
                 )
             if hasattr(kernel, "diag"):  # one of scikit-learn's Gaussian-process kernels
-                return partial(Kernel, kernel=partial(_of_blocks, kernel, parameters))
+                return partial(Kernel, kernel=_Pairwise(kernel, parameters))
             if callable(kernel):
                 return partial(Kernel, kernel=Pairwise(kernel, parameters))
             return None if kernel == "precomputed" else partial(Kernel, kernel=kernel, **parameters)
@@ -103,7 +110,7 @@ class LandmarkEstimator(BaseEstimator):
                 f"this {kernel} kernel is not positive semidefinite, so it has no error to select "
                 'by: it needs Nystroem with method="uniform" or with your own landmarks'
             )
-        return partial(Kernel, kernel=partial(_of_blocks, kernel, parameters))
+        return partial(Kernel, kernel=_Pairwise(kernel, parameters))
 
     def _find_landmarks(
         self,
