@@ -158,17 +158,15 @@ seed_option = click.option(
 progress_option = click.option(
     "--progress/--no-progress", default=None, help="By default, a bar on a terminal for long work."
 )
+method_option = click.option(
+    "--method", type=str.lower, metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …"
+)
 selection_options = option_group(
     "selection",
     Selection,
     click.option("-k", type=int, help="How many to pick."),
     click.option("--tol", type=float, help="Stop at this relative error."),
-    click.option(
-        "--method",
-        type=str.lower,
-        metavar="NAME",
-        help="nuclear (default), diagonal, rpcholesky, …",
-    ),
+    method_option,
     click.option("--scores", type=click.Choice(["auto", "exact", "sampled", "sketched"])),
     click.option("--refine", is_flag=True, help="Improve the picks by swaps."),
     list_option("--include", help="Always pick these, by name; from 0 if they have none."),

@@ -11,6 +11,7 @@ from colsel.cli._options import (
     Source,
     input_options,
     list_option,
+    method_option,
     notes,
     progress_option,
     seed_option,
@@ -46,9 +47,7 @@ def _draw(result: Any) -> Any:
 @list_option("-k", "--ranks", help="How many to pick in each mode, or one number for all.")
 @click.option("--tol", type=float, help="Stop at this relative error.")
 @click.option("--form", type=click.Choice(list(_FORMS)), default="core", help="core by default.")
-@click.option(
-    "--method", type=str.lower, metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …"
-)
+@method_option
 @click.option("--scores", type=click.Choice(["auto", "exact", "sketched"]))
 @click.option("--refine", is_flag=True, help="Improve the picks by swaps.")
 @list_option("--include", help="Always pick these: MODE:INDEX, or for a fibre MODE:INDEX:INDEX…")

@@ -24,6 +24,5 @@ def psd_operator(K: Any, rng: Any = None) -> tuple[PSDOperator, float]:
         return stored_operator(K)
     diagonal = K.diagonal()
     xp = namespace(diagonal)
-    size = float(xp.max(diagonal))
-    scale = safe_scale(size, K.dtype)
+    scale = safe_scale(float(xp.max(diagonal)), K.dtype)
     return (K if scale == 1 else K.scaled(xp.full_like(diagonal, scale**0.5))), scale

@@ -48,15 +48,16 @@ def exact_rule(residual: Residual, tol: float | None = None) -> Rule:
     """The fastest exact rule for this matrix. All make the same picks."""
     from colsel.selection.sparse import SparseFactor, sparse_pays
 
+    target = (tol or -np.inf) * residual.traces[0]  # the trace at which a round may end early
     if hasattr(residual.operator, "wide_factor"):
         from colsel.selection.wide import ShortSide
 
-        return ShortSide(residual, tol)
+        return ShortSide(residual, target)
     if sparse_pays(residual):
         return SparseFactor(LookAhead(residual))
     size = residual.n**2 * host_dtype(residual.start).itemsize
     small = size <= _IN_CACHE and is_entrywise(residual.operator)
-    return WholePool(residual, tol) if small else LookAhead(residual)
+    return WholePool(residual, target) if small else LookAhead(residual)
 
 
 def _all_norms(residual: Residual) -> Array:
@@ -73,8 +74,8 @@ def _all_norms(residual: Residual) -> Array:
 class WholePool:
     """For a small matrix, the pool is all that is left of the residual, formed in each round."""
 
-    def __init__(self, residual: Residual, tol: float | None = None) -> None:
-        self.residual, self.target = residual, (tol or -np.inf) * residual.traces[0]
+    def __init__(self, residual: Residual, target: float) -> None:
+        self.residual, self.target = residual, target
         self.left = np.arange(residual.n)
         self.filled = False
         """Whether the last round ran to its end, so that the next is likely to."""

@@ -34,6 +34,12 @@ class IndefiniteError(InputError):
     """The residual is more negative than the guard's rounding errors explain."""
 
 
+def require_factor(operator: PSDOperator, capacity: int, way_out: str) -> None:
+    """Refuse a factor of `capacity` columns that cannot fit."""
+    size = operator.n * capacity * host_dtype(operator.reference).itemsize
+    require_memory(size, f"a factor of {operator.n:,}×{capacity:,}", way_out, operator.reference)
+
+
 @dataclass(frozen=True)
 class Proposal:
     """The next picks S, in order. Their factor columns are R[:, S] @ transform."""
@@ -174,14 +180,9 @@ class Residual:
         return negative <= max(self.guard.live, 1e-11) * self.traces[0] + self.traces[-1] / 1e3
 
     def _allocate(self, capacity: int) -> Array:
-        reference = self.operator.reference
-        require_memory(
-            self.n * capacity * host_dtype(reference).itemsize,
-            f"a factor of {self.n:,}×{capacity:,}",
-            "lower k, raise tol, use float32, or use colsel.estimators, which store no factor",
-            beside=reference,
-        )
-        return empty((self.n, capacity), reference)
+        way_out = "lower k, raise tol, use float32, or use colsel.estimators, which store no factor"
+        require_factor(self.operator, capacity, way_out)
+        return empty((self.n, capacity), self.operator.reference)
 
     def reserve(self, count: int) -> Array:
         """The array that holds F, with room for `count` picks in all."""

@@ -162,7 +162,7 @@ class Thrifty:
             # A candidate's own row stands only for itself.
             own, each = pool.diagonal**2, trace / (pool.diagonal.clip(min=0).sum() or 1.0)
             norms = own + max(each, 1) * (squared_norms(core, 1) - own).clip(min=0)
-            j = int(pool.guard.admitted(norms, pool.diagonal, pool.start, pool.floor).argmax())
+            j = pool.guard.best(norms, pool.diagonal, pool.start, pool.floor)
             if not pool.is_live(j):
                 break
             f = pool.eliminate(j)

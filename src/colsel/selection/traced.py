@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from colsel._base.arrays import adjoint, conj, host_dtype, on_host, real, squared_norms
+from colsel._base.arrays import adjoint, conj, on_host, real, squared_norms
 from colsel._base.errors import InputError
-from colsel._base.memory import require_memory
 from colsel._base.protocols import PSDOperator
 from colsel.linalg.sketches import signs
 from colsel.selection.guard import Guard
-from colsel.selection.residual import Residual
+from colsel.selection.residual import Residual, require_factor
 from colsel.selection.sketched import PROBES, ProbedResidual
 
 
@@ -45,8 +44,6 @@ def probed_residual(
     operator: PSDOperator, capacity: int, guard: Guard, rng: np.random.Generator
 ) -> Residual:
     """The residual of an operator with no diagonal, which may say `approximate_factor = True`."""
-    size = operator.n * capacity * host_dtype(operator.reference).itemsize  # before any probing
-    what = f"a factor of {operator.n:,}×{capacity:,}"
-    require_memory(size, what, "lower k or give tol", beside=operator.reference)
+    require_factor(operator, capacity, "lower k or give tol")  # before any probing
     kind = TracedResidual if getattr(operator, "approximate_factor", False) else ProbedResidual
     return kind(operator, capacity, guard, rng)

@@ -27,10 +27,10 @@ class ShortSide:
     that reads K, if the guard lets it. It eliminates its own picks.
     """
 
-    def __init__(self, residual: Residual, tol: float | None = None) -> None:
+    def __init__(self, residual: Residual, target: float) -> None:
         operator: Any = residual.operator
         self.residual, self.rest = residual, operator.wide_factor()
-        self.target = (tol or -math.inf) * residual.traces[0]
+        self.target = target
         picks = np.array(residual.picks, np.intp)
         self.taken = self.rest[:, picks[residual.factor[picks].diagonal() != 0]]
         """Columns that span what `rest` has yet to lose."""
