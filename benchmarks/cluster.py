@@ -12,10 +12,14 @@ from benchmarks.harness import race
 
 @contextmanager
 def workers(**options):
+    import dask
     from distributed import Client, LocalCluster
+
+    from colsel.cli._cluster import WORKER_ALLOCATOR
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
+        dask.config.set(WORKER_ALLOCATOR),
         LocalCluster(n_workers=2, threads_per_worker=1, **local, **options) as cluster,
         Client(cluster) as client,
     ):

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices, epsilon, host_dtype, is_sparse, to_host
 from colsel._base.checks import as_floats, as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import product_svd
 from colsel.decompositions.svd import decompose
@@ -56,7 +55,6 @@ def _request(eps_or_k: Any) -> tuple[int | None, float | None]:
     return (None, float(eps_or_k)) if eps_or_k < 1 else (int(float(eps_or_k)), None)
 
 
-@interruptible
 def interp_decomp(A: Any, eps_or_k: float, rand: bool = True, rng: Any = None) -> tuple[Any, ...]:
     """An interpolative decomposition `A[:, idx[:k]] @ proj ≈ A[:, idx[k:]]`.
 
@@ -106,21 +104,18 @@ def _factors(B: Any, idx: Indices, proj: Matrix) -> tuple[Any, Matrix]:
     return B, P
 
 
-@interruptible
 def reconstruct_matrix_from_id(B: Any, idx: Indices, proj: Matrix) -> Matrix:
     """The approximation of A, from its skeleton `B`."""
     B, P = _factors(B, idx, proj)
     return B @ P
 
 
-@interruptible
 def id_to_svd(B: Any, idx: Indices, proj: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     """`U, S, V` with `(U * S) @ V.conj().T` equal to the approximation with skeleton `B`."""
     U, S, Vh = product_svd(*_factors(B, idx, proj))
     return U, S, Vh.conj().T
 
 
-@interruptible
 def svd(A: Any, eps_or_k: float, rand: bool = True, rng: Any = None) -> tuple[Matrix, ...]:
     """`U, S, V` with `A ≈ (U * S) @ V.conj().T`, to a precision or a rank.
 
@@ -159,7 +154,6 @@ def _extended(basis: Matrix, k: int) -> Matrix:
     return np.hstack([basis, np.linalg.qr(np.pad(basis, [(0, 0), (0, k - rank)]))[0][:, rank:]])
 
 
-@interruptible
 def estimate_rank(A: Any, eps: float, rng: Any = None) -> int:
     """How many singular values of `A` are over `eps` times the largest."""
     matrix = _checked(A)

@@ -107,3 +107,17 @@ def test_an_operator_comes_near_exact_scores_in_few_products():
     direct = np.linalg.norm(A - result.to_dense()) / np.linalg.norm(A.data)
     assert sum(counts) <= 10 * 50 + 200 and direct <= 1.03 * colsel.cx(A, 50).error
     assert abs(result.error - direct) < 5 * result.error.standard_error
+
+
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.int64])
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_duplicate_entries_count_as_in_toarray(kind, layout):
+    values = np.array([200, 200, 1, 1, 1]).astype(kind)
+    columns = np.array([0, 0, 1, 1, 2])
+    if layout == "coo":
+        A = sparse.coo_array((values, ([0, 0, 0, 1, 2], columns)))
+    else:
+        A = sparse.csr_array((values, columns, [0, 3, 4, 5]))
+    np.testing.assert_allclose(colsel.cx(A, 3).to_dense(), A.toarray(), atol=1e-12)
+    np.testing.assert_allclose(colsel.svd(A, 3).to_dense(), A.toarray(), atol=1e-12)
+    assert A.nnz == 5

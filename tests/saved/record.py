@@ -16,7 +16,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 import colsel
 from colsel import estimators, io, markov, tensor
-from tests.saved.questions import POINTS, ask, gaussian_pair
+from tests.saved.questions import ask, gaussian_pair
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(20, 6))

@@ -133,6 +133,15 @@ def tall_product(tall: Array, small: Array) -> Array:
     return (small.T @ tall.T).T
 
 
+def expanded(left: Array, right: Array) -> Array:
+    """`left @ right` for the thin factors of a result, refused at once if it cannot fit."""
+    rows, columns = left.shape[0], right.shape[1]
+    if not is_dask(left):
+        size = rows * columns * host_dtype(left).itemsize
+        require_memory(size, f"a dense {rows:,}×{columns:,} matrix", "work with the factors", left)
+    return left @ right
+
+
 def squared_norms(x: Array, axis: int) -> Array:
     """The squared norms of the columns (`axis=0`) or rows (`axis=1`) of a dense matrix."""
     if is_numpy(x):

@@ -18,6 +18,7 @@ from colsel._base.arrays import (
     to_host,
 )
 from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
 
 
 def as_floats(x: Any, name: str) -> Array:
@@ -29,11 +30,15 @@ def as_floats(x: Any, name: str) -> Array:
     if is_sparse(x):
         from scipy.sparse import csr_array
 
-        x = csr_array(x.astype(_working_dtype(x.dtype, name), copy=False))
+        what = f"a sparse matrix of {x.shape[0]:,} rows"
+        require_memory(8 * x.shape[0], what, "leave out the empty rows")
+        dtype = _working_dtype(x.dtype, name)
+        x = csr_array(x)
         if not x.has_canonical_format or not x.data.all():
             x = x.copy()
-            x.sum_duplicates()
+            x.sum_duplicates()  # in their own type, as `toarray` does: True + True is True
             x.eliminate_zeros()
+        x = x.astype(dtype, copy=False)
         return x
     if hasattr(x, "__dlpack__") and hasattr(x, "device") and not is_numpy(x):
         x = x.detach() if hasattr(x, "detach") else x

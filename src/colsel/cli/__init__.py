@@ -67,11 +67,6 @@ class _Commands(click.Group):
             message = f"{type(error).__name__}: {error} (COLSEL_TRACEBACK=1 shows where)"
             code = 1
         _say("Error", message)
-        if code == 130:
-            from colsel._base.interrupts import abandoned
-
-            if abandoned():  # an ordinary exit would wait for their library calls to end
-                os._exit(code)
         sys.exit(code)
 
 

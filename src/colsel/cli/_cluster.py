@@ -3,7 +3,8 @@
 import logging
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +13,12 @@ from colsel.cli._options import Source, notes, option_group
 
 if TYPE_CHECKING:
     from colsel.io import Matrix
+
+WORKER_ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**24,
+}
+"""Under Dask's own setting, glibc maps each tile anew, which makes a pass three times slower."""
 
 
 @dataclass(frozen=True)
@@ -37,20 +44,24 @@ class Cluster:
         if self.scheduler and self.workers:
             raise InputError("give --scheduler or --workers, not both")
         distributed, context = import_extra("distributed", "dask"), click.get_current_context()
-        address = self.scheduler or context.with_resource(
-            distributed.LocalCluster(
+        address = self.scheduler or context.with_resource(self._start(distributed))
+        try:
+            client = context.with_resource(distributed.Client(address))
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
+        notes().append(f"ran on a Dask cluster of {len(client.nthreads())} workers")
+
+    def _start(self, distributed: ModuleType) -> Any:
+        import dask
+
+        with dask.config.set(WORKER_ALLOCATOR):
+            return distributed.LocalCluster(
                 n_workers=self.workers or os.cpu_count(),
                 threads_per_worker=1,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 silence_logs=logging.CRITICAL,
             )
-        )
-        try:
-            client = context.with_resource(distributed.Client(address))
-        except (OSError, ValueError) as error:
-            raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
-        notes().append(f"ran on a Dask cluster of {len(client.nthreads())} workers")
 
 
 def _needs_cluster(source: Source) -> bool:

@@ -10,7 +10,6 @@ from colsel._base.arrays import squared_norms
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
-from colsel._base.interrupts import interruptible
 from colsel.comparison.figures import NORMS, Figures, Floats, Problem, Spectrum
 from colsel.comparison.problems import make_problem
 
@@ -112,7 +111,6 @@ def check_reach(problem: Problem, k: Any) -> None:
         )
 
 
-@interruptible
 def diagnose(
     A: Any, k: int, *, kind: str = "auto", estimate: bool | None = None, rng: Any = None
 ) -> Diagnostics:

@@ -14,7 +14,6 @@ import pandas as pd
 from colsel._base import progress as bars
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
-from colsel._base.interrupts import interruptible
 from colsel.comparison.bounds import PREDICTED, dpp_errors, greedy_error, predicted_errors
 from colsel.comparison.diagnostics import check_reach, describe_spectrum
 from colsel.comparison.figures import NORMS, Errors, Floats, Problem, Spectrum
@@ -194,7 +193,6 @@ def _check_norms(norms: Any) -> list[str]:
     return [norm for norm in NORMS if norm in given]
 
 
-@interruptible
 def compare(
     A: Any,
     ks: Any,

@@ -184,7 +184,7 @@ def _thinned(kernel: Kernel, rng: np.random.Generator) -> tuple[Any, float]:
         return sparse.csr_array((kept, (i, j)), (len(block), n)), np.vdot(block, block).real
 
     jobs = [(rows, rng.integers(n, size=rows.stop - rows.start)) for rows in tiles(n, 32)]
-    strips, squares = zip(*thread_map(strip, jobs), strict=True)
+    strips, squares = zip(*(thread_map if kernel.threadsafe else map)(strip, jobs), strict=True)
     lower, diagonal = sparse.vstack(strips, format="csr"), on_host(kernel.diagonal())
     whole = lower + adjoint(lower) + sparse.diags_array(diagonal)
     return whole.tocsr(), 2 * sum(squares) + diagonal @ diagonal

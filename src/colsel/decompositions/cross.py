@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, epsilon, is_sparse, to_host
+from colsel._base.arrays import Indices, epsilon, expanded, is_sparse, to_host
 from colsel._base.checks import as_floats, as_indices, as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
 from colsel.linalg.maxvol import dominant_rows
@@ -48,10 +47,9 @@ class Cross:
     queries: int
     stop_reason: str
 
-    @interruptible
     def to_dense(self) -> NDArray[Any]:
         """The approximation as an m×n array."""
-        return self.coefficients @ self.R
+        return expanded(self.coefficients, self.R)
 
     def __matmul__(self, v: Any) -> NDArray[Any]:
         return self.coefficients @ (self.R @ v)
@@ -221,7 +219,6 @@ def _as_entries(A: Any, shape: Any) -> _Entries:
     return entries
 
 
-@interruptible
 def cross(
     A: Any,
     k: int | None = None,

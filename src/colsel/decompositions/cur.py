@@ -12,13 +12,13 @@ from colsel._base.arrays import (
     Indices,
     adjoint,
     beside,
+    expanded,
     is_sparse,
     on_host,
     squared_norms,
 )
 from colsel._base.checks import check_constraints, check_size, operand
 from colsel._base.estimate import Estimate, describe
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import labels_of, product_svd, skeleton_of
 from colsel.decompositions.svd import SVD
@@ -73,12 +73,10 @@ class CUR:
     def __matmul__(self, v: Any) -> Array:
         return self.C @ (self.coefficients @ operand(v, self.shape[1], self.coefficients))
 
-    @interruptible
     def to_dense(self) -> Array:
         """The m×n approximation."""
-        return self.C @ self.coefficients
+        return expanded(self.C, self.coefficients)
 
-    @interruptible
     def svd(self) -> SVD:
         """The singular value decomposition of the approximation, in O((m + n)k²) time."""
         return SVD(*product_svd(self.C, self.coefficients), self.error, self.stop_reason)
@@ -125,7 +123,6 @@ def _product_norm(C: Array, D: Array) -> float:
     return math.sqrt(on_host(squared_norms(beside(thin_qr(block)[1], D) @ D, 1)).sum())
 
 
-@interruptible
 def cur(
     A: Any,
     k: int | None = None,

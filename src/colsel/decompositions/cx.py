@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from colsel._base.arrays import (
     Array,
     Indices,
+    expanded,
     is_dask,
     is_sparse,
     like,
@@ -19,7 +20,6 @@ from colsel._base.arrays import (
 from colsel._base.checks import check_size, operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.stage import Picked, Stage
 from colsel.decompositions.svd import SVD
@@ -56,10 +56,9 @@ class TwoSidedID:
             f"TwoSidedID({len(self.rows)}×{len(self.columns)} core, error {describe(self.error)})"
         )
 
-    @interruptible
     def to_dense(self) -> Array:
         """The m×n approximation."""
-        return self.row_coefficients @ (self.core @ self.column_coefficients)
+        return expanded(self.row_coefficients, self.core @ self.column_coefficients)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,18 +104,15 @@ class CX:
         left, right = self._factors
         return left @ (right @ operand(v, self.shape[1], self.coefficients))
 
-    @interruptible
     def to_dense(self) -> Array:
         """The m×n approximation."""
         left, right = self._factors
-        return left @ right
+        return expanded(left, right)
 
-    @interruptible
     def svd(self) -> SVD:
         """The singular value decomposition of the approximation, in O((m + n)k²) time."""
         return SVD(*product_svd(*self._factors), self.error, self.stop_reason)
 
-    @interruptible
     def two_sided(self) -> TwoSidedID:
         """Pick along the other axis too, from the skeleton alone, which loses nothing."""
         C = self.skeleton if self.axis else self.skeleton.T
@@ -174,7 +170,6 @@ def skeleton_of(A: Products, picked: Picked) -> Array:
     return skeleton if A.scale == 1 else skeleton / A.scale
 
 
-@interruptible
 def cx(A: Any, k: int | None = None, *, axis: int = 1, **options: Unpack[Options]) -> CX:
     """Pick `k` columns C of `A`, and the coefficients X that bring CX closest to `A`.
 

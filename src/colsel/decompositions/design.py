@@ -10,7 +10,6 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, like, on_host, take
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.maxvol import row_constraints, row_labels, tall_matrix
 from colsel.linalg.maxvol import one_pool
 from colsel.linalg.rectangular import exchange, grow, spanning_rows, variances, whiten
@@ -48,7 +47,6 @@ def log_det(A: Array, rows: Indices) -> float:
     return 2 * float(np.log(pivots).sum() + np.log(sizes).sum())
 
 
-@interruptible
 def design(
     A: Any,
     k: int,

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
 
 from colsel._base.arrays import Array, Indices, epsilon, on_host, squared_norms, take
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_blas
 from colsel.decompositions.moments import feature_moments
 from colsel.linalg.krylov import leading_eigenpairs
-from colsel.linalg.lapack import lapack
 from colsel.linalg.maxvol import dominant_rows
 from colsel.operators.features import Centres, Expansion, over_tiles
 from colsel.operators.shards import InMemory, RowShards, Shard
@@ -131,7 +131,7 @@ def spectral_clusters(shards: InMemory, found: Landmarks, count: int) -> Cluster
     def sums(part: slice) -> Any:
         return evaluate(take(rows, part)).sum(axis=0, dtype=float)
 
-    totals = sum(over_tiles(sums, rows, len(centres))) @ features.transform
+    totals = sum(over_tiles(sums, rows, features.centres)) @ features.transform
     # A point's affinity with itself is part of its degree, which the approximation may miss.
     inverse, shares = _degree_weights(np.maximum(combined(totals), own), own)
     unit = 1 / float(own.max())
@@ -159,12 +159,11 @@ def exact_clusters(X: Array, centres: Centres, count: int) -> Clusters:
     B.flat[:: n + 1] += 1 + _DISCONNECTED
 
     def solve(block: Floats) -> Floats:
-        block = np.multiply(block, roots, order="F")
-        lapack("potrs", "L", *block.shape, B.T, n, block, n)
-        return block
+        return cho_solve(factor, block * roots, check_finite=False)
 
     with serial_blas():
-        lapack("potrf", "L", n, B.T, n)  # it cannot fail: D − K is diagonally dominant
+        # It cannot fail: D − K is diagonally dominant.
+        factor = cho_factor(B.T, lower=True, overwrite_a=True, check_finite=False)
         _, vectors = leading_eigenpairs(lambda block: roots * solve(block), count, n=n)
         g = solve(vectors)
     g /= np.sqrt(squared_norms(roots * g, 0).clip(min=1e-300))

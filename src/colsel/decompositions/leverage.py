@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Array, adjoint, beside, epsilon, on_host, take
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.linalg.krylov import leading_eigenpairs, random_rows
 from colsel.linalg.qr import thin_qr
 from colsel.linalg.sketches import srft
@@ -116,7 +115,6 @@ def find_scores(
     )
 
 
-@interruptible
 def leverage_scores(
     K: Any, k: int, *, method: str = "exact", rng: Any = None
 ) -> NDArray[np.float64]:

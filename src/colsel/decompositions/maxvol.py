@@ -8,7 +8,6 @@ from typing import Any
 from colsel._base.arrays import Array, Indices, host_dtype, is_sparse, take, to_host
 from colsel._base.checks import as_matrix, check_constraints, check_size, require_finite
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.maxvol import NO_ROWS, Volume, dominant_rows, independent_rows
 from colsel.linalg.rectangular import rectangular_rows
@@ -79,7 +78,6 @@ def _result(A: Any, volume: Volume) -> Maxvol:
     return Maxvol(*volume, labels=row_labels(A, volume.rows))
 
 
-@interruptible
 def maxvol(
     A: Any,
     tol: float = 1.05,
@@ -116,7 +114,6 @@ def maxvol(
     return _result(A, dominant_rows(matrix, float(tol), include, exclude, max_swaps))
 
 
-@interruptible
 def rect_maxvol(
     A: Any,
     k: int | None = None,

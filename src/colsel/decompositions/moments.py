@@ -102,13 +102,14 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
             tile[:, lead] -= origin
             block[rows, :] = tile if shard.weights is None else tile * roots[rows, :]
 
-        over_tiles(fill, points, rank)
+        over_tiles(fill, points, features.centres)
         return block.T @ block, xp.concat([roots, targets], axis=1).T @ block, roots.T @ targets
 
     shapes = (rank, rank), (1 + y.shape[1], rank), (1, y.shape[1])
     totals = [xp.zeros(shape, dtype=xp.float64, device=device(X)) for shape in shapes]
     # Each thread holds a product of k² entries, so for a large k the threads are left to BLAS.
-    crew = core_count() if is_numpy(X) and core_count() * rank**2 <= 2**27 else 1
+    threads = is_numpy(X) and features.centres.threadsafe
+    crew = core_count() if threads and core_count() * rank**2 <= 2**27 else 1
     most = 2**26 // max(rank, 1) if on_accelerator(X) else min(max(2 * rank, 2048), 4096)
     count = crew * -(-X.shape[0] // (crew * most))
     parts = tiles(X.shape[0], max(-(-X.shape[0] // count), most // 4))

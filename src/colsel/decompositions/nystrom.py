@@ -15,6 +15,7 @@ from colsel._base.arrays import (
     adjoint,
     conj,
     epsilon,
+    expanded,
     host_dtype,
     is_dask,
     like,
@@ -24,7 +25,6 @@ from colsel._base.arrays import (
 from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel.linalg.qr import thin_qr
 from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator
@@ -64,13 +64,11 @@ class Nystrom:
     def __matmul__(self, v: Any) -> Array:
         return self.factor @ _overlaps(self.factor, operand(v, self.shape[0], self.factor))
 
-    @interruptible
     def to_dense(self) -> Array:
         """The n×n approximation."""
-        return self.factor @ adjoint(self.factor)
+        return expanded(self.factor, adjoint(self.factor))
 
     @cached_property
-    @interruptible
     def _spectrum(self) -> tuple[Array, Array]:
         if is_dask(self.factor):
             from colsel.decompositions.svd import svd
@@ -87,7 +85,6 @@ class Nystrom:
         return 1 * values, 1 * vectors  # copies, since the solves go on using the originals
 
     @cached_property
-    @interruptible
     def _gram_spectrum(self) -> tuple[NDArray[np.float64], NDArray[Any]]:
         """The eigenpairs of FᴴF, rising. Each value is good to eps times the largest."""
         values, vectors = np.linalg.eigh(on_host(adjoint(self.factor) @ self.factor))
@@ -124,7 +121,6 @@ class Nystrom:
 
         return apply
 
-    @interruptible
     def solve(self, b: Any, shift: float) -> Array:
         """Solve (approximation + shift·I) x = b, for a vector or a matrix `b`."""
         b, shift = operand(b, self.shape[0], self.factor), _positive(shift)
@@ -157,7 +153,6 @@ def _positive(shift: float) -> float:
     return float(shift)
 
 
-@interruptible
 def nystrom(K: Any, k: int | None = None, **options: Unpack[Options]) -> Nystrom:
     """Approximate a positive semidefinite matrix from `k` of its columns.
 

@@ -13,7 +13,6 @@ from colsel._base.arrays import Array, adjoint, beside, epsilon, is_sparse, like
 from colsel._base.checks import as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas
 from colsel.decompositions.significance import (
@@ -72,7 +71,6 @@ class PCA:
         """The Marchenko–Pastur edge, σ²(1 + √(features/samples))²: where noise's variances end."""
         return edges(self.noise_variance, *self.law_shape)[1]
 
-    @interruptible
     def transform(self, X: Any) -> Array:
         """The scores of new samples. Sparse ones are not made dense."""
         names = getattr(X, "columns", None)
@@ -100,7 +98,6 @@ class PCA:
         X = type(X)((X.data - direct[X.indices], X.indices, X.indptr), X.shape)
         return X @ weights - (self.mean - direct) @ weights
 
-    @interruptible
     def inverse_transform(self, scores: Any) -> Array:
         """The samples that these `scores` stand for."""
         samples = scores @ (self.components * self.scale)
@@ -245,7 +242,6 @@ def _projected(A: Products, found: SVD) -> SVD:
     return SVD(U, like(values, Q), Vh * arrays.conj(turns), error, found.stop_reason)
 
 
-@interruptible
 def pca(
     X: Any,
     k: int | None = None,

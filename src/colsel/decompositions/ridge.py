@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dposv
 
 from colsel._base.arrays import Array, epsilon, host_dtype, like, namespace, on_host
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.threads import serial_blas
 from colsel.decompositions.moments import Moments, feature_moments
 from colsel.decompositions.nystrom import nystrom
-from colsel.linalg.lapack import lapack
 from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
 from colsel.operators.shards import RowShards, Shard, host_rows
 from colsel.selection.landmarks import Landmarks
@@ -58,11 +58,12 @@ class NormalEquations:
         rank = self.features.rank
         if alpha.size == 1 and alpha[0] > 0 and rank:
             matrix, right = np.hsplit(self.moments.scatter, [rank])
-            matrix, weights = matrix.copy(), right.copy("F")
+            matrix = matrix.copy()
             matrix.flat[:: rank + 1] += alpha[0]
-            with serial_blas():  # if it is singular, take the least-norm solution
-                if not lapack("posv", "L", *weights.shape, matrix.T, rank, weights, rank):
-                    return self._expansion(weights, self.moments.mean[rank:])
+            with serial_blas():
+                _, weights, singular = dposv(matrix.T, right, lower=True, overwrite_a=True)
+            if not singular:  # otherwise, take the least-norm solution
+                return self._expansion(weights, self.moments.mean[rank:])
         _, vectors, right = self._spectrum
         return self._expansion(vectors @ (self._gains(alpha) * right), self.moments.mean[rank:])
 
@@ -112,7 +113,7 @@ def _left_out_errors(
         gaps = xp.reshape(z @ path, (*rest.shape, means.shape[0])) - (part.y - means)[:, None, :]
         return xp.sum(weights * xp.mean(gaps * gaps, axis=2) / rest**2, axis=0)
 
-    return on_host(xp.stack(over_tiles(errors, X, len(rotated.centres)))).sum(axis=0)
+    return on_host(xp.stack(over_tiles(errors, X, rotated.centres))).sum(axis=0)
 
 
 def exact_ridge(

@@ -30,7 +30,6 @@ from colsel._base.arrays import (
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.protocols import PSDOperator
 from colsel.decompositions import leverage
@@ -203,7 +202,6 @@ def _require(value: Any, choices: Any, name: str) -> None:
         raise InputError(f"{name}={value!r} is not known; choose from {', '.join(choices)}")
 
 
-@interruptible
 def sketch_nystrom(
     K: Any,
     k: int,

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from colsel._base.arrays import Array, conj, is_complex, is_dask, like, namespace
+from colsel._base.arrays import Array, conj, expanded, is_complex, is_dask, like, namespace
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.svd import truncate
 from colsel.selection.loop import REASONS
@@ -36,10 +35,9 @@ class SVD:
     def __iter__(self) -> Iterator[Array]:
         return iter((self.U, self.s, self.Vh))
 
-    @interruptible
     def to_dense(self) -> Array:
         """The approximation as an m×n array."""
-        return (self.U * self.s) @ self.Vh
+        return expanded(self.U * self.s, self.Vh)
 
     def __repr__(self) -> str:
         (m, k), n = self.U.shape, self.Vh.shape[1]
@@ -69,7 +67,6 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
     return SVD(left.T, like(values, left), right, error, reason)
 
 
-@interruptible
 def svd(
     A: Any, k: int | None = None, *, tol: float | None = None, accuracy: float = 1e-2, rng: Any = 0
 ) -> SVD:

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from colsel._base.arrays import Array, device, namespace
-from colsel._base.interrupts import interruptible
 from colsel.estimators._inputs import KeepsPrecision
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.operators.features import embed
@@ -87,13 +86,11 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
             self._n_features_out = max(len(self._features.centres), 1)
         return shards, found.factor
 
-    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the landmarks. `y` is not used."""
         self._fit(X)
         return self
 
-    @interruptible
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """`fit(X).transform(X)`, with no second reading of what the selection has kept."""
         shards, factor = self._fit(X)
@@ -111,7 +108,6 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         transform = self._features.transform.T.astype(self.components_.dtype)
         return np.pad(transform, ((0, self._n_features_out - len(transform)), (0, 0)))
 
-    @interruptible
     def transform(self, X: Any) -> Array:
         """The features of `X`. A precomputed kernel has one column for each training row."""
         return embed(self._shards(X), self._features, self._n_features_out)

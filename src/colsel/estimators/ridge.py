@@ -14,7 +14,6 @@ from sklearn.utils.validation import _check_sample_weight, column_or_1d
 
 from colsel._base.arrays import Array, is_dask, namespace, to_host
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.misfit import misfit
 from colsel.decompositions.ridge import Floats, NormalEquations, exact_ridge
 from colsel.estimators._inputs import (
@@ -159,7 +158,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _Ridge):
         n_iter_: The iterations of "cg".
     """
 
-    @interruptible
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target, or one for each column of `y`."""
         X = self._points(X, y)
@@ -167,12 +165,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _Ridge):
             y = check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y", estimator=self)
         return self._fit(X, y, sample_weight)
 
-    @interruptible
     def predict(self, X: Any) -> Array:
         """The fitted function at the rows of `X`."""
         return self._evaluate(X)
 
-    @interruptible
     def predict_path(self, X: Any, alphas: Any) -> Array:
         """What `predict` would give after a fit with each of `alphas`, along the first axis.
 
@@ -241,7 +237,6 @@ class KernelRidgeClassifier(ClassifierMixin, _Ridge):
         )
         self.class_weight = class_weight
 
-    @interruptible
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one label for each row."""
         X = self._points(X, y)
@@ -256,12 +251,10 @@ class KernelRidgeClassifier(ClassifierMixin, _Ridge):
             sample_weight = given * compute_sample_weight(self.class_weight, y)
         return self._fit(X, signs if signs.shape[1] > 1 else signs[:, 0], sample_weight)
 
-    @interruptible
     def decision_function(self, X: Any) -> Array:
         """A score for each class. With two classes there is one, positive for the second."""
         return self._evaluate(X)
 
-    @interruptible
     def predict(self, X: Any) -> Array:
         """The class of highest score."""
         scores = to_host(self._evaluate(X))

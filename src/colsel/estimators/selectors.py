@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from colsel._base.arrays import Array, Indices
 from colsel._base.caller import warn
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.cx import cx
 from colsel.estimators._inputs import (
     COUNT,
@@ -122,7 +121,6 @@ class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
         self.exclude = exclude
         self.random_state = random_state
 
-    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the features."""
         return self._select(X, 1, "n_features_to_select")
@@ -131,7 +129,6 @@ class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
         check_is_fitted(self)
         return self.support_
 
-    @interruptible
     def reconstruct(self, X: Any) -> Array:
         """All the features, from those that `transform` kept. `inverse_transform` gives zeros."""
         check_is_fitted(self)
@@ -178,7 +175,6 @@ class SampleSelector(_Selector):
         self.exclude = exclude
         self.random_state = random_state
 
-    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the samples."""
         return self._select(X, 0, "n_samples_to_select")

@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from colsel._base.arrays import Array
 from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.sensors import place_sensors
 from colsel.estimators._inputs import (
     COUNT,
@@ -91,7 +90,6 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
             check_is_fitted(self)
         return validate_data(self, _filled(X), reset=reset, dtype=FLOATS, ensure_all_finite=False)
 
-    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Place the sensors. `y` is not used."""
         self._validate_params()
@@ -132,7 +130,6 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         _read(X, np.flatnonzero(~self.mask_))
         return X[:, self.sensors_]
 
-    @interruptible
     def reconstruct(self, readings: Any) -> Array:
         """The field at every site, for one vector of readings or for each row of a matrix."""
         check_is_fitted(self)

@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 from colsel._base.arrays import Array
 from colsel._base.caller import warn
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.embeddings import (
     exact_clusters,
     exact_components,
@@ -83,7 +82,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
         self.landmarks = landmarks
         self.random_state = random_state
 
-    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Select the landmarks and find the components. `y` is not used."""
         self._validate_params()
@@ -98,7 +96,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimat
         self._n_features_out = len(self.eigenvalues_)
         return self
 
-    @interruptible
     def transform(self, X: Any) -> Array:
         """The rows' coordinates along the components."""
         shards = self._shards(X)
@@ -164,7 +161,6 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         """Another name for `affinity`."""
         return self.affinity
 
-    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is not used."""
         self._validate_params()
@@ -188,7 +184,6 @@ class SpectralClustering(ClusterMixin, LandmarkEstimator):
         self.cluster_center_indices_ = picks
         return self
 
-    @interruptible
     def predict(self, X: Any) -> Array:
         """The cluster of each row of `X`."""
         check_is_fitted(self)

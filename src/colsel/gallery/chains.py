@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import Chain, check_count
@@ -20,7 +19,6 @@ def grid_points(side: int, dimensions: int = 2) -> Floats:
     return (2 * np.indices((side,) * dimensions).reshape(dimensions, -1).T + 1) / side - 1
 
 
-@interruptible
 def landscape(
     side: int = 40, wells: int = 4, *, depth: float = 8.0, dimensions: int = 2, rng: Any = 0
 ) -> Chain:
@@ -48,10 +46,16 @@ def landscape(
     return Chain.from_energies(energies, grid, rule="kawasaki", rate=side**2 / 4)
 
 
-@interruptible
+def _checked_states(n: int) -> int:
+    n = check_count(n, "n")
+    require_memory(300.0 * n, f"a chain of {n:,} states", "lower n")
+    return n
+
+
 def birth_death(n: int = 50, *, decades: float = 8.0, rng: Any = 0) -> Chain:
     """A chain on a line, with random barriers and wells, whose rates span about `decades`."""
-    n, rng = check_count(n, "n"), np.random.default_rng(rng)
+    n = _checked_states(n)
+    rng = np.random.default_rng(rng)
     if not 0 <= decades <= 250:
         raise InputError(f"decades must be between 0 and 250, not {decades!r}")
     populations = 10 ** rng.uniform(0, decades / 2, n)
@@ -59,14 +63,14 @@ def birth_death(n: int = 50, *, decades: float = 8.0, rng: Any = 0) -> Chain:
     return Chain.from_flux(flux + flux.T, populations)
 
 
-@interruptible
 def star(n: int = 100, *, centre: float = 0.9998) -> Chain:
     """A star whose hub, state 0, has `centre` times the population of a leaf.
 
     The hub is by far the best pick, but it is not the largest diagonal entry, and random rules
     draw it once in n times.
     """
-    n, populations = check_count(n, "n"), np.ones(n)
+    n = _checked_states(n)
+    populations = np.ones(n)
     populations[0] = positive_number(centre, "centre")
     spokes = sparse.coo_array((np.ones(n - 1), (np.zeros(n - 1, int), np.arange(1, n))), (n, n))
     return Chain.from_flux(spokes + spokes.T, populations)

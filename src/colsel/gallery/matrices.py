@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.qr import thin_qr
 
@@ -80,7 +79,7 @@ def _orthonormal(n: int, rank: int, dtype: Any, rng: np.random.Generator) -> NDA
     gaussian: Any = rng.standard_normal((n, rank))
     if np.dtype(dtype).kind == "c":
         gaussian = gaussian + 1j * rng.standard_normal((n, rank))
-    basis, triangle = interruptible(thin_qr)(gaussian)
+    basis, triangle = thin_qr(gaussian)
     return basis * np.sign(triangle.diagonal())
 
 
@@ -101,7 +100,7 @@ def with_singular_values(
     rank = len(spectrum)
     _require_room(*(shape or (rank, rank)))
     left, right = (_orthonormal(n, rank, dtype, rng) for n in shape or (rank, rank))
-    return interruptible(np.matmul)(left * spectrum, right.conj().T).astype(dtype, copy=False)
+    return ((left * spectrum) @ right.conj().T).astype(dtype, copy=False)
 
 
 def with_eigenvalues(
@@ -113,6 +112,6 @@ def with_eigenvalues(
     basis = _orthonormal(n, len(spectrum), dtype, np.random.default_rng(rng))
     root = basis * np.sqrt(spectrum)
     if np.iscomplexobj(root):
-        matrix = interruptible(np.matmul)(root, root.conj().T / 2)
+        matrix = root @ (root.conj().T / 2)
         return (matrix + matrix.conj().T).astype(dtype, copy=False)
-    return interruptible(np.matmul)(root, root.T).astype(dtype, copy=False)  # exactly symmetric
+    return (root @ root.T).astype(dtype, copy=False)  # exactly symmetric

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.io.files import is_gzipped, open_file, read_text_bytes, reading, suffix
 
@@ -23,7 +22,6 @@ _MAPPED_FROM = 2**26
 _REMARK = re.compile(rb"^%.*\n?", re.MULTILINE)
 
 
-@interruptible
 def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
     """The arrays in `path` by name, or only `variable`. A lone array's name is empty."""
     ending = suffix(path)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, get_index_dtype
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.io.arrays import ARRAY_FORMATS
 from colsel.io.cells import Table, counts_evenly, stray_names
@@ -66,7 +65,6 @@ def _number_nodes(table: Table, ends: list[int]) -> tuple[NDArray[Any], NDArray[
     return np.flatnonzero(used), both if used.all() else (used.cumsum() - 1)[both]
 
 
-@interruptible
 def read_edges(
     path: PathLike,
     *,

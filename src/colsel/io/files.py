@@ -1,6 +1,7 @@
 """Open files for reading, and replace them without ever leaving one half-written."""
 
 import codecs
+import gzip
 import os
 import shutil
 from collections.abc import Iterator
@@ -26,9 +27,7 @@ def is_gzipped(path: Path) -> bool:
 
 def open_file(path: Path, mode: str = "rb") -> IO[Any]:
     """Open a plain or gzipped file, as bytes (`"rb"`) or as UTF-8 text (`"rt"`)."""
-    opener: Any = open
-    if is_gzipped(path):
-        from isal.igzip import open as opener
+    opener: Any = gzip.open if is_gzipped(path) else open
     return opener(path, mode, encoding=ENCODING if "t" in mode else None)
 
 

@@ -6,11 +6,11 @@ are its flags, its shape, its name and then its contents.
 
 import math
 import struct
+import zlib
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from isal import isal_zlib as zlib
 from scipy.io.matlab import loadmat, matfile_version
 
 from colsel._base.memory import require_memory

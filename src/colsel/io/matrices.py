@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
 from colsel.io.cells import Table
 from colsel.io.files import PathLike, suffix
@@ -34,7 +33,6 @@ class Matrix:
         return f"Matrix({'×'.join(map(str, self.values.shape))}, {self.values.dtype})"
 
 
-@interruptible
 def read_matrix(
     path: PathLike,
     *,

@@ -17,7 +17,6 @@ import numpy as np
 from colsel._base.arrays import is_sparse, to_host
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
-from colsel._base.interrupts import interruptible
 from colsel.io.arrays import read_arrays
 from colsel.io.files import PathLike, reading, replacing, suffix
 
@@ -25,7 +24,6 @@ FORMAT_VERSION = 1
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
 
 
-@interruptible
 def save(result: Any, path: PathLike) -> None:
     """Write a result of colsel, or a `Chain`, to the .npz file `path`.
 

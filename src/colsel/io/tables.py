@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.io.cells import Table, Text
 from colsel.io.files import ENCODING, is_gzipped, open_file, read_text_bytes, reading, suffix
 from colsel.io.layout import (
@@ -43,7 +42,6 @@ _WIDE = 256  # columns from which Arrow is the slower
 _EDGE = 16  # columns at each side of a wide table that are searched for text
 
 
-@interruptible
 def read_table(
     path: Path,
     *,

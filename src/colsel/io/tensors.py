@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.io.arrays import ARRAY_FORMATS
 from colsel.io.files import PathLike, read_text_bytes, reading, suffix
 from colsel.io.layout import NUMBER
@@ -19,7 +18,6 @@ from colsel.tensor.sparse import SparseTensor
 _CONTENT = re.compile(rb"^[ \t]*[^#\s].*", re.MULTILINE)
 
 
-@interruptible
 def read_tensor(path: PathLike, *, base: int | None = None, **options: Any) -> Matrix:
     """Read an array from .npy, .npz or .mat, or a `SparseTensor` from .tns or other text.
 

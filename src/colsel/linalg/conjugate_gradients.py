@@ -1,13 +1,11 @@
 """Preconditioned conjugate gradients for grounded Laplacians, on blocks of right-hand sides."""
 
-import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from colsel._base.errors import NumericalError
-from colsel._base.threads import core_count, thread_map, tiles
+from colsel._base.threads import thread_map, tiles
 from colsel.linalg.approximate_cholesky import approximate_cholesky, precondition
 from colsel.linalg.kernels import Floats, Ints, kernel
 from colsel.linalg.lanes import (
@@ -25,7 +23,6 @@ from colsel.linalg.lanes import (
 _MAX_STEPS = 400
 _RESTARTS = 3
 _SLACK = 10  # how far the recomputed residual may exceed the tolerance
-_SECONDS_PER_TURN = 0.3
 
 
 class IterativeSolver:
@@ -50,16 +47,12 @@ class IterativeSolver:
         """
         right, solution = np.ascontiguousarray(right), np.empty(right.shape)
         blocks = tiles(right.shape[1], WIDTH)
-        for group in tiles(len(blocks), core_count()):
-            runs = [self._run(right, solution, b, tol, floor) for b in blocks[group]]
-            while runs:  # short turns, so that Ctrl-C is heard
-                going = thread_map(_take_turn, runs)
-                runs = [run for run, unfinished in zip(runs, going, strict=True) if unfinished]
+        thread_map(lambda columns: self._solve_block(right, solution, columns, tol, floor), blocks)
         return solution
 
-    def _run(
+    def _solve_block(
         self, right: Floats, out: Floats, columns: slice, tol: float, floor: float | None
-    ) -> Iterator[None]:
+    ) -> None:
         try:
             blocks = self._spare.pop()
         except IndexError:
@@ -82,7 +75,6 @@ class IterativeSolver:
             for _ in range(_MAX_STEPS):
                 if converged(tol) or not np.isfinite(energy).all():
                     break
-                yield
                 _multiply(*self.laplacian, direction, z, curvature)
                 previous = energy.copy()
                 _advance(_ratio(energy, curvature), direction, x, residual, z)
@@ -102,11 +94,6 @@ class IterativeSolver:
             "states, whose rates span too many decades, and exact elimination would not fit: "
             "drop the states of highest energy, or raise the temperature"
         )
-
-
-def _take_turn(run: Iterator[None]) -> bool:
-    deadline = time.monotonic() + _SECONDS_PER_TURN
-    return any(time.monotonic() > deadline for _ in run)
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:

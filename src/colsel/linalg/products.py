@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, adjoint, conj, epsilon, namespace, on_host, to_host
-from colsel._base.caller import on_caller
 from colsel._base.checks import as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import thread_map
@@ -62,16 +61,16 @@ class Products:
 
     @functools.cached_property
     def gram(self) -> Array:
-        """AAᴴ as a dense matrix, summed in slabs so that it can be interrupted."""
+        """AAᴴ as a dense matrix."""
         A, (m, n) = self.stored, self.shape
-        if self.is_dense:
-            # BLAS shares out a small product badly, so there each core takes slabs of its own.
-            shared = isinstance(A, np.ndarray) and m <= 256
-            parts = arrays.tiles(n, max((2**20 // m if shared else 2**35 // m**2), 256))
-            squares = (thread_map if shared else map)(lambda t: A[:, t] @ adjoint(A[:, t]), parts)
-            gram = functools.reduce(lambda a, b: a + b, squares)
-        else:
+        if not self.is_dense:
             gram = (A @ adjoint(A)).toarray()
+        elif isinstance(A, np.ndarray) and m <= 256:
+            # BLAS shares out a small product badly, so each core takes slabs of its own.
+            slabs = [A[:, part] for part in arrays.tiles(n, 2**20 // m)]
+            gram = functools.reduce(np.add, thread_map(lambda slab: slab @ adjoint(slab), slabs))
+        else:
+            gram = A @ adjoint(A)
         if self.shift and self.centred_axis == 1:
             gram -= (n * self.shift[0]) @ adjoint(self.shift[0])
         elif self.shift:
@@ -162,7 +161,7 @@ def _operator_products(A: Any, name: str) -> Products:
     rng = np.random.default_rng(0)
 
     def multiply(product: Callable[[Array], Array], rows: Array, scale: float = 1.0) -> Array:
-        result = np.asarray(on_caller(product, rows.T)).T
+        result = np.asarray(product(rows.T)).T
         require_finite(result, f"a product with {name}: its result")
         if result.dtype.kind == "c" and reference.dtype.kind != "c":
             raise InputError(f"{name} gives complex products, but its dtype is {A.dtype}")

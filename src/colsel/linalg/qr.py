@@ -67,7 +67,7 @@ def triangle_of(matrix: Array) -> Array:
     height = max(8 * k, 2**17 // max(k, 1))
     if k > 500 or m <= height:
         return np.linalg.qr(matrix, mode="r")
-    # NumPy holds the GIL for 500 columns or fewer, so the calls must be short.
+    # A narrow matrix is factored faster in slabs that fit the cache.
     return triangle_of(np.vstack([triangle_of(matrix[part]) for part in tiles(m, height)]))
 
 
@@ -109,7 +109,7 @@ def range_basis(Y: Array) -> Array:
 
 
 def singular_values(matrix: Array) -> NDArray[np.float64]:
-    """The singular values of a dense matrix, falling, on the host, in calls that Ctrl-C can end."""
+    """The singular values of a dense matrix, falling, on the host."""
     tall = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
     tall = triangle_of(tall) if tall.shape[0] > 2 * tall.shape[1] else tall
     return on_host(namespace(tall).linalg.svdvals(tall))

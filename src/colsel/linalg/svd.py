@@ -23,7 +23,6 @@ from colsel._base.arrays import (
     to_host,
 )
 from colsel._base.estimate import Estimate
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.krylov import Basis, Lanczos, block_width, leading_eigenpairs
 from colsel.linalg.products import Products, dense_products
@@ -144,7 +143,6 @@ class _Bidiagonalization(Lanczos):
         return Triplets(left, np.sqrt(squares), conj(right))
 
 
-@interruptible
 def _lapack(A: Products, k: int) -> Triplets:
     m, n = A.shape
     size = (3 * m * n + 5 * m * m) * arrays.host_dtype(A.reference).itemsize

@@ -11,7 +11,6 @@ from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import Laplacian
@@ -61,7 +60,6 @@ class Chain:
     dropped_frames: int = 0
 
     @classmethod
-    @interruptible
     def from_rates(
         cls, R: Any, *, stationary: Any = None, labels: Any = None, reversibilize: bool = False
     ) -> "Chain":
@@ -77,7 +75,6 @@ class Chain:
         return cls(**inputs.from_rates(R, stationary, labels, reversibilize))
 
     @classmethod
-    @interruptible
     def from_transition_matrix(
         cls,
         T: Any,
@@ -94,7 +91,6 @@ class Chain:
         return cls(**inputs.from_transition_matrix(T, lag, stationary, labels, reversibilize))
 
     @classmethod
-    @interruptible
     def from_flux(
         cls, W: Any, stationary: Any, *, labels: Any = None, lag: float | None = None
     ) -> "Chain":
@@ -102,7 +98,6 @@ class Chain:
         return cls(**inputs.from_flux(W, stationary, labels, lag))
 
     @classmethod
-    @interruptible
     def from_graph(
         cls, A: Any, stationary: Any = None, *, labels: Any = None, weight: str | None = "weight"
     ) -> "Chain":
@@ -117,7 +112,6 @@ class Chain:
         return cls(**inputs.from_graph(A, stationary, labels, weight))
 
     @classmethod
-    @interruptible
     def from_energies(
         cls,
         energies: Any,
@@ -244,7 +238,6 @@ class Chain:
             notes=(*notes, f"{len(dropped):,} states in smaller components were dropped"),
         )
 
-    @interruptible
     def timescales(self, m: int = 1) -> Floats:
         """The `m` slowest relaxation times, in descending order.
 
@@ -270,7 +263,6 @@ class Chain:
             lambda laplacian: laplacian.grounded(ground).solve(right, **_ENTRYWISE)
         ), cut_off
 
-    @interruptible
     def committors(self, sets: Any) -> Floats:
         """Entry [x, a] is the probability that `sets[a]` is the first of the sets reached from x.
 
@@ -289,7 +281,6 @@ class Chain:
             committors[states, a] = 1
         return committors.clip(0, 1, out=committors)
 
-    @interruptible
     def first_passage_times(self, target: Any) -> Floats:
         """The mean time to reach the state or set `target`, from each state."""
         return self._passage_times(target)
@@ -299,7 +290,6 @@ class Chain:
         times[cut_off] = np.inf
         return times[:, 0]
 
-    @interruptible
     def mfpt(self, source: Any, target: Any) -> float:
         """The mean first-passage time between two states or sets. A source set is weighted by π."""
         starts = self._members(source, "source")
@@ -307,7 +297,6 @@ class Chain:
         weights = self.stationary[starts]
         return float(times @ (weights / weights.sum()))
 
-    @interruptible
     def propagate(self, p0: Any, times: Any) -> Floats:
         """The distribution at each of `times`, as rows; one vector for a single time.
 
@@ -318,7 +307,6 @@ class Chain:
         dynamics.room_for(self, times)
         return dynamics.propagate(self, p0, times.ravel()).reshape(*times.shape, len(self))
 
-    @interruptible
     def simulate(
         self, frames: int, *, dt: float | None = None, start: Any = None, rng: Any = None
     ) -> NDArray[Any]:

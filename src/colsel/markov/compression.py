@@ -12,7 +12,6 @@ from colsel._base.arrays import Indices
 from colsel._base.checks import as_floats, check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats, graded_factor
@@ -79,7 +78,6 @@ class Compression:
         return sum((block.T @ block for block in blocks), np.zeros((Q.shape[1],) * 2))
 
     @cached_property
-    @interruptible
     def errors(self) -> Floats:
         """ε after each pick. It is infinite until every component has one."""
         return bounds.resting_on(self.error, self.error + error_rises(self.chain, self._overlaps))
@@ -120,7 +118,6 @@ class Compression:
         lifted *= self.full.stationary
         return lifted
 
-    @interruptible
     def propagate(self, p0: Any, times: Any, kind: str = "induced") -> Floats:
         """The reduced dynamics from `p0`, lifted to all states, as in `Chain.propagate`.
 
@@ -134,7 +131,6 @@ class Compression:
         rates, mixtures, _ = self._projective
         return relax(self.full, self.committors @ mixtures, rates, p0, times)
 
-    @interruptible
     def bound(self, t: Any, p0: Any = None, kind: str = "induced", norm: str = "nuclear") -> Any:
         """How far `propagate` can be from the full dynamics at the time or times `t`.
 
@@ -150,14 +146,12 @@ class Compression:
         error = self.error if norm == "nuclear" else self.spectral_error
         return bounds.propagator_bound(self.full, k, constant, error, t, p0, norm == "nuclear")
 
-    @interruptible
     def timescale_bounds(self, m: int | None = None) -> bounds.TimescaleBounds:
         """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default."""
         m = len(self.chain) - 1 if m is None else check_count(m, "m", len(self.full) - 1)
         rates, _, doubt = self._projective
         return bounds.brackets(self.full, rates, self.spectral_error, m, doubt)
 
-    @interruptible
     def transform(self, trajectory: Any) -> Any:
         """The number of the last pick visited, at each frame of a trajectory of state labels.
 
@@ -225,7 +219,6 @@ def _is_induced(kind: str) -> bool:
     return kind == "induced"
 
 
-@interruptible
 def compress(
     chain: Chain,
     k: int | None = None,

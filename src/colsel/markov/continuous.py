@@ -1,6 +1,5 @@
 """From frames of features to a coarse kinetic model."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,8 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices, to_host
 from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
-from colsel._base.threads import fork_safe, tiles
+from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import check_count
 from colsel.markov.compression import Compression, compress
@@ -22,6 +20,7 @@ from colsel.markov.merging import merge_cells
 from colsel.markov.trajectories import estimate_chain
 
 _FRAMES_PER_CLUSTER = 100
+_LLOYD_STEPS = 12
 _KINETIC_VARIANCE = 0.95
 _MOST_MODES = 10
 _DEPENDENT = 1e-6  # directions of less variance, among standardized features, are left out
@@ -163,31 +162,27 @@ def _slow_modes(runs: list[NDArray[Any]], lag: int, dim: int | None) -> tuple[Fl
 
 
 def _cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Floats:
-    from sklearn.cluster import KMeans, kmeans_plusplus
+    """Up to `count` centres of a sample of the frames, by a few steps of k-means.
+
+    scikit-learn's `KMeans` can hang after a fork, and leave BLAS serial when calls overlap.
+    """
+    from sklearn.cluster import kmeans_plusplus
 
     points = np.concatenate(embedded)
     points = points[rng.choice(len(points), min(len(points), _FRAMES_PER_CLUSTER * count), False)]
     distinct = np.unique(points[: 30 * count], axis=0)
-    count, seed = min(count, len(distinct)), int(rng.integers(2**31))
-    start, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=2)
-    means = KMeans(count, init=start, n_init=1, max_iter=12)
-
-    def fit() -> Floats:
-        # On a short job, OpenMP's threads would only wait for cores that idle BLAS threads hold.
-        with _openmp().limit(limits=1 if len(points) * count < 10**7 else None):
-            return means.fit(points).cluster_centers_
-
-    return fork_safe(fit)
-
-
-@functools.cache
-def _openmp() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="openmp")
+    count = min(count, len(distinct))
+    seed = int(rng.integers(2**31))
+    centers, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=2)
+    for _ in range(_LLOYD_STEPS):
+        cells = _nearest(points, centers)
+        sizes = np.bincount(cells, minlength=count)
+        sums = np.column_stack([np.bincount(cells, axis, count) for axis in points.T])
+        filled = sizes > 0
+        centers[filled] = sums[filled] / sizes[filled, None]
+    return centers
 
 
-@interruptible
 def learn_kinetics(
     trajectories: Any,
     k: int | None = None,

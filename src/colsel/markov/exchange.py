@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError, import_extra
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel.markov.chain import Chain
 from colsel.markov.dynamics import check_times, propagator
@@ -35,7 +34,6 @@ def from_deeptime(msm: Any) -> Chain:
     )
 
 
-@interruptible
 def to_deeptime(chain: Chain, lag: float | None = None) -> Any:
     """`chain` as a deeptime `MarkovStateModel`, whose state i is `chain.labels[i]`.
 

@@ -9,7 +9,6 @@ from colsel._base.arrays import to_host
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.estimate import Estimate, describe
-from colsel._base.interrupts import interruptible
 from colsel._base.threads import tiles
 from colsel.linalg.grounded import Floats
 from colsel.linalg.laplacian import Laplacian
@@ -67,25 +66,21 @@ class Projection:
     def __repr__(self) -> str:
         return f"Projection({len(self.decay_rates)} modes, error={describe(self.error)})"
 
-    @interruptible
     def propagate(self, p0: Any, times: Any) -> Floats:
         """As `Chain.propagate`. Entries can be negative."""
         return relax(self.full, self.modes, self.decay_rates, p0, times)
 
-    @interruptible
     def bound(self, t: Any, p0: Any = None) -> Any:
         """As `Compression.bound`, in the nuclear norm."""
         k = len(self.decay_rates) + int(self.full.components.max()) + 1
         return bounds.propagator_bound(self.full, k, bounds.PROJECTIVE, self.error, t, p0, True)
 
-    @interruptible
     def timescale_bounds(self, m: int) -> bounds.TimescaleBounds:
         """As `Compression.timescale_bounds`."""
         m = check_count(m, "m", len(self.full) - 1)
         return bounds.brackets(self.full, self.decay_rates, self.spectral_error, m)
 
 
-@interruptible
 def project(chain: Chain, basis: Any, *, symmetrized: bool = False) -> Projection:
     """Project the dynamics on the columns of `basis` and the constant on each component.
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dgejsv
 
 from colsel._base.errors import NumericalError
 from colsel.linalg.grounded import Floats, graded_factor
 from colsel.linalg.krylov import leading_eigenpairs
-from colsel.linalg.lapack import lapack
 from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.markov.balance import leaders
 
@@ -30,11 +30,10 @@ def graded_modes(factor: Floats, graded_rows: bool = False) -> tuple[Floats, Flo
     vectors, values, _ = np.linalg.svd(factor, full_matrices=False)
     if values[-1] > 1e-5 * values[0] and not graded_rows:
         return values[::-1] ** 2, vectors[:, ::-1]
-    (m, n), copy = factor.shape, np.array(factor, float, order="F")
-    values, vectors, unused = np.zeros(n), np.zeros((m, n), order="F"), np.zeros(1)
-    work, integers = np.zeros(2 * m + 6 * n + 2 * n * n + 7), np.zeros(m + 3 * n + 3, np.intc)
-    results = values, vectors, m, unused, 1
-    if lapack("gejsv", *"FUNNNN", m, n, copy, m, *results, work, len(work), integers):
+    # LAPACK's jobs "F", "U", "N", "N", "N", "N": both sides graded, and the left vectors only.
+    jobs = {"joba": 2, "jobu": 0, "jobv": 3, "jobr": 0, "jobt": 0, "jobp": 0}
+    values, vectors, _, work, _, failed = dgejsv(factor, **jobs)
+    if failed:
         raise NumericalError("the Jacobi singular value decomposition did not converge")
     return (values[::-1] * (work[0] / work[1])) ** 2, vectors[:, ::-1]
 

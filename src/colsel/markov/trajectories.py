@@ -9,7 +9,6 @@ from scipy.sparse import coo_array, csr_array, diags_array
 from scipy.sparse.csgraph import connected_components
 
 from colsel._base.errors import InputError, NumericalError
-from colsel._base.interrupts import interruptible
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov.chain import Chain
 from colsel.markov.counts import Visits, check_lag, count_transitions, encode
@@ -25,7 +24,6 @@ class NotConnected(InputError):
     """No two states reach each other."""
 
 
-@interruptible
 def estimate_chain(dtrajs: Any, lag: int = 1, *, dt: float = 1.0) -> Chain:
     """The most likely reversible chain behind discrete trajectories.
 
@@ -67,7 +65,6 @@ def _refuse_unassigned(states: NDArray[Any]) -> None:
         )
 
 
-@interruptible
 def chain_from_counts(counts: Any, lag: float = 1.0, *, labels: Any = None) -> Chain:
     """The most likely reversible chain, given `counts[x, y]` transitions from x to y in `lag`."""
     moves, stays, fields = read(counts, "counts", labels)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
-from colsel._base.interrupts import interruptible
 from colsel.linalg.grounded import Floats
 from colsel.markov.chain import Chain, as_chain, check_count
 from colsel.markov.compression import Compression, compress
@@ -46,7 +45,6 @@ class ImpliedTimescales:
         return {"lag": self.lags, **columns, "dropped frames": self.dropped_frames}
 
 
-@interruptible
 def implied_timescales(
     dtrajs: Any, lags: Any = None, m: int = 3, *, dt: float = 1.0
 ) -> ImpliedTimescales:
@@ -127,7 +125,6 @@ def local_equilibrium(model: Compression, pick: Any) -> Floats:
     return weights
 
 
-@interruptible
 def relaxation(
     model: Compression, p0: Any = None, times: Any = None, *, kind: str = "induced"
 ) -> Relaxation:
@@ -203,7 +200,6 @@ class Advice:
         return {"k": np.arange(1, len(self.errors) + 1), "error": self.errors}
 
 
-@interruptible
 def advise_k(chain: Chain, most: int = 20, **options: Any) -> Advice:
     """Follow ε up to `most` picks, and find where a gap in the picks' gains suggests stopping.
 

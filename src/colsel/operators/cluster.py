@@ -1,12 +1,8 @@
 """Row-partitioned Dask arrays as shards. Every task is stateless, so it may safely run twice."""
 
-import ctypes
 import functools
 import math
-import os
-import platform
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,30 +31,8 @@ def row_partitioned(x: Any, name: str) -> Array:
     return x.rechunk(dict.fromkeys(range(1, x.ndim), -1)) if x.ndim > 1 else x
 
 
-@contextmanager
-def _reusing_memory() -> Iterator[None]:
-    """Let glibc keep a few tiles' worth of freed memory for the length of one task.
-
-    Dask starts workers with MALLOC_TRIM_THRESHOLD_ set, under which every array over 128 KiB is
-    mapped and faulted in anew. That makes a pass over tiles three times slower.
-    """
-    setting = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not setting.isdecimal() or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-    mallopt(trim_threshold, 2**26)
-    mallopt(mmap_threshold, 2**24)
-    try:
-        yield
-    finally:
-        mallopt(trim_threshold, int(setting))
-        mallopt(mmap_threshold, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
-
-
 def _apply(function: Callable[[Shard], T], start: int, X: Array, y: Array, weights: Array) -> T:
-    with _reusing_memory():
-        return function(checked_shard(X, y, weights, start))
+    return function(checked_shard(X, y, weights, start))
 
 
 def _merge(merge: Callable[[T, T], T], *results: T) -> T:

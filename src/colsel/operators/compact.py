@@ -10,7 +10,6 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, is_complex, squared_norms, to_host
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
 from colsel.operators.kernel import Kernel
@@ -60,7 +59,6 @@ def _pairs_by_products(points: Array, reach: float) -> Pairs:
     return i, j, r
 
 
-@interruptible
 def compact_rbf(X: Any, sigma: float = 1.0, *, cutoff: float | None = None) -> Any:
     """The sparse kernel matrix exp(−r²/σ²)·max(0, 1 − r/cutoff)^⌈(d+1)/2⌉, in CSR form.
 

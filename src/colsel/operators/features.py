@@ -30,13 +30,12 @@ from colsel._base.checks import require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas, tiles
-from colsel.linalg.lapack import blas, lapack
 from colsel.operators.kernel import TILED, Kernel
 from colsel.operators.kernel_functions import Custom
 from colsel.operators.shards import InMemory, RowShards, Shard
 
 T = TypeVar("T")
-KernelOf: TypeAlias = Callable[[Array], Kernel]
+KernelOf: TypeAlias = functools.partial[Kernel]
 """Makes the kernel matrix of some points, as `partial(Kernel, kernel="rbf", gamma=2)` does."""
 
 
@@ -53,6 +52,11 @@ class Centres:
 
     def __len__(self) -> int:
         return self.points.shape[0]
+
+    @property
+    def threadsafe(self) -> bool:
+        """Whether other threads may evaluate them, as for `Kernel`."""
+        return self.kernel_of is None or isinstance(self.kernel_of.keywords["kernel"], str)
 
     def first(self, count: int) -> "Centres":
         """The first `count` of them."""
@@ -142,15 +146,16 @@ class FeatureMap:
         matrix = centres.matrix(X) if matrix is None else matrix
         if not len(centres):
             return FeatureMap(centres, matrix, True)
+        from scipy.linalg import get_lapack_funcs
+
+        cholesky, invert = get_lapack_funcs(("potrf", "trtri"), (matrix,))
         diagonal = matrix.diagonal().copy()
         for raised in np.finfo(centres.points.dtype).eps * 8.0 ** np.arange(1, 6):
             np.fill_diagonal(matrix, (1 + raised) * diagonal)
             with serial_blas():
-                lower = matrix.T.copy("F")
-                if not lapack("potrf", "L", len(lower), lower, len(lower)):
-                    transform = np.triu(lower.T)
-                    lower[:] = transform.T
-                    lapack("trtri", "L", "N", len(lower), transform.T, len(lower))
+                lower, failed = cholesky(matrix.T, lower=True)
+                if not failed:
+                    transform = invert(lower, lower=True)[0].T
                     deflation = _deflation(lower, transform, centres.points.dtype)
                     return FeatureMap(centres, transform, True, deflation)
         raise InputError("the kernel is not positive semidefinite on the landmarks")
@@ -193,11 +198,7 @@ def tabulated(whole: Shard, table: Array) -> tuple[InMemory, FeatureMap]:
 
 def times_upper(block: Array, upper: Array) -> Array:
     """Overwrite `block` with `block @ upper`, skipping the zeros of the triangular matrix."""
-    if is_numpy(block) and block.flags.c_contiguous and block.dtype == upper.dtype and block.size:
-        (n, k), lower, one = block.shape, np.ascontiguousarray(upper).T, np.ones(1, block.dtype)
-        with serial_blas():  # or SciPy's idle threads would spin against NumPy's
-            blas("trmm", "L", "L", "N", "N", k, n, one, lower, k, block.T, k)
-        return block
+    # SciPy's trmm would hold the GIL, which the tiles' threads need.
     for panel in reversed(tiles(upper.shape[1], _PANEL if is_numpy(block) else 4 * _PANEL)):
         block[:, panel] = block[:, : panel.stop] @ upper[: panel.stop, panel]
     return block
@@ -231,12 +232,14 @@ def on_own_threads(shards: RowShards, rank: int = 0) -> AbstractContextManager[N
     return serial_blas() if tiled and rank <= 1000 else nullcontext()
 
 
-def over_tiles(function: Callable[[slice], T], X: Array, width: int) -> list[T]:
-    """Apply `function` to row tiles of `X`, tall enough for products with `width` columns."""
-    width = max(width, 1 if is_sparse(X) else X.shape[1])
+def over_tiles(function: Callable[[slice], T], X: Array, centres: Centres) -> list[T]:
+    """Apply `function` to row tiles of `X`, tall enough for products with the `centres`."""
+    width = max(len(centres), 1 if is_sparse(X) else X.shape[1])
     if is_sparse(X):  # each tile has a large fixed cost
         width //= 3
-    return map_tiles(function, X.shape[0], min(width, 256) if is_numpy(X) else width, X)
+    if is_numpy(X):
+        width = min(width, 256)
+    return map_tiles(function, X.shape[0], width, X, centres.threadsafe)
 
 
 def _features(features: FeatureMap, width: int, shard: Shard) -> Array:
@@ -251,7 +254,7 @@ def _features(features: FeatureMap, width: int, shard: Shard) -> Array:
         if width > features.rank:
             result[rows, features.rank :] = 0.0
 
-    over_tiles(fill, X, len(features.centres))
+    over_tiles(fill, X, features.centres)
     return result
 
 
@@ -283,9 +286,10 @@ class Expansion:
             result[rows, ...] = evaluate(take(X, rows))
 
         if is_sparse(X) or self.offset.size > 16:
-            over_tiles(fill, X, len(self.centres))
+            over_tiles(fill, X, self.centres)
         else:
-            map_tiles(fill, X.shape[0], max(len(self.centres), X.shape[1]), X)
+            width = max(len(self.centres), X.shape[1])
+            map_tiles(fill, X.shape[0], width, X, self.centres.threadsafe)
         return result
 
     def over(self, shards: RowShards) -> Array:

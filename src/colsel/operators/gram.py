@@ -1,7 +1,6 @@
 """The Gram matrix AᴴA of a dense, sparse or product-only A, formed only where that is cheap."""
 
-from functools import cached_property, reduce
-from operator import iadd
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -108,13 +107,12 @@ class WideGram(DenseGram):
 
 
 def formed_gram(A: Array, scale: float) -> Array:
-    """scale·AᴴA, in pieces short enough to be interrupted, with no second n×n array."""
+    """scale·AᴴA, with no second n×n array."""
     m, n = A.shape
     size = n * n * host_dtype(A).itemsize
     require_memory(size, f"a {n:,}×{n:,} Gram matrix", "use scores='sketched'", beside=A)
     if n < 1500 or not is_numpy(A):
-        slabs = (A[part, :] for part in tiles(m, max(2**36 // n**2, 256)))
-        gram = reduce(iadd, (adjoint(slab) @ slab for slab in slabs))
+        gram = adjoint(A) @ A
     else:
         gram = np.empty((n, n), A.dtype)
 

@@ -26,7 +26,6 @@ from colsel._base.arrays import (
 )
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
 from colsel.operators.kernel_functions import Custom, Pairwise
@@ -45,14 +44,13 @@ class Kernel:
         X: The points, one to a row: an array, a DataFrame, a sparse matrix or a Dask array.
         kernel: "rbf", "laplacian", "linear", "poly", "cosine" or "chi2", as in scikit-learn;
             "matern"; or a function `f(X, Y)` that returns the matrix of all pairs of two blocks
-            of points. Several threads call such a function at once.
+            of points. Such a function is called on your own thread.
         **parameters: scikit-learn's `gamma`, `degree` and `coef0`; `nu` for "matern"; and, for
             "rbf", "laplacian" and "matern", `length_scale`: one number, or one for each feature.
     """
 
     scores = ("sampled", "exact", "sketched")
 
-    @interruptible
     def __init__(
         self, X: Any, kernel: str | Callable[..., Array] = "rbf", **parameters: Any
     ) -> None:
@@ -100,7 +98,12 @@ class Kernel:
     @property
     def tiled(self) -> bool:
         """Whether there is enough work on the CPU to share between threads."""
-        return self.n >= TILED and is_numpy(self.reference) and not self.costly
+        return self.n >= TILED and is_numpy(self.reference) and self.threadsafe
+
+    @property
+    def threadsafe(self) -> bool:
+        """Whether other threads may compute entries. A user's function may depend on its thread."""
+        return isinstance(self.kernel, str)
 
     @property
     def costly(self) -> bool:
@@ -131,7 +134,6 @@ class Kernel:
             require_finite(block, "the kernel")
         return block
 
-    @interruptible
     def fourier_features(self, count: int, rng: Any = None) -> Array:
         """Random n×`count` features Z with E[ZZᵀ] = K, for "rbf", "laplacian" and "matern"."""
         from colsel.operators.fourier import fourier_features
@@ -182,10 +184,9 @@ class Kernel:
         def fill(rows: slice) -> None:
             result[rows, :] = self.block(rows, indices)
 
-        map_tiles(fill, self.n, len(indices), result, not self.costly)
+        map_tiles(fill, self.n, len(indices), result, self.threadsafe)
         return result
 
-    @interruptible
     def to_dense(self) -> Array:
         """The whole matrix, from the tiles of one triangle."""
         if not is_numpy(self.reference):
@@ -199,7 +200,7 @@ class Kernel:
                 result[columns, rows] = adjoint(tile)
 
         pairs = combinations_with_replacement(tiles(self.n, 360), 2)
-        list((map if self.costly or self.n < 720 else thread_map)(fill, pairs))
+        list((thread_map if self.threadsafe and self.n >= 720 else map)(fill, pairs))
         return result
 
     def _sum_strips(self, function: Callable[[Array, slice], Array]) -> Array:
@@ -208,7 +209,7 @@ class Kernel:
         def strip(rows: slice) -> Array:
             return sum(function(self.block(rows, part), part) for part in tiles(self.n, _SIDE))
 
-        parts = map_tiles(strip, self.n, min(self.n, _SIDE), self.reference)
+        parts = map_tiles(strip, self.n, min(self.n, _SIDE), self.reference, self.threadsafe)
         return namespace(self.reference).concat(parts)
 
     def matmat(self, block: Array) -> Array:

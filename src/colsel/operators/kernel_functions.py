@@ -24,7 +24,7 @@ from colsel._base.arrays import (
     to_host,
 )
 from colsel._base.errors import InputError
-from colsel._base.threads import fork_safe, tiles
+from colsel._base.threads import serial_openmp, tiles
 
 
 class KernelFunction:
@@ -155,7 +155,8 @@ class SparseDistances(KernelFunction):
 
             # Its routine takes only 32-bit indices.
             A, B = (type(Z)((Z.data, *safely_cast_index_arrays(Z)), Z.shape) for Z in (A, B))
-            block = fork_safe(partial(laplacian_kernel, A, B, self.gamma))
+            with serial_openmp():
+                block = laplacian_kernel(A, B, self.gamma)
             return block.astype(dtype, copy=False)
         A, B = A.astype(float, copy=False), B.astype(float, copy=False)
         exponent = _products(A, 2 * self.gamma * B)

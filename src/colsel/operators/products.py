@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from colsel._base.arrays import Array, Indices, epsilon, squared_norms, to_host
-from colsel._base.caller import on_caller
 from colsel._base.checks import as_floats, as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.protocols import PSDOperator
@@ -65,13 +64,11 @@ class Operator(LinearOperator):
         self.diagonal, self.factor = diagonal, factor
         if dtype is None:
             start = np.result_type(*(part.dtype for part in given)) if given else float
-            dtype = np.asarray(
-                on_caller(self.function, as_floats(np.ones((n, 1), start), "K"))
-            ).dtype
+            dtype = np.asarray(self.function(as_floats(np.ones((n, 1), start), "K"))).dtype
         super().__init__(as_floats(np.zeros(0, dtype), "K").dtype, (n, n))
 
     def _matmat(self, block: Array) -> Array:
-        product = np.asarray(on_caller(self.function, block))
+        product = np.asarray(self.function(block))
         if product.shape != block.shape:
             raise InputError(
                 f"matmat gave shape {product.shape} for a block of shape {block.shape}: it must "
@@ -146,9 +143,7 @@ class _Scaled:
         if factor is None:
             probes = signs((self.n, count), self.reference, rng)
             return apply_square_root(self.matmat, probes, _DEGREE, rng)
-        probes = np.asarray(
-            on_caller(factor.__matmul__, signs((factor.shape[1], count), self.reference, rng))
-        )
+        probes = np.asarray(factor @ signs((factor.shape[1], count), self.reference, rng))
         require_finite(probes, "a product with the factor: its result")
         if probes.dtype.kind == "c" and self.K.dtype.kind != "c":
             probes = probes.real + probes.imag  # CCᴴ is real, so this has the same covariance

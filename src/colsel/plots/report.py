@@ -6,7 +6,6 @@ import numpy as np
 
 from colsel._base.errors import NumericalError
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel.io.export import macrostate_table
 from colsel.io.files import PathLike
 from colsel.markov import Compression, advise_k, implied_timescales, relaxation
@@ -87,7 +86,6 @@ def _lags(model: Compression, trajectories: Any, dt: float) -> Section:
     return Section("Choice of lag", text, figures=[plot_implied_timescales(found, lag=lag)])
 
 
-@interruptible
 def report_html(
     model: Any,
     *,

@@ -98,7 +98,7 @@ def survey_shard(
 
     ones = like(np.ones(features.rank), X)
     weights = like(np.ones(X.shape[0]), X) if shard.weights is None else shard.weights
-    captured, gains, needs = zip(*over_tiles(measure, X, len(centres)), strict=True)
+    captured, gains, needs = zip(*over_tiles(measure, X, centres), strict=True)
     diagonal, weights = xp.astype(diagonal, xp.float64), xp.astype(weights, xp.float64)
     residual = diagonal - xp.astype(xp.concat(captured), xp.float64)
     mass = xp.where(residual > Guard.of(host_dtype(X)).live * diagonal, weights * residual, 0.0)

@@ -8,7 +8,6 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, conj, host_dtype, like, take, to_host
 from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.cx import cx
 from colsel.linalg.qr import triangle_of
 from colsel.operators.stored import DenseOperator
@@ -149,7 +148,6 @@ def _decompose(original: Tensor, tensor: Tensor, plan: Plan) -> CoreID:
     )
 
 
-@interruptible
 def core_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> CoreID:
     """Pick indices in each mode whose subtensor rebuilds `T`.
 

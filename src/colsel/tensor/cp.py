@@ -12,7 +12,6 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, adjoint, conj, squared_norms, to_host
 from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError, import_extra
-from colsel._base.interrupts import interruptible
 from colsel._base.threads import thread_map, tiles
 from colsel.tensor.checks import as_count, require_dense
 
@@ -88,7 +87,6 @@ class CPTensor:
     def __repr__(self) -> str:
         return f"CPTensor({'×'.join(map(str, self.shape))}, rank={self.rank})"
 
-    @interruptible
     def to_dense(self) -> Array:
         """The whole tensor."""
         require_dense(self.shape, self.dtype.itemsize, "work with its factors")

@@ -7,7 +7,6 @@ from typing import Any
 from colsel._base.arrays import Array, Indices, host_dtype, to_host
 from colsel._base.errors import import_extra
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel.tensor.checks import require_dense
 from colsel.tensor.formats import as_tensor
 
@@ -17,7 +16,7 @@ def _deferred(name: str) -> property:
 
     def read(result: Any) -> Any:
         if isinstance(value := vars(result)[name], functools.partial):
-            value = vars(result)[name] = interruptible(value.func)(*value.args, **value.keywords)
+            value = vars(result)[name] = value()
         return value
 
     return property(read, lambda result, value: vars(result).update({name: value}))
@@ -54,7 +53,6 @@ class Tucker:
     def _stable_form(self) -> tuple[Any, list[Array]]:
         return self.core, self.factors
 
-    @interruptible
     def to_dense(self) -> Array:
         """The approximation as an array."""
         itemsize = host_dtype(self.factors[0]).itemsize

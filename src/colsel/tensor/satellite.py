@@ -9,7 +9,6 @@ import numpy as np
 
 from colsel._base.arrays import Array, Indices, adjoint, is_sparse, like, on_host, take
 from colsel._base.errors import InputError, NumericalError
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.cx import cx
 from colsel.selection.loop import Options
 from colsel.tensor.checks import as_entries
@@ -172,7 +171,6 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Sa
     )
 
 
-@interruptible
 def satellite_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> SatelliteID:
     """Pick fibres of `T` in each mode, and fit a core to them.
 

@@ -12,7 +12,6 @@ from colsel._base.arrays import Array, Indices, squared_norms, to_host
 from colsel._base.checks import as_floats
 from colsel._base.errors import InputError, import_extra
 from colsel._base.estimate import describe
-from colsel._base.interrupts import interruptible
 from colsel._base.threads import tiles
 from colsel.tensor.checks import as_entries, require_dense
 
@@ -110,7 +109,6 @@ class TensorTrain:
         """The d + 1 ranks, with the 1 at each end."""
         return (*(len(core) for core in self.cores), 1)
 
-    @interruptible
     def evaluate(self, indices: Any) -> Array:
         """The entries at a (batch, d) array of indices, or the one entry at d indices."""
         values = evaluate(self.cores, as_entries(indices, self.shape, "indices"))
@@ -138,7 +136,6 @@ class TensorTrain:
             row = row.dot(vector @ core)
         return row[0]
 
-    @interruptible
     def to_dense(self) -> Array:
         """The whole tensor."""
         require_dense(self.shape, self.cores[0].itemsize, "ask evaluate() for the entries you need")

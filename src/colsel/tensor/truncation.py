@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from colsel._base.arrays import Array, adjoint, conj, like
-from colsel._base.interrupts import interruptible
 from colsel.decompositions.svd import SVD, svd
 from colsel.tensor.contraction import kronecker_columns
 from colsel.tensor.cp import CPTensor
@@ -97,7 +96,6 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Tu
     )
 
 
-@interruptible
 def hosvd(T: Any, ranks: Any = None, *, tol: float | None = None, rng: Any = 0) -> Tucker:
     """The sequentially truncated higher-order SVD: the yardstick for an interpolative form's error.
 

@@ -5,13 +5,14 @@ It draws k eigenvectors by the product of their eigenvalues, then rows by random
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import eigh_tridiagonal, get_lapack_funcs
+from scipy.linalg.lapack import dstein
 
 from colsel._base.arrays import Array, Indices, like, on_host, take
-from colsel._base.errors import InputError, NumericalError
+from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.protocols import PSDOperator
 from colsel._base.threads import serial_blas
-from colsel.linalg.lapack import lapack
 from colsel.selection.rules import Request
 from colsel.selection.subspace import Remainder, pivot_on_rows, planned
 
@@ -51,22 +52,17 @@ def _from_factor(remainder: Remainder, k: int) -> Array | None:
 
 def _from_tridiagonal(remainder: Remainder, diagonal: Array, beside: Array, k: int) -> Array:
     """Inverse iteration finds the drawn vectors, unless it could not tell them from neighbours."""
-    values, n = diagonal.copy(), len(diagonal)
-    failed = lapack("sterf", n, values, beside.copy())
+    n = len(diagonal)
+    values = eigh_tridiagonal(diagonal, beside, eigvals_only=True, lapack_driver="sterf")
     drawn = np.sort(_draw_eigenvalues(remainder, values, k))
-    gaps, count = np.diff(values, prepend=-np.inf, append=np.inf), len(drawn)
-    if min(gaps[drawn].min(), gaps[drawn + 1].min()) > 1e-10 * values[-1] and not failed:
-        vectors, blocks = np.empty((n, count), order="F"), np.full((2, n), [[1], [n]], np.intc)
-        space = np.empty(5 * n), np.empty(n, np.intc), np.empty(n, np.intc)
-        wanted = count, values[drawn], *blocks
-        if not lapack("stein", n, diagonal, beside, *wanted, vectors, n, *space):
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    if min(gaps[drawn].min(), gaps[drawn + 1].min()) > 1e-10 * values[-1]:
+        one_block = np.ones(n, np.intc), np.full(n, n, np.intc)
+        vectors, failed = dstein(diagonal, beside, values[drawn], *one_block)
+        if not failed:
             return vectors
-    size, integers = n * n + 4 * n + 1, 5 * n + 3
-    require_memory(16 * size, f"every eigenvector of {n:,} columns", "use method='arp'")
-    vectors, work = np.empty((n, n), order="F"), (np.empty(size), np.empty(integers, np.intc))
-    if lapack("stevd", "V", n, diagonal, beside, vectors, n, work[0], size, work[1], integers):
-        raise NumericalError("the eigenvalues that method='dpp' needs did not converge")
-    return vectors[:, drawn]
+    require_memory(16 * n * n, f"every eigenvector of {n:,} columns", "use method='arp'")
+    return eigh_tridiagonal(diagonal, beside)[1][:, drawn]
 
 
 def _from_matrix(remainder: Remainder, k: int) -> Array:
@@ -80,12 +76,12 @@ def _from_matrix(remainder: Remainder, k: int) -> Array:
     if n < 200:
         values, vectors = np.linalg.eigh(K)
         return like(vectors[:, _draw_eigenvalues(remainder, values, k)], remainder.reference)
-    reduce, carry_back = ("hetrd", "unmtr") if K.dtype.kind == "c" else ("sytrd", "ormtr")
-    reflectors, work = np.require(K.T, requirements=["F", "W"]), np.empty(64 * (n + 65), K.dtype)
-    diagonal, beside, scalars = np.empty(n), np.empty(n - 1), np.empty(n - 1, K.dtype)
-    lapack(reduce, "L", n, reflectors, n, diagonal, beside, scalars, work, 16 * n)
-    drawn = _from_tridiagonal(remainder, diagonal, beside, k).astype(K.dtype, order="F")
-    lapack(carry_back, *"LLN", *drawn.shape, reflectors, n, scalars, drawn, n, work, len(work))
+    names = ("hetrd", "unmqr") if K.dtype.kind == "c" else ("sytrd", "ormqr")
+    reduce, carry_back = get_lapack_funcs(names, (K,))
+    reflectors, diagonal, beside, scalars, _ = reduce(K.T, lower=True, lwork=16 * n)
+    drawn = _from_tridiagonal(remainder, diagonal, beside, k).astype(K.dtype)
+    # The reflectors leave the first row alone, and are stored as those of a QR of the rest.
+    drawn[1:] = carry_back("L", "N", reflectors[1:, :-1], scalars, drawn[1:], 64 * (n + 65))[0]
     return like(drawn.conj(), remainder.reference)
 
 
