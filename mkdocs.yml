@@ -25,6 +25,7 @@ nav:
       - maxvol.md
       - tensors.md
       - estimators.md
+      - spectral.md
       - scaling.md
       - files.md
       - command-line.md
