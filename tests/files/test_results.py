@@ -2,8 +2,10 @@
 
 import csv
 import dataclasses
+import datetime
 import json
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -124,7 +126,7 @@ def test_a_file_of_format_version_1_loads():
 @pytest.mark.parametrize(
     ("tree", "cause"),
     [
-        ({"version": 2, "result": None}, "version 2"),
+        ({"version": 3, "result": None}, "version 3"),
         ({"version": 1, "result": ["dataclass", ["fractions:Fraction", {}]]}, "not a class of"),
         ({"version": 1, "result": ["dataclass", ["colsel.io.files:Path", {}]]}, "not a class of"),
         ({"version": 1, "result": ["dataclass", ["colsel:Nystrom", {}]]}, "has no indices"),
@@ -171,3 +173,52 @@ def test_csv_keeps_numbers_exact_and_text_as_text(tmp_path):
 def test_json_is_strict_and_keeps_standard_errors():
     found = plain({"error": Estimate(1.5, 0.1), "times": np.array([np.inf, 1]), "k": np.int8(2)})
     assert found == {"error": 1.5, "error_standard_error": 0.1, "times": [None, 1], "k": 2}
+
+
+def test_classes_go_by_their_public_address_and_version_1_by_name(tmp_path):
+    io.save(markov.compress(CHAIN, 3), tmp_path / "r.npz")
+    members = dict(np.load(tmp_path / "r.npz"))
+    text = members["colsel"].tobytes().decode()
+    assert '"colsel.markov:Compression"' in text and '"colsel.markov:Chain"' in text
+    text = text.replace('"version": 2', '"version": 1').replace("markov:", "since.moved:")
+    np.savez(tmp_path / "r.npz", **members | {"colsel": np.frombuffer(text.encode(), np.uint8)})
+    assert_same(io.load(tmp_path / "r.npz"), markov.compress(CHAIN, 3))
+
+
+DAYS = pd.date_range("2024-03-29", periods=6, name="day")
+LABELS = {
+    "dates": (DAYS, "2024-0"),
+    "nanoseconds": (DAYS.as_unit("ns") + pd.Timedelta(1, "ns"), "00.000000001"),
+    "zone": (DAYS.tz_localize("Europe/Paris"), ":00+0"),
+    "utc": (DAYS.tz_localize("UTC"), "+00:00"),
+    "periods": (pd.period_range("2024Q1", periods=6, freq="Q"), "Q"),
+    "durations": (pd.to_timedelta(np.arange(1, 7), unit="D").as_unit("ns"), "s"),
+    "plain dates": (pd.Index(DAYS.date), "2024-0"),
+    "times": (pd.Index([datetime.time(hour) for hour in range(6)]), ":00"),
+    "bytes": (pd.Index([b"gene" + bytes([i]) for i in range(250, 256)]), ",gene"),
+    "categories": (pd.CategoricalIndex(list("uvwxyz"), list("zyxwvu"), True), ","),
+    "bins": (pd.interval_range(0, 6), "]"),
+    "levels": (pd.MultiIndex.from_product([["a", "b"], DAYS[:3]], names=["x", "y"]), "2024-0"),
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_labels_come_back_and_are_printed(tmp_path, kind):
+    labels, printed = LABELS[kind]
+    fit = colsel.cx(pd.DataFrame(A, columns=labels), 3)
+    chain = markov.Chain.from_graph(pd.DataFrame(abs(K[:6, :6]), labels, labels))
+    io.save([fit, chain, labels], tmp_path / "r.npz")
+    loaded = io.load(tmp_path / "r.npz")
+    assert list(map(repr, loaded[0].labels)) == list(map(repr, fit.labels))
+    assert list(map(repr, loaded[1].labels)) == list(map(repr, chain.labels))
+    assert loaded[1].mfpt(labels[0], labels[3]) == chain.mfpt(labels[0], labels[3])
+    pd.testing.assert_index_equal(loaded[2], labels)
+    io.export_csv(loaded[0], tmp_path / "r.csv")
+    assert printed in (tmp_path / "r.csv").read_text().splitlines()[1]
+
+
+def test_single_dates_come_back(tmp_path):
+    second_time = datetime.datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=1)
+    values = [second_time, datetime.timedelta(-1, 5), np.datetime64(7, "ns"), pd.NaT, pd.NA]
+    io.save(values, tmp_path / "r.npz")
+    assert repr(io.load(tmp_path / "r.npz")) == repr(values)

@@ -119,7 +119,7 @@ def _state_columns(result: Any, field: str | None) -> dict[Any, Any] | None:
     if hasattr(result, "full") and field in ("committors", "assignments"):
         columns = {"state": result.full.labels, "macrostate": result.labels[result.assignments]}
         shares = result.committors.T if field == "committors" else []
-        names = (f"to {label}" for label in result.labels.tolist())
+        names = (f"to {label}" for label in map(_text, _items(result.labels)))
         return columns | dict(zip(names, shares, strict=False))
     owner, _, name = (field or "stationary").rpartition(".")
     chain = find_field(result, owner) if owner else result
@@ -129,7 +129,7 @@ def _state_columns(result: Any, field: str | None) -> dict[Any, Any] | None:
     if values.ndim == 1:
         return {"state": chain.labels, name: values}
     if len(chain) <= _MOST_DENSE_STATES:
-        return {"": chain.labels} | dict(zip(chain.labels.tolist(), to_host(values).T, strict=True))
+        return {"": chain.labels} | dict(zip(_items(chain.labels), to_host(values).T, strict=True))
     source, target = values.nonzero()
     heading = "rate" if name == "rates" else "probability"
     return {
@@ -177,7 +177,24 @@ def _cells(column: Any) -> Iterable[Any]:
     if isinstance(column, list | tuple):
         return map(_cell, column)
     values = to_host(column)
-    return values.tolist() if values.dtype.kind in "biuf" else map(_cell, values.tolist())
+    if values.dtype.kind in "biuf":
+        return values.tolist()
+    return map(_cell, _items(values))
+
+
+def _items(array: Any) -> Any:
+    """`array.tolist()`, but with dates and durations as text: it turns some into bare counts."""
+    if array.dtype.kind == "M":
+        return np.datetime_as_string(array, unit="auto").tolist()
+    if array.dtype.kind == "m":
+        return array.astype(str).tolist()
+    return array.tolist()
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value)
 
 
 def _cell(value: Any) -> Any:
@@ -185,7 +202,7 @@ def _cell(value: Any) -> Any:
         return float(value)
     if value is None or isinstance(value, int | complex):
         return value
-    text = str(value)
+    text = _text(value)
     formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if formula and not NUMBER.fullmatch(text) else text
 
@@ -211,5 +228,5 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple | list | range):
         return [plain(item) for item in value]
     if is_sparse(value) or hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
-        return plain((value if isinstance(value, np.ndarray) else to_host(value)).tolist())
-    return str(value)
+        return plain(_items(value if isinstance(value, np.ndarray) else to_host(value)))
+    return _text(value)

@@ -2,6 +2,7 @@
 
 The archive's member `colsel` is JSON: the format's `version` and the `result` as a tree.
 A node is a JSON scalar, or `[kind, content]`; arrays are further members, named by the tree.
+A class goes by its public address, such as `colsel.markov:Chain`, so its own module may move.
 """
 
 import dataclasses
@@ -19,8 +20,10 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel.io.arrays import read_arrays
 from colsel.io.files import PathLike, reading, replacing, suffix
+from colsel.io.scalars import decode_scalar, encode_scalar
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PUBLIC_MODULES = ("colsel", "colsel.markov", "colsel.tensor", "colsel.io")
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
 
 
@@ -57,9 +60,33 @@ def from_arrays(path: Path, arrays: dict[str, Any]) -> Any:
                     f"{path} has format version {tree['version']}, and this colsel reads up to "
                     f"{FORMAT_VERSION}: upgrade colsel"
                 )
+            if tree["version"] == 1:
+                return _decode(_from_version_1(tree["result"]), arrays)
             return _decode(tree["result"], arrays)
         except (KeyError, TypeError, AttributeError, ImportError, RecursionError) as error:
             raise ValueError(f"its contents are damaged ({error!r})") from error
+
+
+def _public_address(module: str, name: str) -> str:
+    """Where users import the class `name` from. A class that they cannot import stays put."""
+    if module.partition(".")[0] == "colsel":
+        for public in _PUBLIC_MODULES:
+            if name in importlib.import_module(public).__all__:
+                return f"{public}:{name}"
+    return f"{module}:{name}"
+
+
+def _from_version_1(node: Any) -> Any:
+    """The tree of a file of version 1, which named each class by the module that defined it."""
+    match node:
+        case ["dataclass" | "enum" as kind, [str(address), content]]:
+            module, _, name = address.partition(":")
+            return [kind, [_public_address(module, name), _from_version_1(content)]]
+        case list():
+            return [_from_version_1(part) for part in node]
+        case dict():
+            return {key: _from_version_1(part) for key, part in node.items()}
+    return node
 
 
 def _saved_fields(kind: Any) -> list[dataclasses.Field[Any]]:
@@ -71,17 +98,24 @@ class _Encoder:
         self.arrays: dict[str, Any] = {}
 
     def encode(self, value: Any, name: str) -> Any:
-        kind, pandas = type(value), sys.modules.get("pandas")
+        kind = type(value)
+        pandas = sys.modules.get("pandas")
         ours = kind.__module__.partition(".")[0] == "colsel"
-        address = f"{kind.__module__}:{kind.__name__}"
+        address = _public_address(kind.__module__, kind.__name__)
         if isinstance(value, Estimate):
             return ["estimate", [float(value), value.standard_error]]
         if isinstance(value, enum.Enum) and ours:
             return ["enum", [address, value.name]]
+        if isinstance(value, np.datetime64 | np.timedelta64):  # `item` could give a bare count
+            return ["element", self.encode(np.asarray(value), name)]
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, bool | int | float | str):
             return value
+        if (scalar := encode_scalar(value)) is not None:
+            return ["scalar", scalar]
+        if pandas and isinstance(value, pandas.Interval):
+            return ["interval", self.encode([value.left, value.right, value.closed], name)]
         if isinstance(value, complex):
             return ["complex", [value.real, value.imag]]
         if isinstance(value, range):
@@ -103,7 +137,7 @@ class _Encoder:
             parts = {"data": data, "index": value.index, "columns": value.columns}
             return ["frame", self.parts(parts, name)]
         if pandas and isinstance(value, pandas.Index):
-            return ["index", self.encode(value.to_numpy(), name)]
+            return self.index(value, name)
         if isinstance(value, np.ma.MaskedArray):
             return ["masked", self.parts({"data": value.data, "mask": value.mask}, name)]
         if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
@@ -113,6 +147,16 @@ class _Encoder:
             self.arrays[name] = array
             return ["array", name]
         raise InputError(f"cannot save {name}: a {kind.__name__} is not plain data")
+
+    def index(self, index: Any, name: str) -> Any:
+        """A pandas index, with its levels, its categories and its name."""
+        if hasattr(index, "levels"):
+            levels = [index.get_level_values(level) for level in range(index.nlevels)]
+            return ["levels", self.encode(levels, name)]
+        if hasattr(index, "categories"):
+            parts = [index.codes, index.categories, index.ordered, index.name]
+            return ["categories", self.encode(parts, name)]
+        return ["named index", self.encode([index.to_numpy(), index.name], name)]
 
     def parts(self, values: dict[str, Any], name: str) -> dict[str, Any]:
         prefix = "" if name == "result" else f"{name}."
@@ -143,6 +187,26 @@ def _build(kind: Any, values: dict[str, Any]) -> Any:
     return result
 
 
+def _pandas_labels(kind: str, content: Any) -> Any:
+    """An index or an interval, from its decoded parts."""
+    import pandas
+
+    if kind == "interval":
+        return pandas.Interval(*content)
+    if kind == "levels":
+        return pandas.MultiIndex.from_arrays(content)
+    if kind == "categories":
+        codes, categories, ordered, name = content
+        values = pandas.Categorical.from_codes(codes, categories, ordered)
+        return pandas.CategoricalIndex(values, name=name)
+    if kind == "index":
+        return pandas.Index(content)
+    values, name = content
+    if values.dtype == object:  # from a list, pandas infers dates and periods
+        values = values.tolist()
+    return pandas.Index(values, name=name, tupleize_cols=False)
+
+
 def _decode(node: Any, arrays: dict[str, Any]) -> Any:
     def parts(nodes: dict[str, Any]) -> dict[str, Any]:
         return {key: _decode(part, arrays) for key, part in nodes.items()}
@@ -152,6 +216,10 @@ def _decode(node: Any, arrays: dict[str, Any]) -> Any:
             return arrays[name]
         case ["estimate", [value, standard_error]]:
             return Estimate(value, standard_error)
+        case ["scalar", content]:
+            return decode_scalar(content)
+        case ["element", content]:
+            return _decode(content, arrays)[()]
         case ["complex", [real, imaginary]]:
             return complex(real, imaginary)
         case ["range", [start, stop, step]]:
@@ -173,8 +241,8 @@ def _decode(node: Any, arrays: dict[str, Any]) -> Any:
             part = parts(content)
             matrix = coo_array((part["data"], part["coords"]), shape=part["shape"])
             return matrix.asformat(part["format"])
-        case ["index", content]:
-            return importlib.import_module("pandas").Index(_decode(content, arrays))
+        case ["index" | "named index" | "levels" | "categories" | "interval" as kind, content]:
+            return _pandas_labels(kind, _decode(content, arrays))
         case ["frame", content]:
             from pandas import DataFrame
 
