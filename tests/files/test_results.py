@@ -212,7 +212,8 @@ def test_labels_come_back_and_are_printed(tmp_path, kind):
     assert list(map(repr, loaded[0].labels)) == list(map(repr, fit.labels))
     assert list(map(repr, loaded[1].labels)) == list(map(repr, chain.labels))
     assert loaded[1].mfpt(labels[0], labels[3]) == chain.mfpt(labels[0], labels[3])
-    pd.testing.assert_index_equal(loaded[2], labels)
+    assert loaded[2].equals(labels)
+    assert (loaded[2].dtype, loaded[2].names) == (labels.dtype, labels.names)
     io.export_csv(loaded[0], tmp_path / "r.csv")
     assert printed in (tmp_path / "r.csv").read_text().splitlines()[1]
 

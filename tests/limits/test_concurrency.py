@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np, scipy.linalg, scipy.sparse, threadpoolctl
 import colsel
 from colsel.estimators import KernelRidge
-from colsel.markov.continuous import _cluster
+from colsel.markov.estimate.kinetics import _cluster
 
 rng = np.random.default_rng(0)
 X, A = rng.normal(size=(2500, 3)), rng.normal(size=(300, 200))

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import block_diag, eigh, expm
 
 from colsel import InputError, NumericalError, gallery
-from colsel.linalg.grounded import checked_cholesky
+from colsel.linalg.laplacian.elimination import checked_cholesky
 from colsel.markov import Chain, advise_k, chain_from_counts, compress, learn_kinetics, project
 from tests.markov import reference
 from tests.markov.reference import random_chain

@@ -4,8 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from colsel import NumericalError, gallery
-from colsel.linalg import conjugate_gradients, ordering
-from colsel.linalg.laplacian import Laplacian
+from colsel.linalg.laplacian import Laplacian, conjugate_gradients, ordering
 from colsel.markov import Chain
 from tests.markov import reference
 from tests.markov.reference import ROUTES, on_route, random_chain

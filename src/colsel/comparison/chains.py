@@ -26,13 +26,13 @@ from colsel.comparison.figures import (
     tails,
 )
 from colsel.comparison.methods import Method
-from colsel.linalg.grounded import graded_factor
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov.balance import leaders
+from colsel.linalg.laplacian.elimination import graded_factor
 from colsel.markov.chain import Chain
 from colsel.markov.compression import Compression, compress
-from colsel.markov.spectrum import graded_modes, pseudoinverse
+from colsel.markov.graphs import leaders
+from colsel.markov.solve.spectrum import graded_modes, pseudoinverse
 from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian, estimate_norms
 
 _WHOLE = 2000

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.grounded import Floats
-from colsel.markov.chain import Chain, check_count
-from colsel.markov.inputs import positive_number
+from colsel._base.types import Floats
+from colsel.markov.chain import Chain
+from colsel.markov.checks import check_count, positive_number
 
 
 def grid_points(side: int, dimensions: int = 2) -> Floats:

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
+from colsel._base.types import Floats
 from colsel.linalg.qr import thin_qr
-
-Floats = NDArray[np.float64]
 
 
 def _require_room(rows: int, columns: int) -> None:

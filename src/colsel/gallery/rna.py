@@ -14,7 +14,7 @@ from colsel._base.arrays import Indices
 from colsel._base.errors import InputError, import_extra
 from colsel._base.memory import require_memory
 from colsel.markov.chain import Chain
-from colsel.markov.inputs import positive_number
+from colsel.markov.checks import positive_number
 
 _GAS_CONSTANT = 1.98717e-3  # kcal/(mol·K)
 _BYTES_PER_STRUCTURE = 2500

@@ -26,9 +26,8 @@ from colsel.io.matrices import (
 from colsel.io.results import from_arrays
 from colsel.io.tables import read_table
 from colsel.io.trajectories import TIMES, Runs, as_paths, read_runs, runs_in_arrays, runs_in_table
-from colsel.markov import Chain
-from colsel.markov.inputs import summing_axis
-from colsel.markov.trajectories import chain_from_counts, estimate_chain
+from colsel.markov import Chain, chain_from_counts
+from colsel.markov.build.matrices import summing_axis
 
 KINDS = ("rates", "probabilities", "counts", "graph", "trajectories")
 _PATHSAMPLE = ("min.data", "ts.data", "min.data.gz", "ts.data.gz")
@@ -95,7 +94,9 @@ def read_chain_and_runs(
     step = (1 if lag is None else lag) * (1 if dt is None else dt)
     if isinstance(found, tuple):
         runs, notes = found
-        chain = estimate_chain(runs, 1 if lag is None else lag, dt=1.0 if dt is None else dt)  # type: ignore[arg-type]
+        chain = Chain.from_trajectories(
+            runs, 1 if lag is None else lag, dt=1.0 if dt is None else dt
+        )  # type: ignore[arg-type]
         what = "1 trajectory" if len(runs) == 1 else f"{len(runs):,} trajectories"
         notes.append(f"read as {what} of {sum(map(len, runs)):,} frames, at lag {lag or 1:g}")
         return dataclasses.replace(chain, notes=(*notes, *chain.notes)), runs

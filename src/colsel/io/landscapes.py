@@ -11,7 +11,7 @@ from colsel._base.errors import InputError
 from colsel.io.files import PathLike, open_file, reading, suffix
 from colsel.io.matrices import as_names, read_matrix
 from colsel.markov import Chain
-from colsel.markov.inputs import positive_number
+from colsel.markov.checks import positive_number
 
 _LEAST_LOG = np.log(1e-300)
 

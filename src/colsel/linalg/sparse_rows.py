@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel.linalg.kernels import kernel
+from colsel.linalg.jit import kernel
 
 Vector = NDArray[Any]
 Rows = tuple[Vector, Vector, Vector]

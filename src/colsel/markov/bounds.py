@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.estimate import Estimate
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.markov.chain import Chain
-from colsel.markov.dynamics import check_start, check_times
-from colsel.markov.spectrum import as_timescales
+from colsel.markov.solve.propagation import check_start, check_times
+from colsel.markov.solve.spectrum import as_timescales
 
 PROJECTIVE = 3 * math.sqrt(3) / (2 * math.pi)
 RESOLVED = 0.25

@@ -1,6 +1,5 @@
 """A reversible Markov chain, or a weighted graph."""
 
-import numbers
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,22 +11,15 @@ from scipy import sparse
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov import dynamics, inputs, spectrum
-from colsel.markov.balance import find_components, row_lengths
+from colsel.markov.build import matrices
+from colsel.markov.checks import check_count, positive_number
+from colsel.markov.graphs import find_components, row_lengths
 from colsel.markov.labels import Directory, as_names
+from colsel.markov.solve import propagation, spectrum
 
 _ENTRYWISE = {"tol": 1e-9, "floor": 1e-12}
-
-
-def check_count(count: Any, name: str, most: float = np.inf) -> int:
-    """`count` as an int between 1 and `most`."""
-    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
-        raise InputError(f"{name} must be a positive integer, not {count!r}")
-    if int(count) > most:
-        raise InputError(f"{name} = {count} is more than the {most} there are")
-    return int(count)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +64,7 @@ class Chain:
             reversibilize: If detailed balance fails by over 1% on some edge, keep the largest
                 strongly connected set and average the flux along each edge, instead of raising.
         """
-        return cls(**inputs.from_rates(R, stationary, labels, reversibilize))
+        return cls(**matrices.from_rates(R, stationary, labels, reversibilize))
 
     @classmethod
     def from_transition_matrix(
@@ -88,14 +80,14 @@ class Chain:
 
         Its rates are (T − I)/lag. The other arguments are those of `from_rates`.
         """
-        return cls(**inputs.from_transition_matrix(T, lag, stationary, labels, reversibilize))
+        return cls(**matrices.from_transition_matrix(T, lag, stationary, labels, reversibilize))
 
     @classmethod
     def from_flux(
         cls, W: Any, stationary: Any, *, labels: Any = None, lag: float | None = None
     ) -> "Chain":
         """The chain with rate `W[x, y] / stationary[x]` from x to y, for a symmetric W."""
-        return cls(**inputs.from_flux(W, stationary, labels, lag))
+        return cls(**matrices.from_flux(W, stationary, labels, lag))
 
     @classmethod
     def from_graph(
@@ -109,7 +101,7 @@ class Chain:
             labels: A name for each node.
             weight: The edge attribute of a NetworkX graph that holds the weights.
         """
-        return cls(**inputs.from_graph(A, stationary, labels, weight))
+        return cls(**matrices.from_graph(A, stationary, labels, weight))
 
     @classmethod
     def from_energies(
@@ -132,7 +124,7 @@ class Chain:
             rate: The rate of a move between states of equal energy.
             labels: A name for each state.
         """
-        return cls(**inputs.from_energies(energies, edges, kT, rule, rate, labels))
+        return cls(**matrices.from_energies(energies, edges, kT, rule, rate, labels))
 
     @classmethod
     def from_trajectories(cls, dtrajs: Any, lag: int = 1, *, dt: float = 1.0) -> "Chain":
@@ -143,20 +135,20 @@ class Chain:
             lag: The number of frames in one step of the chain.
             dt: The time between frames.
         """
-        from colsel.markov.trajectories import estimate_chain
+        from colsel.markov.build.likelihood import estimate_chain
 
         return estimate_chain(dtrajs, lag, dt=dt)
 
     @classmethod
     def from_deeptime(cls, msm: Any) -> "Chain":
         """The chain of a reversible deeptime `MarkovStateModel`."""
-        from colsel.markov.exchange import from_deeptime
+        from colsel.markov.build.msm import from_deeptime
 
         return from_deeptime(msm)
 
     def to_deeptime(self, lag: float | None = None) -> Any:
         """This chain as a deeptime `MarkovStateModel`. In continuous time it needs a `lag`."""
-        from colsel.markov.exchange import to_deeptime
+        from colsel.markov.build.msm import to_deeptime
 
         return to_deeptime(self, lag)
 
@@ -200,14 +192,14 @@ class Chain:
     @property
     def rates(self) -> Any:
         """The rate matrix: row = from, and each row sums to 0."""
-        return dynamics.scaled_flux(self, 1.0, -self.exit_rates, self.dense)
+        return propagation.scaled_flux(self, 1.0, -self.exit_rates, self.dense)
 
     @property
     def transition_matrix(self) -> Any:
         """I + lag·rates, for a chain with a lag."""
         if self.lag is None:
             raise InputError("a chain in continuous time has no lag: use its rates or propagate")
-        return dynamics.step_matrix(self, self.lag, self.dense)
+        return propagation.step_matrix(self, self.lag, self.dense)
 
     def positions(self, states: Any) -> Indices:
         """The positions of a state or a collection of states, as an array."""
@@ -228,7 +220,7 @@ class Chain:
         indptr = np.cumsum(np.append(0, lengths[kept]), dtype=index)
         flux = self.flux.data[edges] / weight, indices, indptr
         earlier = list(self.dropped_states)
-        notes = [note for note in self.notes if note != inputs.OPEN_WEIGHTS]
+        notes = [note for note in self.notes if note != matrices.OPEN_WEIGHTS]
         return replace(
             self,
             flux=sparse.csr_array(flux, (len(indptr) - 1,) * 2),
@@ -303,9 +295,9 @@ class Chain:
         `p0` is a state, a vector of probabilities or a mapping from states to them. With a lag,
         times are multiples of it.
         """
-        p0, times = dynamics.check_start(self, p0), dynamics.check_times(self, times)
-        dynamics.room_for(self, times)
-        return dynamics.propagate(self, p0, times.ravel()).reshape(*times.shape, len(self))
+        p0, times = propagation.check_start(self, p0), propagation.check_times(self, times)
+        propagation.room_for(self, times)
+        return propagation.propagate(self, p0, times.ravel()).reshape(*times.shape, len(self))
 
     def simulate(
         self, frames: int, *, dt: float | None = None, start: Any = None, rng: Any = None
@@ -315,13 +307,13 @@ class Chain:
         `dt` defaults to the lag, or to the mean time between jumps at equilibrium. `start` is a
         state or a distribution, and π by default.
         """
-        from colsel.markov.walks import simulate
+        from colsel.markov.solve.walks import simulate
 
         frames, rng = check_count(frames, "frames"), np.random.default_rng(rng)
         require_memory(frames * (8.0 + self.labels.itemsize), "this walk", "ask for fewer frames")
         dt = self.lag or 1 / (self.flux.sum() or 1.0) if dt is None else dt
-        dt = float(dynamics.check_times(self, inputs.positive_number(dt, "dt")))
-        p0 = self.stationary if start is None else dynamics.check_start(self, start)
+        dt = float(propagation.check_times(self, positive_number(dt, "dt")))
+        p0 = self.stationary if start is None else propagation.check_start(self, start)
         return self.labels[simulate(self, frames, dt, int(rng.choice(len(self), p=p0)), rng)]
 
 

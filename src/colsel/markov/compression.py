@@ -14,16 +14,18 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
-from colsel.linalg.grounded import Floats, graded_factor
+from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov import bounds, dynamics
-from colsel.markov.chain import Chain, as_chain, check_count
-from colsel.markov.counts import as_frames, split
-from colsel.markov.inputs import positive_number, state_vector
-from colsel.markov.picks import Search
+from colsel.linalg.laplacian.elimination import graded_factor
+from colsel.markov import bounds
+from colsel.markov.build.trajectories import as_frames, split
+from colsel.markov.chain import Chain, as_chain
+from colsel.markov.checks import check_count, positive_number, state_vector
 from colsel.markov.projection import relax
-from colsel.markov.reduction import error_rises, induce
-from colsel.markov.spectrum import graded_modes
+from colsel.markov.select.greedy import Search
+from colsel.markov.select.induced import error_rises, induce
+from colsel.markov.solve import propagation
+from colsel.markov.solve.spectrum import graded_modes
 from colsel.selection import methods
 
 _EMPTY = 1e-4
@@ -100,7 +102,7 @@ class Compression:
 
     def restrict(self, p: Any) -> Floats:
         """The macrostates' probabilities for a state or a distribution of the full chain."""
-        return dynamics.check_start(self.full, p) @ self.committors
+        return propagation.check_start(self.full, p) @ self.committors
 
     def lift(self, p: Any) -> Floats:
         """The distribution over all states for macrostate probabilities `p`, or for each row."""
@@ -124,9 +126,9 @@ class Compression:
         `kind="induced"` gives probabilities. `"projective"` is closer but can go negative.
         """
         if _is_induced(kind):
-            times = dynamics.check_times(self.chain, times)
-            dynamics.room_for(self.full, times)
-            coarse = dynamics.propagate(self.chain, self.restrict(p0), times.ravel())
+            times = propagation.check_times(self.chain, times)
+            propagation.room_for(self.full, times)
+            coarse = propagation.propagate(self.chain, self.restrict(p0), times.ravel())
             return self._lifted(coarse.reshape(*times.shape, len(self.chain)))
         rates, mixtures, _ = self._projective
         return relax(self.full, self.committors @ mixtures, rates, p0, times)

@@ -10,13 +10,15 @@ from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.estimate import Estimate, describe
 from colsel._base.threads import tiles
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
 from colsel.linalg.qr import triangle_of
-from colsel.markov import bounds, spectrum
-from colsel.markov.balance import leaders, sources
-from colsel.markov.chain import Chain, as_chain, check_count
-from colsel.markov.dynamics import check_start, check_times, room_for
+from colsel.markov import bounds
+from colsel.markov.chain import Chain, as_chain
+from colsel.markov.checks import check_count
+from colsel.markov.graphs import leaders, sources
+from colsel.markov.solve import spectrum
+from colsel.markov.solve.propagation import check_start, check_times, room_for
 from colsel.operators.inverse_laplacian import InverseLaplacian, estimate_norms, largest_eigenvalue
 
 _EPS = np.finfo(float).eps

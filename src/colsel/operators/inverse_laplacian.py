@@ -10,7 +10,7 @@ from colsel._base.arrays import Indices, squared_norms
 from colsel._base.estimate import Estimate
 from colsel._base.protocols import PSDOperator
 from colsel._base.threads import tiles
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import DenseInverse, Laplacian, Solver
 from colsel.linalg.sketches import signs
@@ -81,7 +81,7 @@ class InverseLaplacian:
 
     def factor_probes(self, rng: np.random.Generator, count: int) -> Floats:
         """The Laplacian is BᵀB for its weighted incidence matrix B, so G Bᵀ is a factor of G."""
-        from colsel.linalg.conjugate_gradients import edge_noise
+        from colsel.linalg.laplacian.conjugate_gradients import edge_noise
 
         noise = edge_noise(*self.laplacian.cut(self.ground), count, rng)
         return self.root * self.solver.solve(noise, ROUGH)

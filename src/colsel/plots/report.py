@@ -71,7 +71,7 @@ def _relaxation(model: Compression) -> Section:
 
 
 def _lags(model: Compression, trajectories: Any, dt: float) -> Section:
-    from colsel.markov.counts import encode
+    from colsel.markov.build.trajectories import encode
 
     lag = model.full.lag or dt
     longest = max(map(len, encode(trajectories).codes))

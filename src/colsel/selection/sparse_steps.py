@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from colsel.linalg import sparse_rows
-from colsel.linalg.kernels import kernel
+from colsel.linalg.jit import kernel
 from colsel.linalg.sparse_rows import Rows, Vector, add_column, dot
 from colsel.selection import formulas
 

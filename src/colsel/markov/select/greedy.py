@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colsel._base.arrays import Indices
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats, Mask
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov.balance import leaders
 from colsel.markov.chain import Chain
-from colsel.markov.exchanges import Mask, best_first_picks, swapped
+from colsel.markov.graphs import leaders
+from colsel.markov.select.swaps import best_first_picks, swapped
 from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian
 from colsel.selection.guard import Guard
 from colsel.selection.loop import select

@@ -10,16 +10,16 @@ from scipy.linalg.lapack import dpotrs
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
 from colsel._base.memory import memory_limit, require_memory
-from colsel.linalg.grounded import (
+from colsel._base.types import Floats
+from colsel.linalg.laplacian.elimination import (
     LAPACK_STATES,
-    Floats,
     checked_cholesky,
     invert_in_place,
     invert_panel,
 )
 
 if TYPE_CHECKING:
-    from colsel.linalg.ordering import Pattern
+    from colsel.linalg.laplacian.ordering import Pattern
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ class Laplacian:
     @cached_property
     def pattern(self) -> "Pattern | None":
         """The sparse factor's pattern, or None if it would fill in too much."""
-        from colsel.linalg.ordering import analyse
+        from colsel.linalg.laplacian.ordering import analyse
 
         data = self.weights.data
         work = max(_LEAST_WORK, _WORK_PER_EDGE * data.size)
@@ -180,10 +180,10 @@ class Laplacian:
         leak += shift
         leak[ground] = 0
         if self.pattern is not None:
-            from colsel.linalg.supernodal import SparseFactor
+            from colsel.linalg.laplacian.supernodal import SupernodalFactor
 
-            return SparseFactor(self.pattern, graph.data, leak)
-        from colsel.linalg.conjugate_gradients import IterativeSolver
+            return SupernodalFactor(self.pattern, graph.data, leak)
+        from colsel.linalg.laplacian.conjugate_gradients import IterativeSolver
 
         return IterativeSolver(graph, leak)
 

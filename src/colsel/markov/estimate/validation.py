@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
-from colsel.linalg.grounded import Floats
-from colsel.markov.chain import Chain, as_chain, check_count
+from colsel._base.types import Floats
+from colsel.markov.build.likelihood import NotConnected, chain_of_visits
+from colsel.markov.build.trajectories import encode
+from colsel.markov.chain import Chain, as_chain
+from colsel.markov.checks import check_count, check_lag
 from colsel.markov.compression import Compression, compress
-from colsel.markov.counts import check_lag, encode
-from colsel.markov.dynamics import check_start
-from colsel.markov.trajectories import NotConnected, chain_of_visits
+from colsel.markov.solve.propagation import check_start
 
 _TIMES = 48
 _CLEAR_GAP = 3

@@ -8,10 +8,11 @@ from scipy import sparse
 from scipy.linalg.lapack import dgejsv
 
 from colsel._base.errors import NumericalError
-from colsel.linalg.grounded import Floats, graded_factor
+from colsel._base.types import Floats
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import Laplacian, Solver
-from colsel.markov.balance import leaders
+from colsel.linalg.laplacian.elimination import graded_factor
+from colsel.markov.graphs import leaders
 
 if TYPE_CHECKING:
     from colsel.markov.chain import Chain

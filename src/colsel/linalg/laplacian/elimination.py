@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-Floats = NDArray[np.float64]
+from colsel._base.types import Floats
+
 LAPACK_STATES = 127
 """On more states SciPy's BLAS would start its threads, which then spin against NumPy's."""
 _UNBLOCKED = 32

@@ -10,17 +10,15 @@ of a component, q = 1 and δ = 0.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, squared_norms
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats, Mask
 from colsel.linalg.sketches import signs
-from colsel.markov.balance import leaders
-from colsel.markov.reduction import committors
+from colsel.markov.graphs import leaders
+from colsel.markov.select.induced import committors
 from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian
 from colsel.selection.sketched import PROBES
 
-Mask = NDArray[np.bool_]
 _SHORTLIST = 8
 _SKETCHED_ROUNDS = 8
 _OVERLAP = 0.05

@@ -10,9 +10,10 @@ from scipy.sparse.csgraph import connected_components
 
 from colsel._base.errors import InputError, NumericalError
 from colsel.linalg.laplacian import Laplacian
+from colsel.markov.build.matrices import finished, read
+from colsel.markov.build.trajectories import Visits, count_transitions, encode
 from colsel.markov.chain import Chain
-from colsel.markov.counts import Visits, check_lag, count_transitions, encode
-from colsel.markov.inputs import finished, positive_number, read
+from colsel.markov.checks import check_lag, positive_number
 
 _MOST_STEPS = 500
 _FAINT = 1e-16

@@ -3,20 +3,19 @@
 Arithmetic here may overflow quietly, because `finished` refuses whatever has left the range.
 """
 
-import numbers
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from colsel._base.arrays import is_sparse, to_host
-from colsel._base.checks import as_floats, as_matrix, require_finite
+from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.linalg.laplacian import row_sums
-from colsel.markov import balance
-from colsel.markov.balance import sources, with_entries
+from colsel.markov.build import balance
+from colsel.markov.checks import positive_number, state_vector
+from colsel.markov.graphs import find_components, off_diagonal, row_lengths, sources, with_entries
 from colsel.markov.labels import Directory, check_labels
 
 Fields = dict[str, Any]
@@ -29,61 +28,10 @@ LARGEST = 1e300
 _SYMMETRIZE = "For an undirected version, pass (A + A.T) / 2"
 
 
-def positive_number(value: Any, name: str) -> float:
-    """`value` as a float, if it is finite and above zero."""
-    if not (isinstance(value, numbers.Real) and 0 < float(value) < np.inf):
-        raise InputError(f"{name} must be a positive number, not {value!r}")
-    return float(value)
-
-
-def state_vector(values: Any, names: Directory, name: str, least: float = 0) -> Floats:
-    """One finite number for each state, none under `least`: an array, or a mapping by label."""
-    n = len(names.labels)
-    if isinstance(values, Mapping) or hasattr(values, "iloc"):
-        positions, given = names.positions(list(values.keys()), name), dict(values).values()
-        if least and len(positions) < n:
-            missing = np.setdiff1d(np.arange(n), positions)[0]
-            raise InputError(f"{name} has no value for state {names.name(missing)}")
-        values = np.zeros(n)
-        values[positions] = list(given)
-    values = to_host(as_floats(values, name))
-    if values.shape != (n,) or values.dtype.kind == "c":
-        raise InputError(
-            f"{name} must be {n} real numbers, one a state, not of shape {values.shape}"
-        )
-    require_finite(values, name)
-    if values.min() < least:
-        raise InputError(
-            f"{name} is {values.min():g} at state {names.name(values.argmin())}: it must "
-            + ("be positive" if least else "not be negative")
-        )
-    return values.astype(float)
-
-
 def _stationary(values: Any, names: Directory) -> tuple[Floats, float]:
     values = state_vector(values, names, "stationary", np.finfo(float).tiny)
     shares = values / values.max()
     return shares / shares.sum(), values.max() * shares.sum()
-
-
-def off_diagonal(matrix: Any, noise: float = 0) -> Any:
-    """A CSR copy with neither the diagonal, nor entries from −`noise` to 0."""
-    n, dense = matrix.shape[0], not is_sparse(matrix)
-    values = matrix if dense else matrix.data
-    kept = (values > 0) | (values < -noise)
-    if dense:
-        np.fill_diagonal(kept, False)
-        columns = np.tile(np.arange(n, dtype=np.int32), (n, 1))[kept]
-        indptr = np.append(0, kept.view(np.uint8).sum(axis=1, dtype=np.int32).cumsum())
-    else:
-        kept &= sources(matrix) != matrix.indices
-        columns = matrix.indices[kept]
-        indptr = matrix.indptr - np.flatnonzero(~kept).searchsorted(matrix.indptr)
-    index = np.int32 if max(n, len(columns)) < 2**31 else np.int64
-    entries = values[kept].astype(float, copy=False)
-    return sparse.csr_array(
-        (entries, columns.astype(index, copy=False), indptr.astype(index)), (n, n)
-    )
 
 
 def read(matrix: Any, name: str, labels: Any, noise: float = 0) -> tuple[Any, Floats, Fields]:
@@ -176,13 +124,13 @@ def from_transition_matrix(
             f"{stays[worst]:.6g} on the diagonal. For rates use Chain.from_rates, and for counts "
             "divide each row by its sum"
         )
-    moves.data /= np.repeat(totals, balance.row_lengths(moves))
+    moves.data /= np.repeat(totals, row_lengths(moves))
     try:
         fields = _balanced(moves, stationary, reversibilize, fields)
     except InputError:
         clean = sparse.csr_array(moves.multiply(moves.minimum(moves.T) > _NOISE))
         lost = (moves - clean).data.max(initial=0)
-        if not 0 < lost < 1e3 * _NOISE or balance.find_components(clean).any():
+        if not 0 < lost < 1e3 * _NOISE or find_components(clean).any():
             raise
         fields = _balanced(clean.sorted_indices(), stationary, reversibilize, fields)
         fields["notes"] += (f"probabilities under {2 * lost:.0e} were dropped as rounding noise",)
@@ -247,7 +195,7 @@ def finished(fields: Fields, lag: float | None = None) -> Fields:
     if flux.data.min(initial=1) >= 1 / LARGEST:
         return fields
     # An edge counts for nothing beside a path that is 30 decades stronger.
-    parts = (balance.find_components(graph) for graph in (flux, flux > 1e30 / LARGEST))
+    parts = (find_components(graph) for graph in (flux, flux > 1e30 / LARGEST))
     if not np.array_equal(*(labels.max() for labels in parts)):
         raise InputError(
             f"a flux at state {names.name(sources(flux)[flux.data.argmin()])} is under "
@@ -331,7 +279,7 @@ def from_energies(energies: Any, edges: Any, kT: Any, rule: str, rate: Any, labe
         x, y = names.positions(ends, "edges").reshape(-1, 2).T
     pairs = [np.concatenate([a[x != y], b[x != y]], dtype=np.int32) for a, b in ((x, y), (y, x))]
     graph = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (n, n))
-    here, there = np.repeat(stationary, balance.row_lengths(graph)), stationary.take(graph.indices)
+    here, there = np.repeat(stationary, row_lengths(graph)), stationary.take(graph.indices)
     flux = np.minimum(here, there) if rule == "metropolis" else np.sqrt(here) * np.sqrt(there)
     flux *= positive_number(rate, "rate")
     flux = with_entries(graph, flux)

@@ -8,10 +8,10 @@ from scipy import sparse
 from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.memory import require_memory
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov.balance import row_lengths, with_entries
-from colsel.markov.inputs import state_vector
+from colsel.markov.checks import state_vector
+from colsel.markov.graphs import row_lengths, with_entries
 
 if TYPE_CHECKING:
     from colsel.markov.chain import Chain

@@ -9,15 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from colsel._base.threads import thread_map, tiles
-from colsel.linalg.grounded import eliminate_panel, invert_panel
-from colsel.linalg.kernels import Floats, Ints, kernel
-from colsel.linalg.lanes import WIDTH, fma, gather, load, scatter, store, zero_block
-from colsel.linalg.ordering import Pattern
+from colsel._base.types import Floats, Ints
+from colsel.linalg.jit import kernel
+from colsel.linalg.laplacian.elimination import eliminate_panel, invert_panel
+from colsel.linalg.laplacian.lanes import WIDTH, fma, gather, load, scatter, store, zero_block
+from colsel.linalg.laplacian.ordering import Pattern
 
 _WORK_PER_CALL = 2e8
 
 
-class SparseFactor:
+class SupernodalFactor:
     """The factor of the Laplacian with these edge `weights` (in CSR order) and this `leak`."""
 
     def __init__(self, pattern: Pattern, weights: Floats, leak: Floats) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from colsel._base.errors import InputError, import_extra
 from colsel._base.memory import require_memory
 from colsel.markov.chain import Chain
-from colsel.markov.dynamics import check_times, propagator
+from colsel.markov.solve.propagation import check_times, propagator
 
 
 def from_deeptime(msm: Any) -> Chain:

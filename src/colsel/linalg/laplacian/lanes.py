@@ -13,7 +13,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from colsel.linalg.kernels import Floats, Ints, kernel
+from colsel._base.types import Floats, Ints
+from colsel.linalg.jit import kernel
 
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 WIDTH = 8

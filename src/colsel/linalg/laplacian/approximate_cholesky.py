@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colsel.linalg.kernels import Floats, Ints, dequeue, empty_queue, enqueue, kernel
-from colsel.linalg.lanes import AHEAD, fma, load, prefetch, store
+from colsel._base.types import Floats, Ints
+from colsel.linalg.jit import kernel
+from colsel.linalg.laplacian.degree_queue import dequeue, empty_queue, enqueue
+from colsel.linalg.laplacian.lanes import AHEAD, fma, load, prefetch, store
 
 _ENTRIES_PER_CALL = 2**21
 

@@ -8,13 +8,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from colsel._base.arrays import Indices
-from colsel.linalg.grounded import Floats
+from colsel._base.types import Floats
 from colsel.linalg.krylov import leading_eigenpairs
-from colsel.markov.balance import sources
 from colsel.markov.chain import Chain
 from colsel.markov.compression import compress
-from colsel.markov.dynamics import step_matrix
-from colsel.markov.inputs import off_diagonal
+from colsel.markov.graphs import off_diagonal, sources
+from colsel.markov.solve.propagation import step_matrix
 
 _RADII = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45)
 _MOST_MODES = 20

@@ -6,9 +6,10 @@ import numpy as np
 
 from colsel._base.errors import NumericalError
 from colsel._base.threads import thread_map, tiles
-from colsel.linalg.approximate_cholesky import approximate_cholesky, precondition
-from colsel.linalg.kernels import Floats, Ints, kernel
-from colsel.linalg.lanes import (
+from colsel._base.types import Floats, Ints
+from colsel.linalg.jit import kernel
+from colsel.linalg.laplacian.approximate_cholesky import approximate_cholesky, precondition
+from colsel.linalg.laplacian.lanes import (
     AHEAD,
     WIDTH,
     fma,

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from colsel.linalg.kernels import Floats, Ints, dequeue, empty_queue, enqueue, kernel
+from colsel._base.types import Floats, Ints
+from colsel.linalg.jit import kernel
+from colsel.linalg.laplacian.degree_queue import dequeue, empty_queue, enqueue
 
 _SCANS_PER_CALL = 10**7
 _WORK_PER_SCAN = 3e3  # an ordering that is slow for its budget foretells a factor that is over it

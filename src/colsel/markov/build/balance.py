@@ -1,6 +1,5 @@
 """Detailed balance: the stationary distribution and symmetric flux behind a matrix of rates."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,17 @@ from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
-from colsel.linalg.grounded import Floats, driven_stationary
+from colsel._base.types import Floats
 from colsel.linalg.laplacian import DENSE_STATES, Laplacian, row_sums
+from colsel.linalg.laplacian.elimination import driven_stationary
+from colsel.markov.graphs import (
+    find_components,
+    leaders,
+    row_lengths,
+    sources,
+    transposed_entries,
+    with_entries,
+)
 from colsel.markov.labels import Directory
 
 TOLERANCE = 1e-2
@@ -24,52 +32,6 @@ _WAY_OUT = (
     "Pass reversibilize=True to go on with the reversible chain that has the same stationary "
     "distribution and the mean of the two fluxes on each edge"
 )
-
-
-def row_lengths(matrix: Any) -> Indices:
-    """How many entries each row of a CSR matrix stores."""
-    return matrix.indptr[1:] - matrix.indptr[:-1]
-
-
-def sources(matrix: Any) -> Indices:
-    """The row of each stored entry of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0]), row_lengths(matrix))
-
-
-def with_entries(matrix: Any, entries: Floats) -> Any:
-    """A CSR array with the pattern of `matrix`."""
-    twin = copy.copy(matrix)  # the constructor would check the pattern again
-    twin.data = entries
-    return twin
-
-
-def find_components(graph: Any) -> Indices:
-    """The number of the connected component of each state of a symmetric graph."""
-    n = graph.shape[0]
-    if row_lengths(graph).min() >= n // 2:
-        return np.zeros(n, np.intp)
-    return csgraph.connected_components(graph, connection="strong")[1].astype(np.intp)
-
-
-def leaders(values: Floats, components: Indices) -> Indices:
-    """The first state of greatest value in each component."""
-    if not components.any():
-        return np.array([values.argmax()])
-    best = np.full(components.max() + 1, -np.inf)
-    np.maximum.at(best, components, values)
-    tied = np.flatnonzero(values == best[components])
-    return tied[np.unique(components[tied], return_index=True)[1]]
-
-
-def transposed_entries(matrix: Any) -> Floats | None:
-    """The entry [y, x] for each stored [x, y], or None if an edge goes one way only."""
-    if matrix.nnz > matrix.shape[0] ** 2 / 2:
-        square = matrix.toarray()
-        back = np.ascontiguousarray(square.T)[square != 0]
-        return back if back.all() else None
-    other = matrix.tocsc()
-    same = (other.indptr == matrix.indptr).all() and (other.indices == matrix.indices).all()
-    return other.data if same else None
 
 
 def reverse_entries(matrix: Any, names: Directory, what: str, way_out: str = _WAY_OUT) -> Floats:

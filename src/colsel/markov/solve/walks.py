@@ -8,8 +8,9 @@ from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
-from colsel.linalg.kernels import Floats, Ints, kernel
-from colsel.markov.dynamics import propagator
+from colsel._base.types import Floats, Ints
+from colsel.linalg.jit import kernel
+from colsel.markov.solve.propagation import propagator
 
 if TYPE_CHECKING:
     from colsel.markov.chain import Chain

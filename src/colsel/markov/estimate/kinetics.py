@@ -11,13 +11,12 @@ from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
-from colsel.linalg.grounded import Floats
-from colsel.markov.chain import check_count
+from colsel._base.types import Floats
+from colsel.markov.build.likelihood import estimate_chain
+from colsel.markov.checks import check_count, check_lag
 from colsel.markov.compression import Compression, compress
-from colsel.markov.counts import check_lag
+from colsel.markov.estimate.merging import merge_cells
 from colsel.markov.labels import as_names
-from colsel.markov.merging import merge_cells
-from colsel.markov.trajectories import estimate_chain
 
 _FRAMES_PER_CLUSTER = 100
 _LLOYD_STEPS = 12

@@ -1,7 +1,6 @@
 """Count the transitions in discrete trajectories."""
 
 import functools
-import numbers
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,17 +27,6 @@ class Visits:
     codes: list[Indices]
     frames: Indices
     """How many frames each code has."""
-
-
-def check_lag(lag: Any, dt: Any = 1.0) -> None:
-    """Check a lag in frames, and the time `dt` between frames."""
-    if isinstance(lag, bool) or not isinstance(lag, numbers.Real) or not float(lag) >= 1 or lag % 1:
-        raise InputError(
-            f"lag must be a positive whole number of frames, not {lag!r}; "
-            "the time between frames goes in dt"
-        )
-    if not (isinstance(dt, numbers.Real) and 0 < float(dt) < np.inf):
-        raise InputError(f"dt, the time between frames, must be positive, not {dt!r}")
 
 
 def split(dtrajs: Any) -> tuple[list[Any], bool]:

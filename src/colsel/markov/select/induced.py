@@ -5,10 +5,9 @@ import numpy as np
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
 from colsel._base.threads import core_count, tiles
-from colsel.linalg.grounded import Floats
-from colsel.markov.balance import leaders
+from colsel._base.types import Floats
 from colsel.markov.chain import Chain
-from colsel.markov.inputs import off_diagonal
+from colsel.markov.graphs import leaders, off_diagonal
 from colsel.operators.inverse_laplacian import InverseLaplacian
 
 _ACCURACY = 1e-8

@@ -1,0 +1,5 @@
+"""Solvers for grounded graph Laplacians, which keep their accuracy at any stiffness."""
+
+from colsel.linalg.laplacian.solvers import DENSE_STATES, DenseInverse, Laplacian, Solver, row_sums
+
+__all__ = ["DENSE_STATES", "DenseInverse", "Laplacian", "Solver", "row_sums"]

@@ -1,0 +1,1 @@
+"""From what a user has to the checked fields of a `Chain`."""

@@ -1,0 +1,1 @@
+"""Models learned from trajectories, and the checks on them."""

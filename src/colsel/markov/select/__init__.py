@@ -1,0 +1,1 @@
+"""Picking states, and the chain that they induce."""

@@ -1,0 +1,1 @@
+"""A chain's exact dynamics: passage, propagation, timescales and walks."""
