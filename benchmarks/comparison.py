@@ -200,7 +200,7 @@ def bench_fourier_features():
         X = gallery.gaussian_cloud(n, d, rng=0)
         race(
             f"Kernel.fourier_features, {n:,}×{d}, {count} features",
-            lambda X=X, count=count: colsel.Kernel(X).fourier_features(count),
+            lambda X=X, count=count: colsel.Kernel(X, gamma=None).fourier_features(count),
             {"RBFSampler": partial(RBFSampler(gamma=1 / d, n_components=count).fit_transform, X)},
         )
 

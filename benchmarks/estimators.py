@@ -118,7 +118,7 @@ def bench_kernel_methods():
 
     for n, d, dtype in [(300, 5, float), (3000, 500, np.float32), (10_000, 10, float)]:
         (X, v), job = _regression(n, d, dtype), f"{n:,}×{d} {np.dtype(dtype)}"
-        K, new, gamma = Kernel(X), X[: n // 10] + 1, 1 / d
+        K, new, gamma = Kernel(X, gamma=None), X[: n // 10] + 1, 1 / d
         theirs = partial(pairwise_kernels, metric="rbf")
 
         def in_chunks(X=X, v=v, gamma=gamma):

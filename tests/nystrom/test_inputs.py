@@ -191,7 +191,12 @@ def test_include_and_exclude_always_hold(method, options):
     X = cloud(60)
     X[7] = X[2]
     result = nystrom(
-        Kernel(X), method=method, include=[7, 2, 0], exclude=range(20, 60), rng=0, **options
+        Kernel(X, gamma=None),
+        method=method,
+        include=[7, 2, 0],
+        exclude=range(20, 60),
+        rng=0,
+        **options,
     )
     assert result.indices[:3].tolist() == [7, 2, 0]
     assert result.indices.max() < 20
@@ -202,7 +207,7 @@ def test_include_and_exclude_always_hold(method, options):
 def test_small_far_clusters_get_landmarks_and_outliers_do_not():
     clusters = [100 * c + 0.1 * cloud(20, seed=c) for c in range(1, 6)]
     X = np.vstack([cloud(9700), *clusters, 1e4 * cloud(200, seed=9)])
-    picks = nystrom(Kernel(X), 40, rng=0).indices
+    picks = nystrom(Kernel(X, gamma=None), 40, rng=0).indices
     assert set((picks[(picks >= 9700) & (picks < 9800)] - 9700) // 20) == set(range(5))
     assert not np.any(picks >= 9800)
 

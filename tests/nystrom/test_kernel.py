@@ -38,11 +38,12 @@ def check(kernel, K):
     ],
 )
 def test_scikit_learn_kernels(store, name, parameters):
-    check(Kernel(store(X), name, **parameters), pairwise_kernels(X, metric=name, **parameters))
+    kernel = Kernel(store(X), name, **{"gamma": None, **parameters})
+    check(kernel, pairwise_kernels(X, metric=name, **parameters))
 
 
 def test_chi2():
-    check(Kernel(X, "chi2"), pairwise_kernels(X, metric="chi2"))
+    check(Kernel(X, "chi2", gamma=None), pairwise_kernels(X, metric="chi2"))
 
 
 @pytest.mark.parametrize("nu", [0.5, 0.8, 1.5, 2.5, 4.0, np.inf])

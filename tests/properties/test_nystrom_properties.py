@@ -85,7 +85,7 @@ def test_kernels(seed):
     options["scores"] = one_of(rng, ["auto", "auto", "exact", "sketched"])
     sparse = name != "matern" and rng.random() < 0.25
     print(X.shape, dtype, kind, name, spread, shift, sparse, options)
-    kernel = colsel.Kernel(csr_array(X) if sparse else X, name)
+    kernel = colsel.Kernel(csr_array(X) if sparse else X, name, gamma=None)
     check_nystrom(kernel, KERNELS[name](double(X)), dtype, options)
 
 
@@ -118,7 +118,7 @@ def test_a_clearly_indefinite_matrix_is_not_taken_for_a_rounded_one(size):
 def test_sparse_points_may_be_shifted(name):
     X = np.random.default_rng(0).normal(size=(200, 4))
     X[X < 0.5], shift = 0, np.array([1e8, 0, 0, 0])
-    kernel = colsel.Kernel(csr_array(X + shift), name)
+    kernel = colsel.Kernel(csr_array(X + shift), name, gamma=None)
     assert np.allclose(kernel.to_dense(), KERNELS[name](X), atol=1e-6)
     assert np.allclose(kernel.cross(X[:3] + shift), KERNELS[name](X)[:3], atol=1e-6)
 

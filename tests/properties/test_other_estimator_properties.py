@@ -68,7 +68,7 @@ def test_classifier(seed):
     n, size = len(K), K.diagonal().max() or 1.0
     labels = np.append([0, 1], rng.integers(one_of(rng, [2, 4]), size=n - 2))
     weights = one_of(rng, [np.ones(n), rng.uniform(0, 3, n) * (np.arange(n) % 3 < 2)])
-    model = estimators.KernelRidgeClassifier(size / 10, kernel=kernel, n_components=n)
+    model = estimators.KernelRidgeClassifier(size / 10, kernel=kernel, gamma=None, n_components=n)
     scores = model.set_params(random_state=0).fit(given, labels, weights).decision_function(given)
     signs = 2.0 * (labels[:, None] == np.unique(labels)) - 1
     basis = np.hstack([K / size, np.ones((n, 1))])

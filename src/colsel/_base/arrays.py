@@ -86,9 +86,39 @@ def like(values: Any, reference: Array) -> Array:
     return namespace(reference).asarray(np.array(values, order="C"), device=device(reference))
 
 
+def moved(x: Array, reference: Array) -> Array:
+    """`x` as a dense array of the library and device of `reference`.
+
+    Outside NumPy it takes that precision too, since other libraries do not multiply mixed ones.
+    """
+    if is_numpy(reference):
+        return to_host(x)
+    if type(x) is not type(reference) or device(x) != device(reference):
+        x = like(to_host(x), reference)
+    if is_complex(x) and not is_complex(reference):
+        return detached(x)
+    return namespace(x).astype(detached(x), reference.dtype, copy=False)
+
+
 def epsilon(x: Array) -> float:
     """The spacing of the floats of `x` at one."""
     return float(np.finfo(host_dtype(x)).eps)
+
+
+def widened(x: Array) -> Array:
+    """`x` in double precision, for long sums. On a device with none, such as MPS, it is `x`."""
+    if is_numpy(x):
+        return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
+    xp = namespace(x)
+    name = "complex128" if is_complex(x) else "float64"
+    if name not in xp.__array_namespace_info__().dtypes(device=device(x)):
+        return x
+    return xp.astype(x, getattr(xp, name), copy=False)
+
+
+def detached(x: Array) -> Array:
+    """`x` without the graph that torch keeps for gradients."""
+    return x.detach() if hasattr(x, "detach") else x
 
 
 def beside(values: NDArray[Any], reference: Array) -> Array:
@@ -219,7 +249,7 @@ def largest(values: Array, count: int) -> Indices:
 def draw(weights: Array, quantiles: NDArray[np.float64]) -> tuple[Indices, float]:
     """Positions drawn in proportion to `weights` at `quantiles` in [0, 1), and the total weight."""
     xp = namespace(weights)
-    cumulative = xp.cumulative_sum(xp.astype(weights, xp.float64, copy=False))
+    cumulative = xp.cumulative_sum(widened(weights))
     found = xp.searchsorted(cumulative, like(1 - quantiles, cumulative) * cumulative[-1])
     return np.minimum(to_host(found), weights.shape[0] - 1), float(cumulative[-1])
 

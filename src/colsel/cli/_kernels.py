@@ -14,7 +14,7 @@ class KernelOptions:
     """The kernel's name and parameters, and whether to standardize the points first."""
 
     kernel: str | None = None
-    gamma: float | None = None
+    gamma: float | str | None = None
     length_scale: Any = None
     nu: float | None = None
     degree: int | None = None
@@ -33,12 +33,22 @@ class KernelOptions:
         parameters = {name: value for name, value in vars(self).items() if value is not None}
         name = parameters.pop("kernel", "rbf")
         points = _standardized(points) if parameters.pop("standardize") else points
-        settings = "".join(f", {key} {value}" for key, value in parameters.items())
+        kernel = colsel.Kernel(points, name, **parameters)
+        shown = dict(kernel.parameters)
+        if "gamma" in shown and self.gamma in (None, "scale"):
+            shown["gamma"] = f"scale = {shown['gamma']:.4g}"
+        settings = "".join(f", {key} {value}" for key, value in shown.items())
         notes().append(
             f"read as {points.shape[0]:,} points with {points.shape[1]:,} "
             f"{'standardized ' * self.standardize}features; {name} kernel{settings}"
         )
-        return colsel.Kernel(points, name, **parameters)
+        return kernel
+
+
+def _parse_gamma(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text == "scale":
+        return text
+    return click.FLOAT(text, option, context)
 
 
 def _parse_scales(context: click.Context, option: click.Parameter, text: str | None) -> Any:
@@ -76,7 +86,12 @@ kernel_options = option_group(
         metavar="NAME",
         help="rbf (default), laplacian, matern, poly, linear, …",
     ),
-    click.option("--gamma", type=float, help="As in scikit-learn: 1/features by default."),
+    click.option(
+        "--gamma",
+        callback=_parse_gamma,
+        metavar="G",
+        help="A number, or scale (default): 1 over the summed variances, for rbf.",
+    ),
     click.option(
         "--length-scale", callback=_parse_scales, metavar="L,…", help="In place of --gamma."
     ),

@@ -4,7 +4,6 @@ Tall factors come back as lazy Dask arrays, and the client holds nothing of thei
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,7 +16,7 @@ from colsel.decompositions.nystrom import Nystrom
 from colsel.decompositions.svd import SVD, svd
 from colsel.linalg.qr import invert_upper
 from colsel.operators.cluster import DaskShards
-from colsel.operators.features import embed
+from colsel.operators.features import embed, fixed_kernel
 from colsel.operators.kernel import Kernel
 from colsel.operators.triangle import triangular_factor
 from colsel.selection.landmarks import select_landmarks
@@ -28,7 +27,8 @@ def nystrom_on_cluster(K: Kernel, k: int | None, **options: Unpack[Options]) -> 
     """Select on weighted samples, between passes that give every row's exact residual."""
     if options.pop("scores", "auto") not in ("auto", "sampled"):
         raise InputError("a kernel of Dask points serves only scores='sampled'")
-    shards, kernel_of = DaskShards(K.X), partial(Kernel, kernel=K.kernel, **K.parameters)
+    shards = DaskShards(K.X)
+    kernel_of = fixed_kernel(K.kernel, K.parameters)
     # Smaller samples leave over 5% more error than selection on all the rows, on narrow kernels.
     found = select_landmarks(shards, kernel_of, k, measure=True, rows_each=8, **options)  # type: ignore[misc]
     indices = found.features.centres.indices

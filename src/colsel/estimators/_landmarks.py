@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -25,14 +24,19 @@ from colsel.estimators._inputs import (
     generator,
     stays_put,
 )
-from colsel.operators.features import Centres, FeatureMap, KernelOf
-from colsel.operators.kernel import Kernel
-from colsel.operators.kernel_functions import Pairwise
+from colsel.operators.bandwidth import scale_gamma
+from colsel.operators.features import Centres, FeatureMap, KernelOf, fixed_kernel
+from colsel.operators.kernel_functions import OnHost, Pairwise
+from colsel.operators.kernel_names import PARAMETERS, default_gamma, is_process_kernel, is_scale
+from colsel.operators.neighbours import most_are_isolated
 from colsel.operators.shards import InMemory, RowShards, Shard, reference_of, row_shards, rows_at
 from colsel.selection.landmarks import Landmarks, select_landmarks
 from colsel.selection.survey import Need
 
-_PARAMETERS = {**KERNEL_PARAMS, "matern": ()}
+_PARAMETERS = {**KERNEL_PARAMS, **PARAMETERS}
+_DECAYING = ("rbf", "laplacian", "matern", "chi2")
+"""The kernels that fall from one to zero with distance, and so can be too narrow."""
+_WIDTHS = {"gamma", "length_scale"}
 KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
 
 
@@ -44,8 +48,7 @@ class _Pairwise:
     parameters: dict[str, Any]
 
     def __call__(self, X: Array, Y: Array) -> Array:
-        X, Y = (Z if is_sparse(Z) else to_host(Z) for Z in (X, Y))
-        return pairwise_kernels(X, Y, metric=self.metric, **self.parameters)
+        return OnHost(pairwise_kernels)(X, Y, metric=self.metric, **self.parameters)
 
 
 def require_square(shape: tuple[int, int]) -> None:
@@ -58,15 +61,19 @@ class LandmarkEstimator(BaseEstimator):
     """An estimator that works on the Nyström features of a few of its training rows."""
 
     kernel: Any
+    gamma: Any
     kernel_params: dict[str, Any] | None
     method: str
     tol: float | None
     landmarks: Any
     random_state: Any
 
+    _inherited_gamma: ClassVar[float | None] = None
+    """The default gamma of scikit-learn's namesake, which takes no account of the data's units."""
+
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": KERNELS,
-        "gamma": [Interval(Real, 0, None, closed="neither"), None],
+        "gamma": [Interval(Real, 0, None, closed="neither"), StrOptions({"scale"}), None],
         "coef0": [Interval(Real, None, None, closed="neither"), None],
         "degree": [NOT_NEGATIVE, None],
         "kernel_params": [dict, None],
@@ -83,34 +90,84 @@ class LandmarkEstimator(BaseEstimator):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Pickles of the first release have no gamma_.
+        if "components_" in state and "gamma_" not in state:
+            self.gamma_ = self._gamma_for(self.n_features_in_)
+
+    def _kernel_parameters(self) -> dict[str, Any]:
+        """The parameters that a named kernel has. As in scikit-learn, others are ignored."""
+        if callable(self.kernel) or self.kernel not in _PARAMETERS:
+            return {}
+        own = {name: getattr(self, name) for name in ("gamma", "coef0", "degree")}
+        given = dict(self.kernel_params or {})
+        for name, value in own.items():
+            # "scale" gives way to a width in kernel_params.
+            if value is not None and not (is_scale(value) and given.keys() & _WIDTHS):
+                given[name] = value
+        known = {*_PARAMETERS[self.kernel], "length_scale"}
+        return {name: value for name, value in given.items() if name in known}
+
+    def _gamma_for(self, n_features: int) -> Any:
+        """The gamma that was asked for, or its default; None if the kernel has no use for one."""
+        if callable(self.kernel) or "gamma" not in _PARAMETERS.get(self.kernel, ()):
+            return None
+        parameters = self._kernel_parameters()
+        if parameters.get("gamma") is None and "length_scale" not in parameters:
+            return default_gamma(self.kernel, n_features)
+        return parameters.get("gamma")
+
+    def _settle_kernel(self, shards: RowShards) -> None:
+        """Set `gamma_` from all the training rows. Every `fit` calls this before `_kernel_of`.
+
+        It refuses a default gamma under which the rows have nothing to do with each other. A gamma
+        that the user chose is taken as it is.
+        """
+        self.gamma_ = self._gamma_for(shards.shape[1])
+        if is_scale(self.gamma_):
+            self.gamma_ = scale_gamma(shards, self.kernel)
+            return
+        chosen = self.gamma != self._inherited_gamma or _WIDTHS & set(self.kernel_params or ())
+        if chosen or self.kernel not in _DECAYING:
+            return
+        kernel_of = self._kernel_of()
+        assert kernel_of is not None
+        if most_are_isolated(shards, kernel_of):
+            raise InputError(
+                f"with scikit-learn's default of gamma={self.gamma_:.3g}, the {self.kernel} kernel "
+                "of these points is all but the identity matrix, so nothing can be learned from "
+                f'it: pass gamma="scale" (here {scale_gamma(shards, self.kernel):.3g}), or '
+                "standardize the features"
+            )
+
     def _kernel_of(self, indefinite: bool = False) -> KernelOf | None:
         """What makes the kernel matrix of some points, or None if the input is that matrix."""
-        kernel, parameters = self.kernel, dict(self.kernel_params or {})
-        given = {name: getattr(self, name) for name in ("gamma", "coef0", "degree")}
-        given = {name: value for name, value in given.items() if value is not None}
-        if callable(kernel) or kernel in ("precomputed", "matern"):
-            if given:
-                raise InputError(
-                    "Don't pass gamma, coef0 or degree with a callable, precomputed or Matérn "
-                    "kernel: its parameters go in kernel_params"
-                )
-            if hasattr(kernel, "diag"):  # one of scikit-learn's Gaussian-process kernels
-                return partial(Kernel, kernel=_Pairwise(kernel, parameters))
-            if callable(kernel):
-                return partial(Kernel, kernel=Pairwise(kernel, parameters))
-            return None if kernel == "precomputed" else partial(Kernel, kernel=kernel, **parameters)
-        known = {*_PARAMETERS[kernel], "length_scale"}
-        parameters = {name: value for name, value in (parameters | given).items() if name in known}
-        if kernel not in ("sigmoid", "additive_chi2") and not (
-            parameters.get("coef0", 0) < 0 or parameters.get("degree", 0) % 1
-        ):
-            return partial(Kernel, kernel=kernel, **parameters)
+        kernel = self.kernel
+        if is_process_kernel(kernel):
+            return fixed_kernel(_Pairwise(kernel, dict(self.kernel_params or {})), {})
+        if callable(kernel):
+            return fixed_kernel(Pairwise(kernel, dict(self.kernel_params or {})), {})
+        if kernel == "precomputed":
+            return None
+        parameters = self._kernel_parameters()
+        if self.gamma_ is not None:
+            parameters["gamma"] = self.gamma_
+        if self._is_semidefinite():
+            return fixed_kernel(kernel, parameters)
         if not indefinite:
             raise InputError(
                 f"this {kernel} kernel is not positive semidefinite, so it has no error to select "
                 'by: it needs Nystroem with method="uniform" or with your own landmarks'
             )
-        return partial(Kernel, kernel=_Pairwise(kernel, parameters))
+        return fixed_kernel(_Pairwise(kernel, parameters), {})
+
+    def _is_semidefinite(self) -> bool:
+        """Whether the kernel may be taken as positive semidefinite."""
+        if self.kernel in ("sigmoid", "additive_chi2"):
+            return False
+        parameters = self._kernel_parameters()
+        return parameters.get("coef0", 0) >= 0 and parameters.get("degree", 0) % 1 == 0
 
     def _find_landmarks(
         self,

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from colsel._base.arrays import Array, device, namespace
+from colsel._base.errors import InputError
 from colsel.estimators._inputs import KeepsPrecision
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.operators.features import embed
@@ -21,7 +22,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
     Args:
         kernel: One of scikit-learn's names, "matern", "precomputed", or a function of two points.
             An indefinite kernel such as "sigmoid" needs `method="uniform"` or `landmarks`.
-        gamma: As in scikit-learn.
+        gamma: As in scikit-learn, or "scale" to suit the kernel to the spread of the training rows.
+            The default is an error where it makes the kernel all but the identity.
         coef0: As in scikit-learn.
         degree: As in scikit-learn.
         kernel_params: The kernel's other parameters, such as `nu` and `length_scale`.
@@ -35,6 +37,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         n_jobs: Accepted and not used: the work takes as many threads as BLAS has.
 
     Attributes:
+        gamma_: The gamma that was used, or None if the kernel has none.
         components_: The landmarks.
         component_indices_: Their positions in the training data, or None if given as points.
         normalization_: The features are `k(X, components_) @ normalization_.T`.
@@ -52,7 +55,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         self,
         kernel: Any = "rbf",
         *,
-        gamma: float | None = None,
+        gamma: float | str | None = None,
         coef0: float | None = None,
         degree: float | None = None,
         kernel_params: dict[str, Any] | None = None,
@@ -77,7 +80,14 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
 
     def _fit(self, X: Any) -> tuple[RowShards, Array | None]:
         self._validate_params()
+        named = not callable(self.kernel) and self.kernel != "precomputed"
+        if not named and any(value is not None for value in (self.gamma, self.coef0, self.degree)):
+            raise InputError(
+                "Don't pass gamma, coef0 or degree with a callable or precomputed kernel: "
+                "its parameters go in kernel_params"
+            )
         shards = self._shards(X, reset=True)
+        self._settle_kernel(shards)
         found = self._find_landmarks(shards, self.n_components, "n_components", True)
         self._features = found.features
         if self.landmarks is None and self.n_components is not None:

@@ -50,7 +50,7 @@ class _Ridge(LandmarkEstimator):
         alpha: Any = 1.0,
         *,
         kernel: Any = "rbf",
-        gamma: float | None = None,
+        gamma: float | str | None = None,
         degree: float | None = None,
         coef0: float | None = None,
         kernel_params: dict[str, Any] | None = None,
@@ -93,6 +93,7 @@ class _Ridge(LandmarkEstimator):
         self._tail = tuple(y.shape[1:])
         if alpha.size > 1 and alpha.shape != self._tail:
             raise InputError(f"alpha has {alpha.size} entries: give one, or one for each target")
+        self._settle_kernel(shards)
         self._equations = None
         if self.solver == "landmarks" or self.alphas is not None:
             steer = partial(misfit, shards, self.fit_intercept)
@@ -205,7 +206,7 @@ class KernelRidgeClassifier(ClassifierMixin, _Ridge):
         alpha: Any = 1.0,
         *,
         kernel: Any = "rbf",
-        gamma: float | None = None,
+        gamma: float | str | None = "scale",
         degree: float | None = None,
         coef0: float | None = None,
         kernel_params: dict[str, Any] | None = None,

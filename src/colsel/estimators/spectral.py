@@ -195,6 +195,7 @@ def _enough(
     model: LandmarkEstimator, shards: RowShards, name: str, outputs: int | None
 ) -> Landmarks | tuple[Array, Centres]:
     """The landmarks that the parameter `name` asks for; by default enough, or all the rows of X."""
+    model._settle_kernel(shards)
     given, n = getattr(model, name), shards.shape[0]
     if given is not None or model.tol is not None or model.landmarks is not None:
         return model._find_landmarks(shards, given, name)

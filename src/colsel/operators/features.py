@@ -39,6 +39,13 @@ KernelOf: TypeAlias = functools.partial[Kernel]
 """Makes the kernel matrix of some points, as `partial(Kernel, kernel="rbf", gamma=2)` does."""
 
 
+def fixed_kernel(kernel: Any, parameters: dict[str, Any]) -> KernelOf:
+    """One kernel for any points: a gamma that is not given is scikit-learn's, and not "scale"."""
+    if isinstance(kernel, str):
+        parameters = {"gamma": None, **parameters}
+    return functools.partial(Kernel, kernel=kernel, **parameters)
+
+
 @dataclass(frozen=True, eq=False)
 class Centres:
     """The functions k(·, x) for some points x, which are kept on the host.
@@ -49,6 +56,13 @@ class Centres:
     kernel_of: KernelOf | None
     points: Array
     indices: Indices | None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of the first release leave out a gamma that is scikit-learn's default.
+        self.__dict__.update(state)
+        if self.kernel_of is not None:
+            parameters = dict(self.kernel_of.keywords)
+            self.__dict__["kernel_of"] = fixed_kernel(parameters.pop("kernel"), parameters)
 
     def __len__(self) -> int:
         return self.points.shape[0]

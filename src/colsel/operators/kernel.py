@@ -18,6 +18,7 @@ from colsel._base.arrays import (
     is_sparse,
     like,
     map_tiles,
+    moved,
     namespace,
     real,
     squared_norms,
@@ -25,11 +26,13 @@ from colsel._base.arrays import (
     to_host,
 )
 from colsel._base.checks import as_matrix, require_finite
+from colsel._base.clock import data_columns, is_time_heading
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
 from colsel.operators.kernel_functions import Custom, Pairwise
-from colsel.operators.kernel_names import kernel_function
+from colsel.operators.kernel_names import kernel_function, settled
+from colsel.operators.shards import InMemory, Shard
 from colsel.operators.stored import check_diagonal, check_hermitian
 
 _SIDE = 512
@@ -41,42 +44,89 @@ class Kernel:
     """The matrix K[i, j] = k(X[i], X[j]), evaluated in blocks as they are needed.
 
     Args:
-        X: The points, one to a row: an array, a DataFrame, a sparse matrix or a Dask array.
+        X: The points, one to a row: an array, a DataFrame, a sparse matrix or a Dask array. A
+            DataFrame's column of times is left out, with a warning.
         kernel: "rbf", "laplacian", "linear", "poly", "cosine" or "chi2", as in scikit-learn;
             "matern"; or a function `f(X, Y)` that returns the matrix of all pairs of two blocks
-            of points. Such a function is called on your own thread.
-        **parameters: scikit-learn's `gamma`, `degree` and `coef0`; `nu` for "matern"; and, for
-            "rbf", "laplacian" and "matern", `length_scale`: one number, or one for each feature.
+            of points. Such a function is called on your own thread, and no gradient flows from it.
+        gamma: A positive number; None for scikit-learn's default; or "scale", which suits the
+            kernel to the spread of `X`. For "rbf" that is 1 over the summed feature variances.
+        length_scale: In place of `gamma`, for "rbf", "laplacian" and "matern": one number, or one
+            for each feature.
+        nu: The smoothness of "matern", 1.5 by default.
+        degree: The degree of "poly", 3 by default.
+        coef0: The constant in "poly", 1 by default.
+        **parameters: Passed on to a function, as are those above that you give.
+
+    Attributes:
+        parameters: The kernel's parameters, with the number that "scale" stands for.
+
+    Examples:
+        >>> import colsel
+        >>> K = colsel.Kernel([[0.0], [4.0]])
+        >>> K
+        Kernel(2×1 points, 'rbf', gamma=0.25)
+        >>> K.cross([[2.0]]).round(3)
+        array([[0.368, 0.368]])
     """
 
     scores = ("sampled", "exact", "sketched")
 
+    _names: list[Any] | None = None
+    """The names of the features, if the points came as a DataFrame."""
+
     def __init__(
-        self, X: Any, kernel: str | Callable[..., Array] = "rbf", **parameters: Any
+        self,
+        X: Any,
+        kernel: str | Callable[..., Array] = "rbf",
+        *,
+        gamma: Any = "scale",
+        length_scale: Any = None,
+        nu: float | None = None,
+        degree: float | None = None,
+        coef0: float | None = None,
+        **parameters: Any,
     ) -> None:
-        self.kernel, self.parameters = kernel, parameters
-        if is_dask(X):  # each shard makes its own kernel, where its rows are
+        named = {"length_scale": length_scale, "nu": nu, "degree": degree, "coef0": coef0}
+        given = {name: value for name, value in named.items() if value is not None}
+        parameters = {"gamma": gamma, **given, **parameters}
+        self.kernel = kernel
+        X = _without_times(X)
+        self._names = _column_names(X)
+
+        # Each shard of a Dask array makes its own kernel, where its rows are.
+        if is_dask(X):
             from colsel.operators.cluster import DaskShards
 
-            self.X = DaskShards(X).X
-            self.n, self.reference = self.X.shape[0], np.empty(0, self.X.dtype)
-            self.function = kernel_function(np.zeros((1, self.X.shape[1])), kernel, parameters)
+            shards = DaskShards(X)
+            self.X = shards.X
+            self.n = self.X.shape[0]
+            self.parameters = settled(kernel, parameters, shards)
+            self.function = kernel_function(np.zeros((1, self.X.shape[1])), kernel, self.parameters)
+            self.reference = np.empty(0, self.X.dtype)
             return
+
         self.X = as_matrix(X, "X")
         require_finite(self.X, "X")
-        self.function = kernel_function(self.X, kernel, parameters)
-        self._points = self.function.prepare(self.X)
         self.n = self.X.shape[0]
+        self.parameters = settled(kernel, parameters, InMemory(Shard(0, self.X)))
+        self.function = kernel_function(self.X, kernel, self.parameters)
+        self._points = self.function.prepare(self.X)
         self.scaling: Array | None = None
+        self.reference = self._reference()
+
+    def _reference(self) -> Array:
+        """An array stored as the entries are. An unknown function is probed for symmetry."""
         if isinstance(self.function, Custom | Pairwise):
-            probe = np.arange(0, self.n, -(-self.n // (6 if self.costly else 64)))
-            self.reference = self.block(probe, probe.copy())
-            check_hermitian(self.reference, abs(to_host(self.reference)).max(), "the kernel")
-        elif is_sparse(self.X):
-            self.reference = np.empty((1, 1), self.X.dtype)
-        else:
-            corner = self._points[:1, :1]
-            self.reference = real(corner) if self.function.trusted else corner
+            count = 6 if self.costly else 64
+            probe = np.arange(0, self.n, -(-self.n // count))
+            block = self.block(probe, probe.copy())
+            check_hermitian(block, abs(to_host(block)).max(), "the kernel")
+            return block
+        if is_sparse(self.X):
+            return np.empty((1, 1), self.X.dtype)
+        corner = self._points[:1, :1]
+        return real(corner) if self.function.trusted else corner
 
     def __repr__(self) -> str:
         name = getattr(self.kernel, "__name__", self.kernel)
@@ -122,17 +172,37 @@ class Kernel:
         return other
 
     def cross(self, Y: Any) -> Array:
-        """k(Y[i], X[j]) for new points `Y`, with no scaling."""
-        Y = as_matrix(Y, "Y")
+        """k(Y[i], X[j]) for new points `Y`, with no scaling. Named columns are matched by name."""
+        points = self.points
+        Y = as_matrix(self._matched(Y), "Y")
         require_finite(Y, "Y")
         if Y.shape[1] != self.X.shape[1]:
             raise InputError(f"Y has {Y.shape[1]} features, but the kernel has {self.X.shape[1]}")
-        if is_sparse(Y) != is_sparse(self.points):
-            Y = type(self.X)(to_host(Y)) if is_sparse(self.X) else like(to_host(Y), self.X)
-        block = self.function(self.function.prepare(Y), self.points)
+
+        # Store the new points as the old ones are.
+        if is_sparse(self.X):
+            Y = Y if is_sparse(Y) else type(self.X)(to_host(Y))
+        else:
+            Y = moved(Y, self.X)
+        block = self.function(self.function.prepare(Y), points)
         if not self.function.trusted:
             require_finite(block, "the kernel")
         return block
+
+    def _matched(self, Y: Any) -> Any:
+        """The columns of a DataFrame that are the kernel's features, in their order."""
+        names = _column_names(Y)
+        if names is None or names == self._names:
+            return Y
+        if self._names is None:
+            return _without_times(Y) if Y.shape[1] > self.X.shape[1] else Y
+        for name in self._names:
+            if names.count(name) != 1 or self._names.count(name) != 1:
+                raise InputError(
+                    f"Y must have the kernel's column {name!r} once, but its columns are {names}: "
+                    "pass Y.to_numpy() to match them by position"
+                )
+        return Y.iloc[:, [names.index(name) for name in self._names]]
 
     def fourier_features(self, count: int, rng: Any = None) -> Array:
         """Random n×`count` features Z with E[ZZᵀ] = K, for "rbf", "laplacian" and "matern"."""
@@ -214,6 +284,7 @@ class Kernel:
 
     def matmat(self, block: Array) -> Array:
         """K @ block, for a matrix or a vector, in O(n²) time and O(n) memory."""
+        block = moved(block, self.reference) if not is_numpy(self.reference) else block
         return self._sum_strips(lambda tile, columns: tile @ take(block, columns))
 
     __matmul__ = matvec = matmat
@@ -221,6 +292,22 @@ class Kernel:
     def column_norms(self) -> Array:
         """diag K²."""
         return self._sum_strips(lambda tile, _: squared_norms(tile, 1))
+
+
+def _column_names(table: Any) -> list[Any] | None:
+    """A DataFrame's column names, unless they only count the columns."""
+    if not hasattr(table, "iloc") or table.ndim != 2:
+        return None
+    names = list(table.columns)
+    return None if names == list(range(len(names))) else names
+
+
+def _without_times(table: Any) -> Any:
+    """A DataFrame without its columns of times. A Dask table is judged by its first partition."""
+    if not any(map(is_time_heading, _column_names(table) or ())):
+        return table
+    kept = data_columns(table.partitions[0].compute() if is_dask(table) else table)
+    return table if kept is None else table.iloc[:, kept]
 
 
 def _not_finite(i: int, j: int) -> InputError:

@@ -11,6 +11,7 @@ import numpy as np
 from colsel._base.arrays import (
     Array,
     adjoint,
+    detached,
     empty,
     host_dtype,
     is_complex,
@@ -25,6 +26,9 @@ from colsel._base.arrays import (
 )
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_openmp, tiles
+
+_DIAGONAL_BLOCK = 64
+"""A diagonal is read from blocks of this side, which trade wasted entries against calls."""
 
 
 class KernelFunction:
@@ -46,6 +50,18 @@ class KernelFunction:
         return namespace(A).ones_like(real(A[:, 0]))
 
 
+class OnHost:
+    """A function on blocks of points that takes only NumPy or SciPy arrays."""
+
+    def __init__(self, function: Callable[..., Array]) -> None:
+        self.function = function
+
+    def __call__(self, A: Array, B: Array, **parameters: Any) -> Array:
+        if is_sparse(A):
+            return self.function(A, B, **parameters)
+        return self.function(to_host(A), to_host(B), **parameters)
+
+
 class Custom(KernelFunction):
     """A function on blocks that colsel knows nothing about."""
 
@@ -61,21 +77,31 @@ class Custom(KernelFunction):
         self.known_diagonal = diagonal
 
     def __call__(self, A: Array, B: Array) -> Array:
-        block = self.function(A, B, **self.parameters)
-        if (shape := tuple(getattr(block, "shape", ()))) != (A.shape[0], B.shape[0]):
+        block = detached(self.function(A, B, **self.parameters))
+        shape = tuple(getattr(block, "shape", ()))
+        if shape != (A.shape[0], B.shape[0]):
             raise InputError(
                 f"the kernel function gave shape {shape} for blocks of {A.shape[0]} and "
                 f"{B.shape[0]} points: it must return the matrix of all pairs"
             )
-        block = to_host(block) if is_numpy(block) else block
-        return block if host_dtype(block).kind in "fc" else block * 1.0
+        if is_numpy(block):
+            block = to_host(block)
+        if host_dtype(block).kind not in "fc":
+            block = block * 1.0
+        if is_numpy(block) and not is_numpy(A):
+            return like(block, A)
+        return block
 
     def diagonal(self, A: Array) -> Array:
         if self.known_diagonal:
-            return real(self.known_diagonal(A)) * 1.0
-        xp = namespace(A)
-        blocks = (self(A[part, :], A[part, :]) for part in tiles(A.shape[0], 64))
-        return xp.concat([real(xp.asarray(xp.linalg.diagonal(b), copy=True)) for b in blocks])
+            return real(detached(self.known_diagonal(A))) * 1.0
+        parts = []
+        for rows in tiles(A.shape[0], _DIAGONAL_BLOCK):
+            block = self(A[rows, :], A[rows, :])
+            xp = namespace(block)
+            # A copy, since a view would keep the whole block alive.
+            parts.append(real(xp.asarray(xp.linalg.diagonal(block), copy=True)))
+        return xp.concat(parts)
 
 
 class Pairwise(KernelFunction):
@@ -87,7 +113,7 @@ class Pairwise(KernelFunction):
         self.function = partial(function, **parameters) if parameters else function
 
     def _values(self, pairs: Iterable[tuple[Array, Array]], dtype: Any) -> Array:
-        return np.fromiter(starmap(self.function, pairs), dtype)
+        return np.fromiter(map(detached, starmap(self.function, pairs)), dtype)
 
     def __call__(self, A: Array, B: Array) -> Array:
         dtype, shape = host_dtype(A), (A.shape[0], B.shape[0])
