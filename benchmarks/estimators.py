@@ -45,7 +45,7 @@ def _race_ridge(job, X, y, k, gamma, alpha):
 
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, random_state=0)
     options = {"gamma": gamma, "n_components": k, "random_state": 0}
-    ours = estimators.KernelRidge(alpha, fit_intercept=True, **options)
+    ours = estimators.KernelRidge(alpha, kernel="rbf", fit_intercept=True, **options)
     theirs = make_pipeline(Nystroem(**options), Ridge(alpha))
     race(
         f"KernelRidge, fit and predict, {job}, k = {k}, gamma = {gamma:.2g}, alpha = {alpha}",
@@ -87,7 +87,7 @@ def bench_methods_of_fitted_models():
     X, y = _regression(3000, 10)
     options, alphas = {"gamma": 0.05, "n_components": 300, "random_state": 0}, np.logspace(-3, 1, 9)
     features = kernel_approximation.Nystroem(**options).fit(X)
-    ridge, path = estimators.KernelRidge(**options).fit(X, y), np.tile(y[:, None], 9)
+    ridge, path = estimators.KernelRidge(kernel="rbf", **options).fit(X, y), np.tile(y[:, None], 9)
     stacked = pipeline.make_pipeline(features, linear_model.Ridge(alphas)).fit(X, path)
     calls = {
         "Nystroem.transform": (estimators.Nystroem(**options).fit(X).transform, features.transform),
@@ -155,7 +155,7 @@ def bench_ridge_leave_one_out():
     for n, k in [(500, 50), (10_000, 300), (100_000, 300)]:
         (X, y), alphas = _regression(n, 6), np.logspace(-4, 1, 10)
         options = {"gamma": 0.2, "n_components": k, "random_state": 0}
-        ours = estimators.KernelRidge(alphas=alphas, fit_intercept=True, **options)
+        ours = estimators.KernelRidge(kernel="rbf", alphas=alphas, fit_intercept=True, **options)
         theirs = make_pipeline(Nystroem(**options), RidgeCV(alphas))
         race(
             f"KernelRidge, 10 alphas, {n:,}×6, k = {k}",
@@ -167,7 +167,9 @@ def bench_ridge_leave_one_out():
 
 def bench_ridge_two_million():
     X, y = _regression(2_000_000, 10)
-    model = estimators.KernelRidge(0.01, gamma=0.05, n_components=1000, random_state=0)
+    model = estimators.KernelRidge(
+        0.01, kernel="rbf", gamma=0.05, n_components=1000, random_state=0
+    )
     race("KernelRidge.fit, 2,000,000×10, k = 1000", lambda: model.fit(X, y))
 
 
@@ -175,7 +177,9 @@ def bench_exact_ridge():
     from sklearn.kernel_ridge import KernelRidge
 
     X, y = _regression(8000, 3)
-    ours = estimators.KernelRidge(0.01, gamma=0.5, n_components=500, solver="cg", random_state=0)
+    ours = estimators.KernelRidge(
+        0.01, kernel="rbf", gamma=0.5, n_components=500, solver="cg", random_state=0
+    )
     race(
         "KernelRidge(solver='cg'), 8,000×3",
         lambda: ours.fit(X, y),

@@ -37,7 +37,7 @@ def main(folder=None, data=None):
     )
     counts, errors = (250, 500, 1000, 2000) if data else (25, 50, 100, 150), {}
     for method in ("nuclear", "uniform"):
-        model = KernelRidge(gamma=1, alphas=np.logspace(-4, 1, 6), fit_intercept=True)
+        model = KernelRidge(kernel="rbf", gamma=1, alphas=np.logspace(-4, 1, 6), fit_intercept=True)
         model.set_params(method=method, random_state=0)
         fits = (model.set_params(n_components=k).fit(X, y).predict(X_test) for k in counts)
         errors[method] = np.array([np.sqrt(np.mean((fit - y_test) ** 2)) for fit in fits])

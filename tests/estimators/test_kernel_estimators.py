@@ -258,7 +258,7 @@ def test_bad_data_is_located():
 def test_fitting_holds_no_tall_array():
     X = cloud(100_000, 2)
     tracemalloc.start()
-    KernelRidge(gamma=5, n_components=200, random_state=0).fit(X, X[:, 0]).predict(X)
+    KernelRidge(kernel="rbf", gamma=5, n_components=200, random_state=0).fit(X, X[:, 0]).predict(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100_000 * 200 * 8 / 2
@@ -270,7 +270,13 @@ def test_ridge_is_ridge_on_the_features(intercept, k, gamma, small_shards):
     X, y, weights = regression(MANY)
     weights[:800] = 0
     alphas, new = [1e-5, 0.3], cloud(50, seed=2)
-    options = {"gamma": gamma, "n_components": k, "fit_intercept": intercept, "random_state": 0}
+    options = {
+        "kernel": "rbf",
+        "gamma": gamma,
+        "n_components": k,
+        "fit_intercept": intercept,
+        "random_state": 0,
+    }
     model = KernelRidge(alphas[0], **options).fit(X, y, weights)
     assert model.component_indices_.min() >= 800
     features = Nystroem(gamma=gamma, landmarks=model.components_).fit(X).transform
@@ -287,7 +293,10 @@ def test_ridge_is_ridge_on_the_features(intercept, k, gamma, small_shards):
 @pytest.mark.parametrize("intercept", [False, True])
 def test_leave_one_out_equals_refitting(intercept):
     X, y, weights = regression(30)
-    alphas, options = [1e-3, 0.1, 10], {"landmarks": X[:8], "fit_intercept": intercept}
+    alphas, options = (
+        [1e-3, 0.1, 10],
+        {"kernel": "rbf", "landmarks": X[:8], "fit_intercept": intercept},
+    )
     model, errors = KernelRidge(alphas=alphas, **options).fit(X, y, weights), []
     for i, rest in enumerate(~np.eye(30, dtype=bool)):
         fit = KernelRidge(**options).fit(X[rest], y[rest], weights[rest])
@@ -303,7 +312,7 @@ def test_conjugate_gradients_give_the_exact_solution(precomputed, intercept):
     K, new, ones = rbf(X, X), cloud(9, seed=2), np.ones((300, int(intercept)))
     system = np.block([[K + np.diag(0.01 / weights), ones], [ones.T, 0 * ones.T @ ones]])
     solution = np.linalg.solve(system, np.vstack([y, 0 * ones.T @ y]))
-    model = KernelRidge(0.01, solver="cg", fit_intercept=intercept, random_state=0)
+    model = KernelRidge(0.01, kernel="rbf", solver="cg", fit_intercept=intercept, random_state=0)
     model.set_params(**{"kernel": "precomputed"} if precomputed else {"gamma": 0.5})
     model.fit(K if precomputed else X, y, weights)
     found = model.predict(rbf(new, X) if precomputed else new)
@@ -318,7 +327,9 @@ def test_conjugate_gradients_give_the_exact_solution(precomputed, intercept):
 @pytest.mark.parametrize("solver", ["landmarks", "cg"])
 def test_float32_with_a_large_offset(solver):
     X, y, _ = regression(MANY if solver == "landmarks" else 300)
-    model = KernelRidge(0.1, gamma=0.3, fit_intercept=True, solver=solver, random_state=0)
+    model = KernelRidge(
+        0.1, kernel="rbf", gamma=0.3, fit_intercept=True, solver=solver, random_state=0
+    )
     expected = model.fit(X, y + 1e3).predict(X)
     found = model.fit(X.astype(np.float32), y + 1e3).predict(X.astype(np.float32))
     assert found.dtype == np.float32 and np.sqrt(np.mean((found - expected) ** 2)) < 0.01
@@ -357,7 +368,7 @@ def test_other_array_libraries_get_their_own_arrays_back(library, n):
     ):
         check(model.fit_transform(Z), model.fit_transform(X))
     model = KernelRidge(
-        gamma=2, n_components=110, alphas=[0.1, 1], fit_intercept=True, random_state=0
+        kernel="rbf", gamma=2, n_components=110, alphas=[0.1, 1], fit_intercept=True, random_state=0
     )
     check(model.fit(Z, targets, weights).predict(Z), model.fit(X, y, weights).predict(X))
     check(model.predict_path(Z, [1, 2]), model.predict_path(X, [1, 2]))

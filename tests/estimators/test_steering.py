@@ -6,7 +6,7 @@ import pytest
 from colsel.estimators import KernelRidge, Nystroem
 from colsel.operators import shards
 
-OPTIONS = {"gamma": 100, "n_components": 96, "random_state": 0}
+OPTIONS = {"kernel": "rbf", "gamma": 100, "n_components": 96, "random_state": 0}
 
 
 @pytest.fixture(scope="module")

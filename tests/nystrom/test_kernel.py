@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.gaussian_process.kernels import RBF, Matern, WhiteKernel
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from colsel import InputError, Kernel, nystrom
@@ -107,3 +107,28 @@ def test_samples_are_distinct_and_their_sums_unbiased():
         assert len(set(indices)) == 20 and indices[0] == 0 and 1 not in indices
         sums.append(counts @ values[indices])
     assert np.mean(sums) == pytest.approx(values[2:].sum(), rel=0.03)
+
+
+def test_white_noise_is_in_no_entry():
+    check(Kernel(X, RBF() + WhiteKernel(0.5)), RBF()(X))
+
+
+def test_a_column_of_times_is_no_feature_and_names_are_matched():
+    table = pd.DataFrame(X, columns=list("abc"))
+    timed = table.assign(time=np.arange(len(X)))[["time", *"abc"]]
+    with pytest.warns(UserWarning, match="'time' holds times"):
+        kernel = Kernel(timed)
+    K = Kernel(X).to_dense()
+    assert np.allclose(kernel.to_dense(), K)
+    for new in (timed[:1], timed[list("cab")][:1], X[:1], pd.DataFrame(X[:1])):
+        assert np.allclose(kernel.cross(new), K[:1])
+    with pytest.raises(InputError, match="column 'b'"):
+        kernel.cross(table.rename(columns={"b": "z"}))
+
+
+def test_a_dask_table_loses_its_times_too():
+    dd = pytest.importorskip("dask.dataframe")
+    timed = pd.DataFrame(X, columns=list("abc")).assign(time=np.arange(len(X)))
+    with pytest.warns(UserWarning, match="'time' holds times"):
+        kernel = Kernel(dd.from_pandas(timed, npartitions=3))
+    assert np.allclose(kernel.X.compute(), X)

@@ -17,6 +17,7 @@ from colsel._base.arrays import (
     on_accelerator,
     on_host,
     take,
+    widened,
 )
 from colsel._base.errors import InputError
 from colsel._base.threads import core_count, thread_map, tiles
@@ -106,7 +107,7 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
         return block.T @ block, xp.concat([roots, targets], axis=1).T @ block, roots.T @ targets
 
     shapes = (rank, rank), (1 + y.shape[1], rank), (1, y.shape[1])
-    totals = [xp.zeros(shape, dtype=xp.float64, device=device(X)) for shape in shapes]
+    totals = [xp.zeros(shape, dtype=widened(blank).dtype, device=device(X)) for shape in shapes]
     # Each thread holds a product of k² entries, so for a large k the threads are left to BLAS.
     threads = is_numpy(X) and features.centres.threadsafe
     crew = core_count() if threads and core_count() * rank**2 <= 2**27 else 1
@@ -119,7 +120,7 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
                 total += term
 
     gram, across, target_sums = (on_host(total) for total in totals)
-    weight, sums = float(xp.sum(weights, dtype=xp.float64)), across[0]
+    weight, sums = float(xp.sum(widened(weights))), across[0]
     drift = np.append(sums, target_sums) / (weight or 1.0)
     scatter = np.hstack([gram, across[1:].T])
     for rows in tiles(rank, 64):

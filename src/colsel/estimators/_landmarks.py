@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import KERNEL_PARAMS, pairwise_kernels
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array, is_sparse, to_host
@@ -73,7 +73,12 @@ class LandmarkEstimator(BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "kernel": KERNELS,
-        "gamma": [Interval(Real, 0, None, closed="neither"), StrOptions({"scale"}), None],
+        "gamma": [
+            Interval(Real, 0, None, closed="neither"),
+            StrOptions({"scale"}),
+            HasMethods("__dlpack__"),
+            None,
+        ],
         "coef0": [Interval(Real, None, None, closed="neither"), None],
         "degree": [NOT_NEGATIVE, None],
         "kernel_params": [dict, None],
@@ -127,6 +132,9 @@ class LandmarkEstimator(BaseEstimator):
         self.gamma_ = self._gamma_for(shards.shape[1])
         if is_scale(self.gamma_):
             self.gamma_ = scale_gamma(shards, self.kernel)
+            return
+        if hasattr(self.gamma_, "__dlpack__"):
+            self.gamma_ = to_host(self.gamma_).item()
             return
         chosen = self.gamma != self._inherited_gamma or _WIDTHS & set(self.kernel_params or ())
         if chosen or self.kernel not in _DECAYING:

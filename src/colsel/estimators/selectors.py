@@ -111,7 +111,7 @@ class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
         refine: bool = False,
         include: Any = None,
         exclude: Any = None,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_features_to_select = n_features_to_select
         self.method = method
@@ -165,7 +165,7 @@ class SampleSelector(_Selector):
         refine: bool = False,
         include: Any = None,
         exclude: Any = None,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_samples_to_select = n_samples_to_select
         self.method = method

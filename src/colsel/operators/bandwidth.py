@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import (
     Array,
+    Indices,
     is_sparse,
     like,
     map_tiles,
@@ -52,19 +53,14 @@ _DISTANCES: dict[str, Distance] = {"laplacian": _absolute, "chi2": _chi_squared}
 
 def scale_gamma(shards: RowShards, kernel: str) -> float:
     """The gamma that "scale" stands for, from all the rows and their weights, in two passes."""
-    shards = _without_empty_columns(shards)
     distance = _DISTANCES.get(kernel, _squared)
-    sums = shards.reduce(_weighted_sums, operator.add)
-    weight = sums[-1].real
-    if not weight:
-        return 1.0
-    mean = sums[:-1] / weight
-    spread = shards.reduce(partial(_summed_distances, distance, mean), operator.add) / weight
+    _, _, mean, spreads = column_moments(shards, distance)
 
     # Coinciding points have no scale. Squares that leave the range of floats must not pass as such.
     with np.errstate(over="ignore", under="ignore", divide="ignore", invalid="ignore"):
+        spread = spreads.sum()
         rounding = distance(mean * (1 + _ROUNDING), mean).sum()
-        gamma = 1 / np.float64(spread)
+        gamma = 1 / spread
     if np.isfinite(spread) and spread <= rounding and (rounding > 0 or not mean.any()):
         return 1.0
     if not 0 < gamma < np.inf:
@@ -72,16 +68,30 @@ def scale_gamma(shards: RowShards, kernel: str) -> float:
     return float(gamma)
 
 
-def _without_empty_columns(shards: RowShards) -> RowShards:
+def column_moments(
+    shards: RowShards, distance: Distance = _squared
+) -> tuple[Indices, float, NDArray[Any], NDArray[np.float64]]:
+    """The columns in use, the rows' total weight, and each column's mean and variance.
+
+    With another `distance`, its mean takes the place of the variance.
+    """
+    columns, shards = _without_empty_columns(shards)
+    sums = shards.reduce(_weighted_sums, operator.add)
+    weight = float(sums[-1].real)
+    mean = sums[:-1] / (weight or 1.0)
+    spreads = shards.reduce(partial(_summed_distances, distance, mean), operator.add)
+    return columns, weight, mean, spreads / (weight or 1.0)
+
+
+def _without_empty_columns(shards: RowShards) -> tuple[Indices, RowShards]:
     """Hashed features can be so many that their dense mean would not fit in memory."""
-    if not isinstance(shards, InMemory):
-        return shards
-    X = shards.whole.X
-    if not is_sparse(X) or X.shape[1] <= X.nnz:
-        return shards
+    X = shards.whole.X if isinstance(shards, InMemory) else None
+    if X is None or not is_sparse(X) or X.shape[1] <= X.nnz:
+        return np.arange(shards.shape[1]), shards
+    assert isinstance(shards, InMemory)
     used, columns = np.unique(X.indices, return_inverse=True)
     narrow = type(X)((X.data, columns, X.indptr), shape=(X.shape[0], max(len(used), 1)))
-    return InMemory(replace(shards.whole, X=narrow))
+    return used, InMemory(replace(shards.whole, X=narrow))
 
 
 def _weights(shard: Shard) -> NDArray[np.float64]:
@@ -112,12 +122,12 @@ def _weighted_sums(shard: Shard) -> NDArray[Any]:
     return np.append(_dense_sum(lambda x: x, shard), weights.sum())
 
 
-def _summed_distances(distance: Distance, mean: NDArray[Any], shard: Shard) -> float:
-    """Σ w·distance(x, mean)."""
+def _summed_distances(distance: Distance, mean: NDArray[Any], shard: Shard) -> NDArray[Any]:
+    """Σ w·distance(x, mean), for each feature."""
     X = shard.X
     if not is_sparse(X):
         centre = like(mean, widened(X[:1, :]))
-        return float(_dense_sum(lambda x: distance(x, centre), shard).sum())
+        return _dense_sum(lambda x: distance(x, centre), shard)
 
     # The stored entries count one by one, and each column's zeros all at once.
     weights = _weights(shard)
@@ -126,5 +136,6 @@ def _summed_distances(distance: Distance, mean: NDArray[Any], shard: Shard) -> f
     full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
     zero_weights[full] = 0
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        stored = entry_weights @ distance(X.data, mean[X.indices])
-        return float(stored + zero_weights @ distance(np.zeros_like(mean), mean))
+        stored = entry_weights * distance(X.data, mean[X.indices])
+        zeros = zero_weights * distance(np.zeros_like(mean), mean)
+        return np.bincount(X.indices, stored, X.shape[1]) + zeros

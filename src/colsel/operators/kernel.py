@@ -121,7 +121,7 @@ class Kernel:
             count = 6 if self.costly else 64
             probe = np.arange(0, self.n, -(-self.n // count))
             block = self.block(probe, probe.copy())
-            check_hermitian(block, abs(to_host(block)).max(), "the kernel")
+            check_hermitian(block, float(abs(to_host(block)).max()), "the kernel")
             return block
         if is_sparse(self.X):
             return np.empty((1, 1), self.X.dtype)
@@ -284,7 +284,8 @@ class Kernel:
 
     def matmat(self, block: Array) -> Array:
         """K @ block, for a matrix or a vector, in O(n²) time and O(n) memory."""
-        block = moved(block, self.reference) if not is_numpy(self.reference) else block
+        if not is_numpy(self.reference):
+            block = moved(block, self.reference)
         return self._sum_strips(lambda tile, columns: tile @ take(block, columns))
 
     __matmul__ = matvec = matmat

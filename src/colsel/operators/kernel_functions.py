@@ -162,7 +162,7 @@ class SparseDistances(KernelFunction):
         rows = _some_rows(X)
         present, counts = np.unique(rows.indices, return_counts=True)
         if len(common := present[2 * counts > rows.shape[0]]):
-            entries = _centre(rows[:, common]), common, [0, len(common)]
+            entries = median_row(rows[:, common]), common, [0, len(common)]
             self.centre = type(X)(entries, shape=(1, X.shape[1]))
 
     def prepare(self, X: Array) -> Array:
@@ -246,7 +246,7 @@ class Laplacian(KernelFunction):
     """exp(−Σ scale·|x − y|)."""
 
     def __init__(self, X: Array, scale: np.ndarray) -> None:
-        self.centre, self.scale = _centre(X), scale
+        self.centre, self.scale = median_row(X), scale
 
     def prepare(self, X: Array) -> Array:
         return (X - like(self.centre, X)) * like(self.scale, X)
@@ -269,7 +269,7 @@ class Radial(KernelFunction):
     """
 
     def __init__(self, X: Array, scale: np.ndarray, nu: float = math.inf) -> None:
-        self.centre, self.scale, self.nu = _centre(X), scale, nu
+        self.centre, self.scale, self.nu = median_row(X), scale, nu
         # A rough kernel turns an error in r² near zero into a larger one: then no point is near.
         self.near = 16.0 if nu >= 1.5 else 0.0
 
@@ -339,7 +339,7 @@ def _some_rows(X: Array) -> Array:
     return X if X.shape[0] < 128 else X[:: X.shape[0] // 64, :]
 
 
-def _centre(X: Array) -> np.ndarray:
+def median_row(X: Array) -> np.ndarray:
     """A point amid the data: the median of some rows, which outliers do not move."""
     rows = to_host(_some_rows(X))
     return np.sort(rows, axis=0)[len(rows) // 2]

@@ -18,6 +18,7 @@ from colsel._base.arrays import (
     put,
     squares,
     take,
+    widened,
 )
 from colsel.operators.features import FeatureMap, over_tiles
 from colsel.operators.shards import Shard, host_rows, stack_rows
@@ -99,8 +100,9 @@ def survey_shard(
     ones = like(np.ones(features.rank), X)
     weights = like(np.ones(X.shape[0]), X) if shard.weights is None else shard.weights
     captured, gains, needs = zip(*over_tiles(measure, X, centres), strict=True)
-    diagonal, weights = xp.astype(diagonal, xp.float64), xp.astype(weights, xp.float64)
-    residual = diagonal - xp.astype(xp.concat(captured), xp.float64)
+    diagonal = widened(diagonal)
+    weights = widened(weights)
+    residual = diagonal - widened(xp.concat(captured))
     mass = xp.where(residual > Guard.of(host_dtype(X)).live * diagonal, weights * residual, 0.0)
     local = barred - shard.start
     mass = put(mass, local[(local >= 0) & (local < X.shape[0])], 0.0)
@@ -118,7 +120,7 @@ def survey_shard(
         # Landmarks can take no more from a row than its misfit, however large its residual is.
         usual = max(float(np.median(live)), _SMALL * float(xp.mean(diagonal)))
         cap = 1 + xp.abs(residual) / usual
-        stress = xp.astype(xp.concat(needs), xp.float64) / cap
+        stress = widened(xp.concat(needs)) / cap
         sampled = float(xp.sum(stress * mass))
     draws = draw(size, stress * weights, stress * mass), draw(_HELD_OUT, weights, mass)
     return Survey(trace, left, on_host(xp.stack(gains)).sum(axis=0), sampled, *draws)

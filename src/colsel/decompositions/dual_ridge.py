@@ -1,0 +1,157 @@
+"""Exact kernel ridge regression, with every row as a centre, by factoring the kernel matrix.
+
+With S = diag √w, the coefficients are Su for the solution of (SKS + alpha)u = Sy. An intercept
+centres K and y first.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.linalg.lapack import dposv
+
+from colsel._base.arrays import Array, on_host, to_host, widened
+from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
+from colsel.decompositions.ridge import Floats
+from colsel.operators.features import Centres, Expansion, KernelOf
+from colsel.operators.shards import RowShards, Shard, host_rows
+from colsel.operators.stored import check_hermitian
+
+_EPS = float(np.finfo(float).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class _System:
+    """SKS, which its solver overwrites, and what undoes the centring."""
+
+    matrix: Floats
+    kernel_means: Floats
+    spare: float
+    """The eigenvalue given to √w, which centring would leave at zero; else infinite."""
+
+
+@dataclass(frozen=True, eq=False)
+class DualEquations:
+    """The training data, from which each solve forms the matrix anew, so that none is kept."""
+
+    centres: Centres
+    X: Array
+    """The points, or their kernel matrix, where the kernel is to be evaluated."""
+    targets: Floats
+    weights: Floats
+    intercept: bool
+
+    @staticmethod
+    def of(data: Shard, kernel_of: KernelOf | None, intercept: bool) -> "DualEquations":
+        """Take the rows of `data` as centres."""
+        X = data.X
+        rows = np.arange(X.shape[0])
+        weights = np.ones(len(rows)) if data.weights is None else on_host(data.weights)
+        if not weights.any():
+            raise InputError("sample_weight is zero for every row: there is nothing to fit")
+        if kernel_of is None:
+            points = to_host(X[:, :0])
+        elif isinstance(kernel_of.keywords["kernel"], str):
+            # The coefficients are large and cancel, so single precision would not do.
+            X = points = host_rows(widened(X), rows)
+        else:
+            points = host_rows(X, rows)
+        centres = Centres(kernel_of, points, rows)
+        return DualEquations(centres, X, on_host(data.y), weights, intercept)
+
+    @property
+    def _roots(self) -> Floats:
+        return np.sqrt(self.weights)[:, None]
+
+    @property
+    def _target_means(self) -> Floats:
+        if not self.intercept:
+            return np.zeros(self.targets.shape[1])
+        return np.average(self.targets, axis=0, weights=self.weights)
+
+    @property
+    def _right(self) -> Floats:
+        return self._roots * (self.targets - self._target_means)
+
+    def _system(self, copies: int) -> _System:
+        n = len(self.centres)
+        require_memory(8.0 * copies * n * n, f"an exact fit on {n:,} rows", "set n_components")
+        if self.centres.kernel_of is None:
+            matrix = np.array(to_host(self.X), float, order="C")
+            check_hermitian(to_host(self.X), max(matrix.max(), -matrix.min()), "the kernel")
+        else:
+            matrix = self.centres.matrix(self.X)
+
+        means = np.zeros(n)
+        spare = np.inf
+        if self.intercept:
+            shares = self.weights / self.weights.sum()
+            means = matrix @ shares
+            level = abs(matrix.diagonal()).mean() / n or 1.0
+            matrix -= means[:, None]
+            matrix -= means - means @ shares - level
+            spare = level * self.weights.sum()
+        if np.any(self.weights != 1):
+            matrix *= self._roots
+            matrix *= self._roots.T
+        return _System(matrix, means, spare)
+
+    def _expansion(self, system: _System, solution: Floats, target_means: Floats) -> Expansion:
+        coefficients = self._roots * solution
+        if self.intercept:
+            # They sum to zero but for rounding errors, which the kernel's mean would magnify.
+            coefficients -= np.outer(self.weights / self.weights.sum(), coefficients.sum(axis=0))
+        offset = target_means - system.kernel_means @ coefficients
+        return Expansion(self.centres, coefficients, offset)
+
+    def _spectrum(self, alphas: Floats) -> tuple[_System, Floats, Floats]:
+        """The eigenvectors, and 1 / (eigenvalue + alpha), or 0 if that sum is a rounding error."""
+        system = self._system(copies=3)
+        values, vectors = eigh(system.matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+        sums = values[:, None] + alphas
+        noise = 4 * _EPS * abs(values).max()
+        gains = np.divide(1, sums, out=np.zeros_like(sums), where=abs(sums) > noise)
+        return system, vectors, gains
+
+    def _by_cholesky(self, alpha: float) -> Expansion | None:
+        """The fit, unless the matrix is singular or indefinite."""
+        system = self._system(copies=1)
+        matrix = system.matrix
+        matrix.flat[:: len(matrix) + 1] += alpha
+        _, solution, failed = dposv(matrix.T, self._right, lower=True, overwrite_a=True)
+        return None if failed else self._expansion(system, solution, self._target_means)
+
+    def solve(self, alpha: Floats) -> Expansion:
+        """The fit with one output for each target. `alpha` has one entry, or one for each."""
+        if alpha.size == 1 and alpha[0] > 0:
+            fitted = self._by_cholesky(alpha[0])
+            if fitted is not None:
+                return fitted
+        system, vectors, gains = self._spectrum(alpha)
+        solution = vectors @ (gains * (vectors.T @ self._right))
+        return self._expansion(system, solution, self._target_means)
+
+    def path(self, alphas: Floats) -> Expansion:
+        """The fits for all `alphas`: the targets for the first, then for the second, and so on."""
+        system, vectors, gains = self._spectrum(alphas)
+        rotated = gains[:, :, None] * (vectors.T @ self._right)[:, None, :]
+        solution = vectors @ rotated.reshape(len(vectors), -1)
+        return self._expansion(system, solution, np.tile(self._target_means, len(alphas)))
+
+    def leave_one_out(self, shards: RowShards, alphas: Floats) -> Floats:
+        """For each alpha, the mean squared error on rows left out one at a time.
+
+        With G the inverse of the system, row i has the weighted residual u[i] / G[i, i].
+        """
+        system, vectors, gains = self._spectrum(alphas)
+        rotated = vectors.T @ self._right
+        shares = self.weights / self.weights.sum()
+        diagonals = vectors**2 @ gains - np.outer(shares, 1 / (system.spare + alphas))
+        counted = self.weights > 0
+        errors = np.empty(len(alphas))
+        for j in range(len(alphas)):
+            solution = vectors @ (gains[:, [j]] * rotated)
+            residuals = solution[counted] / diagonals[counted, j, None]
+            errors[j] = np.mean(residuals**2, axis=1).sum()
+        return errors / self.weights.sum()
