@@ -95,8 +95,10 @@ def read_chain_and_runs(
     if isinstance(found, tuple):
         runs, notes = found
         chain = Chain.from_trajectories(
-            runs, 1 if lag is None else lag, dt=1.0 if dt is None else dt
-        )  # type: ignore[arg-type]
+            runs,
+            1 if lag is None else lag,  # type: ignore[arg-type]
+            dt=1.0 if dt is None else dt,
+        )
         what = "1 trajectory" if len(runs) == 1 else f"{len(runs):,} trajectories"
         notes.append(f"read as {what} of {sum(map(len, runs)):,} frames, at lag {lag or 1:g}")
         return dataclasses.replace(chain, notes=(*notes, *chain.notes)), runs
