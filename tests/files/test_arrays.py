@@ -9,7 +9,7 @@ from scipy import sparse
 
 from colsel import InputError, SizeError
 from colsel._base.arrays import to_host
-from colsel.io import arrays, numbers, read_matrix
+from colsel.io import arrays, read_matrix
 
 A = np.array([[1.5, 0, 2j], [0, -3, 0]])
 WRITERS = {
@@ -73,24 +73,22 @@ def test_an_absurd_header_is_refused_at_once(write):
         read_matrix(write("a.npy", npy))
 
 
-@pytest.fixture(params=[0, 2**21])
-def any_reader(request, monkeypatch):
-    monkeypatch.setattr(numbers, "_LONG", request.param)
-
-
 @pytest.mark.parametrize(
     ("kind", "entries", "cause"),
     [
-        *(("real general", f"1 1 {x}\n2 2 1", x[:2]) for x in ("2,5", "1.5D+03", "5e", "5e+", "-")),
+        *(
+            ("real general", f"1 1 {x}\n2 2 1", x[:2].replace("0x", "letter x"))
+            for x in ("2,5", "0x1F", "5e", "5e+", "-")
+        ),
         ("integer general", "1 1 1.5\n2 2 1", "1.5"),
         ("real general", "1 1.5 2\n2 2 1", "1.5"),
-        ("real general", "1 1 2 3\n2 2 1 4", "4 were found"),
+        ("real general", "1 1 2 3\n2 2 1 4", "got 4"),
         ("real general", "0 1 2\n2 2 1", "index 0"),
         ("real general", "1 1 2", "1 entries"),
         ("real symmetric", "1 2 5\n2 1 5", "both triangles"),
     ],
 )
-def test_matrix_market_is_not_misread(write, any_reader, kind, entries, cause):
+def test_matrix_market_is_not_misread(write, kind, entries, cause):
     text = f"%%MatrixMarket matrix coordinate {kind}\n2 2 2\n{entries}\n"
     with pytest.raises(InputError, match=cause):
         read_matrix(write("a.mtx", text))
@@ -98,7 +96,7 @@ def test_matrix_market_is_not_misread(write, any_reader, kind, entries, cause):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.coo_array])
 @pytest.mark.parametrize("blank", [b" ", b"   ", b"\t"])
-def test_each_kind_of_matrix_market(write, any_reader, form, blank):
+def test_each_kind_of_matrix_market(write, form, blank):
     B = np.random.default_rng(0).normal(size=(4, 4))
     for M in (B[:3], B + B.T, B - B.T, B + B.T + 1j * (B - B.T), (9 * B).astype(int), 0 * B):
         text = contents(lambda file, M=M: scipy.io.mmwrite(file, form(M))).replace(b" ", blank)

@@ -27,7 +27,7 @@ def stored(tmp_path):
         (lambda R: R.T, "column = from"),
         (lambda R: -R, "Laplacian"),
         (lambda R: R - np.diag(R.diagonal()), "diagonal is rebuilt"),
-        (lambda R: R + 7.5 * np.eye(12), "diagonal is rebuilt"),
+        (lambda R: R - np.diag(R.diagonal() / 2), "diagonal is rebuilt"),
         (lambda R: R + np.eye(12), "probabilities"),
         (lambda R: R.T + np.eye(12), "column = from"),
     ],
@@ -47,7 +47,7 @@ def test_two_meanings_need_the_flag(stored):
     assert read_chain(jumps, kind="rates").lag is None
     assert read_chain(jumps, kind="probabilities", lag=10).rates[0, 1] == pytest.approx(0.1)
     counts = stored(np.full((5, 5), 2) + 10 * np.eye(5), "%d")
-    with pytest.raises(InputError, match="--as counts or --as rates"):
+    with pytest.raises(InputError, match="--as counts or --as graph"):
         read_chain(counts)
     assert read_chain(counts, kind="counts").transition_matrix[0, 0] == pytest.approx(0.6)
 

@@ -180,4 +180,4 @@ def test_names_may_be_typed_in_another_case(run, write):
     done = run("tensor", path, "-k", 1, "--moment", 3, "--drop", "id", "--json")
     assert json.loads(done.stdout)["shape"] == [2, 2, 2]
     assert "give -k" in run("svd", path, "--drop", "id").stderr
-    assert "save the sheet as CSV" in run("svd", write("t.xlsx", b"PK\xff"), "-k", 1).stderr
+    assert "unpack it first" in run("svd", write("t.zip", b"PK\xff"), "-k", 1).stderr

@@ -14,7 +14,7 @@ def test_a_header_of_years_needs_a_flag(tmp_path):
     assert io.read_matrix(path, header=False).values.shape == (3, 3)
 
 
-@pytest.mark.parametrize("number", ["2,5", "2.5D3"])
+@pytest.mark.parametrize("number", ["2,5", "2.5-100"])
 def test_a_late_odd_number_in_matrix_market_is_refused(tmp_path, number):
     text = "%%MatrixMarket matrix array real general\n% 3D, made 2020\n100 1\n" + "1\n" * 99
     (path := tmp_path / "late.mtx").write_text(f"{text}{number}\n")

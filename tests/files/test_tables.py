@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colsel import InputError
-from colsel.io import numbers, read_chain, read_edges, read_matrix
+from colsel.io import read_chain, read_edges, read_matrix
 
 VALUES = [[1.5, -20.25, 3.0], [0.125, 5.0, -6e-3], [7.0, 8.5, 1234.5]]
 BODY = "1.5,-20.25,3\n0.125,5,-6e-3\n7,8.5,1234.5\n"
@@ -33,35 +33,31 @@ LAYOUTS = {
     "no last newline": CSV.strip(),
     "units": CSV.replace("z\n", "z\nm,-,kg\n"),
     "names of groups": "place,,mass\n" + CSV,
+    "fortran": CSV.replace("-6e-3", "-6.0D-03"),
+    "comments with no blank": CSV.replace("\n7", "\n#restart\n#1,2,3\n7"),
+    "separator line": "sep=;\n" + COMMAS,
     "code fence": f"```csv\n{CSV}```\n",
     "full-width digits": CSV.replace("8.5", "８．５"),
     "minus signs": CSV.replace("-20", "−20"),
 }
 
 
-@pytest.fixture(params=["short", "long"])
-def any_reader(request, monkeypatch):
-    """Send the same text through the reader for long files too."""
-    if request.param == "long":
-        monkeypatch.setattr(numbers, "_LONG", 0)
-
-
 @pytest.mark.parametrize("name", ["t.csv", "t.txt.gz"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts_agree(write, any_reader, layout, name):
+def test_layouts_agree(write, layout, name):
     matrix = read_matrix(write(name, LAYOUTS[layout]))
     assert matrix.values.tolist() == VALUES
     assert matrix.column_labels.tolist() == ["x", "y", "z"]
 
 
-def test_no_digit_is_lost(tmp_path, any_reader):
+def test_no_digit_is_lost(tmp_path):
     values = np.random.default_rng(0).lognormal(sigma=30, size=(50, 4))
     np.savetxt(tmp_path / "t.csv", values, delimiter=",")
     matrix = read_matrix(tmp_path / "t.csv")
     assert np.array_equal(matrix.values, values) and matrix.column_labels is None
 
 
-def test_a_late_fraction_among_integers_is_kept(write, any_reader):
+def test_a_late_fraction_among_integers_is_kept(write):
     assert read_matrix(write("t.csv", "1,2\n" * 40 + "1,2.5\n")).values[-1, 1] == 2.5
 
 
@@ -69,8 +65,8 @@ def test_a_late_fraction_among_integers_is_kept(write, any_reader):
     ("text", "cause"),
     [
         (CSV + "1,2,3\n" * 30 + "1,oops,3\n", "column y .*line 35 has 'oops'"),
-        (CSV + "#N/A,2,3\n", "column x .*line 5 has '#N/A'"),
-        (CSV + "1,,3\n", "column y .*empty on line 5"),
+        (CSV + "#N/A,2,3\n", "column x .*line 5 has a missing value"),
+        (CSV + "1,,3\n", "column y .*line 5 has a missing value"),
         ("M,1\nF,2\n", "column 0 .*line 1 has 'M'.*--drop"),
         ("flag,x\nTrue,1\nFalse,2\n", "column flag"),
         ("day,x\n2024-01-02,1\n2024-01-03,2\n", "column day"),
@@ -82,32 +78,33 @@ def test_a_late_fraction_among_integers_is_kept(write, any_reader):
         ('x,note\n1,a\n2,"b\n3,c\n4,d\n', "line 3 leaves a quote open"),
         ('1 a\n2 a\n3 a\n4 a\n5 "b\n6 c\n7 "d\n', "line 5 leaves a quote open"),
         ('x,note\n1,a\n,\n2,"\n3,c\n', "line 4 leaves a quote open"),
+        ('x,y\n1,"2\n\n\n', "line 2 leaves a quote open"),
+        ("0.1-100 0.2-101\n1 2\n3 4\n", "nearly a number.*--header"),
+        ("1,2\n" * 40 + "0x1F,2\n", "line 41 has '0x1F'"),
+        ("1,2\n" * 300_000 + "0x1F,2\n", "line 300001 has '0x1F'"),
         ('"x,y\n1,2\n', "quote open|no data"),
         ("x,y,z\n", "no data"),
         ("# nothing\n\n", "no data"),
         (CSV.encode("utf-16"), "not UTF-8"),
         ("é,y,z\n".encode("latin-1") + BODY.encode(), "not UTF-8"),
     ],
+    ids=lambda value: ascii(value[-40:]),
 )
-def test_faults_are_named(write, any_reader, text, cause):
+def test_faults_are_named(write, text, cause):
     with pytest.raises(InputError, match=cause):
         read_matrix(write("t.csv", text))
 
 
-def test_a_quote_left_open_on_the_only_row_does_not_warn(write, any_reader):
-    assert read_matrix(write("t.csv", 'x,y\n1,"2\n\n\n')).values.tolist() == [[1, 2]]
-
-
-def test_quoted_line_breaks_and_names_in_another_case(write, any_reader):
+def test_quoted_line_breaks_and_names_in_another_case(write):
     matrix = read_matrix(write("t.csv", 'NAME,x\n"a\nb",1\nc,2\n'), row_names="name")
     assert matrix.row_labels.tolist() == ["a\nb", "c"] and matrix.values.tolist() == [[1], [2]]
 
 
-def test_a_quote_after_a_blank_is_no_part_of_a_name(write, any_reader):
+def test_a_quote_after_a_blank_is_no_part_of_a_name(write):
     assert read_edges(write("e.csv", '"a", "b"\n"b", "c"\n')).row_labels.tolist() == list("abc")
 
 
-def test_late_comments_and_empty_rows(write, any_reader):
+def test_late_comments_and_empty_rows(write):
     text = "x,y\n" + "1,2.5\n" * 30 + ",\n# more\n \n3,4\n,"
     assert read_matrix(write("t.csv", text)).values.tolist() == [[1, 2.5]] * 30 + [[3, 4]]
 
@@ -119,7 +116,7 @@ def test_flags_decide(write):
     assert read_matrix(write("t.dat", "9 9 9\n1:2\n"), skip=1, delimiter=":").values.shape == (1, 2)
 
 
-def test_text_columns_are_dropped_or_name_rows_on_request(write, any_reader):
+def test_text_columns_are_dropped_or_name_rows_on_request(write):
     path = write("t.csv", 'id,x,kind,y\n"a, b",1,NA,2\nC#,3,p,4.5\nTotal,4,,6.5\n')
     matrix = read_matrix(path, row_names="id", drop=["kind"])
     assert matrix.row_labels.tolist() == ["a, b", "C#"] and "totals" in matrix.notes[0]
@@ -163,11 +160,11 @@ def test_parquet(tmp_path, write):
         ("from,to,rate\na,b,2\n", ["a", "b"], [[0, 2], [0, 0]]),
         ("1.10 1.1\n1.1 2\n", ["1.1", "1.10", "2"], [[0, 1, 1], [1, 0, 0], [1, 0, 0]]),
         ("a,b\nb,1\n1,2\n", list("12ab"), [[0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 1], [1, 0, 1, 0]]),
-        ("0 0 1 .5\n1 0 1 .25\n2 1 1 4\n", [0, 1], [[0, 0.75], [0.75, 4]]),
+        ("id u v w\n0 0 1 .5\n1 0 1 .25\n2 1 1 4\n", [0, 1], [[0, 0.75], [0.75, 4]]),
         (f"{2**60} {2**60 + 1}\n", [2**60, 2**60 + 1], [[0, 1], [1, 0]]),
     ],
 )
-def test_edge_lists(write, any_reader, text, labels, weights):
+def test_edge_lists(write, text, labels, weights):
     edges = read_edges(write("edges.txt", text))
     assert edges.row_labels.tolist() == labels and edges.values.toarray().tolist() == weights
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.caller import warn
@@ -14,6 +15,8 @@ _HEADING = re.compile(
 )
 _RISING_SHARE = 0.75
 """Times rise at this share of their steps or more: they fall back only where a run restarts."""
+_STEP_TOLERANCE = 0.25
+"""Printed times are rounded, so equal steps may differ by this share."""
 
 
 def is_time_heading(name: object) -> bool:
@@ -49,3 +52,20 @@ def data_columns(table: Any) -> list[int] | None:
         f"say so with set_index({name!r}), or rename it to keep it"
     )
     return [j for j in range(table.shape[1]) if j not in clocks]
+
+
+def unbroken_runs(times: NDArray[Any]) -> tuple[list[int], float | None]:
+    """The rows at which `times` restart or skip frames, and the time between frames.
+
+    The step is None if the times are not evenly spaced, apart from such breaks.
+    """
+    steps = np.diff(np.where(np.isfinite(times), times, np.nan))
+    rising = steps[steps > 0]
+    if not rising.size:
+        return [], None
+    usual = np.quantile(rising, 0.5, method="lower")
+    regular = abs(steps - usual) <= _STEP_TOLERANCE * usual
+    if regular.sum() < _RISING_SHARE * rising.size:
+        return [], None
+    breaks = np.flatnonzero(~regular) + 1
+    return breaks.tolist(), float(f"{steps[regular].mean():.9g}")

@@ -5,13 +5,14 @@ Each module here whose name has no leading underscore is one subcommand: it defi
 """
 
 import importlib
+import io
 import os
 import pkgutil
 import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -20,6 +21,8 @@ from colsel._base.errors import InputError, NumericalError
 _FLAGS = {
     "largest_component()": "--largest-component",
     "reversibilize=True": "--reversibilize",
+    'minus_one="missing"': "--minus-one missing",
+    'minus_one="state"': "--minus-one state",
     "Chain.from_transition_matrix": "--as probabilities",
     "Chain.from_rates": "--as rates",
     'cx(A, k, axis=0, method="maxvol")': "colsel cx --rows --method maxvol",
@@ -42,6 +45,8 @@ class _Commands(click.Group):
         self, args: Sequence[str] | None = None, prog_name: str | None = None, **extra: Any
     ) -> Any:
         """Run a command, and end any failure with one line and a nonzero exit."""
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack ε, or a user's names
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_: _say("Warning", message)
@@ -50,28 +55,33 @@ class _Commands(click.Group):
             error.show()
             sys.exit(error.exit_code)
         except click.ClickException as error:
-            message, code = error.format_message(), error.exit_code
+            _fail(error.format_message(), error.exit_code)
         except click.Abort:
-            message, code = "interrupted", 130
+            _fail("interrupted", 130)
         except (InputError, NumericalError, MemoryError, ImportError) as error:
-            message, code = str(error) or "out of memory", 1
-            for spelling, flag in _FLAGS.items():
-                message = message.replace(spelling, f"{spelling} ({flag})")
-            message = re.sub(r"^give k (\(.*\)), tol", r"give -k \1, --tol", message)
+            _fail(_with_flags(str(error) or "out of memory"))
         except OSError as error:
-            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            code = 1
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except Exception as error:
             if os.environ.get("COLSEL_TRACEBACK"):
                 raise
-            message = f"{type(error).__name__}: {error} (COLSEL_TRACEBACK=1 shows where)"
-            code = 1
-        _say("Error", message)
-        sys.exit(code)
+            _fail(f"{type(error).__name__}: {error} (COLSEL_TRACEBACK=1 shows where)")
+
+
+def _with_flags(message: str) -> str:
+    """A message of the library's, with the flag beside each keyword that it advises."""
+    for spelling, flag in _FLAGS.items():
+        message = message.replace(spelling, f"{spelling} ({flag})")
+    return re.sub(r"^give k (\(.*\)), tol", r"give -k \1, --tol", message)
 
 
 def _say(kind: str, message: object) -> None:
     click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    _say("Error", message)
+    sys.exit(status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -34,16 +34,18 @@ class Cluster:
             return source.matrix()
         from colsel.io.partitioned import read_partitioned
 
-        keywords = source.keywords()
-        if unused := sorted(set(keywords) - {"columns", "drop", "variable"}):
+        if unused := sorted(set(source.keywords()) - {"columns", "drop", "variable"}):
             raise InputError(f"--{unused[0].replace('_', '-')} does not apply on a cluster")
         self._connect()
-        return read_partitioned(source.file, **keywords)
+        matrix = read_partitioned(source.file, source.reading())
+        notes().extend(matrix.notes)
+        return matrix
 
     def _connect(self) -> None:
         if self.scheduler and self.workers:
             raise InputError("give --scheduler or --workers, not both")
-        distributed, context = import_extra("distributed", "dask"), click.get_current_context()
+        distributed = import_extra("distributed", "dask")
+        context = click.get_current_context()
         address = self.scheduler or context.with_resource(self._start(distributed))
         try:
             client = context.with_resource(distributed.Client(address))
@@ -66,10 +68,11 @@ class Cluster:
 
 def _needs_cluster(source: Source) -> bool:
     from colsel._base.memory import memory_limit
-    from colsel.io.files import suffix
+    from colsel.io.files import file_format, uncompressed
 
-    if suffix(source.file) != ".parquet" or source.file.suffix.lower() == ".gz":
-        return suffix(source.file) == ".zarr"
+    ending = file_format(source.file)
+    if ending != ".parquet" or source.file != uncompressed(source.file):
+        return ending == ".zarr"
     from colsel.io.partitioned import parquet_entries
 
     return source.file.is_dir() or 8 * parquet_entries(source.file) > memory_limit() / 8

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from colsel._base.errors import InputError
+from colsel._base.names import find_name
 
 if TYPE_CHECKING:
     from colsel.io import Matrix
+    from colsel.io.cells import Reading
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -71,18 +73,35 @@ class Source:
     decimal: str | None = None
     skip: int = 0
     match_case: bool | None = None
+    missing: str | None = None
 
     def keywords(self) -> dict[str, Any]:
         """The reading options that were given, for `colsel.io`."""
         given = {name: value for name, value in vars(self).items() if value or value is False}
         return {name: value for name, value in given.items() if name != "file"}
 
-    def matrix(self, ndim: int | None = 2) -> "Matrix":
+    def reading(self) -> "Reading":
+        """The same options, as one object."""
+        from colsel.io.cells import Reading
+
+        return Reading(**self.keywords())
+
+    def matrix(self) -> "Matrix":
         """Read the file, and keep the reader's notes for the summary."""
+        import numpy as np
+
         from colsel.io import read_matrix
 
-        matrix = read_matrix(self.file, ndim=ndim, **self.keywords())
+        matrix = read_matrix(self.file, **self.keywords())
         notes().extend(matrix.notes)
+        values = matrix.values
+        # A file that is mapped from disk is read-only, and too large for a pass of its own.
+        if isinstance(values, np.ndarray) and values.flags.writeable and np.isnan(values).any():
+            row, column = np.argwhere(np.isnan(values))[0]
+            raise InputError(
+                f"{self.file} has nan in row {row}, column {column} of its numbers (from 0): "
+                "correct it, or give --missing drop or --missing mean"
+            )
         return matrix
 
 
@@ -90,7 +109,14 @@ READING_OPTIONS = (
     list_option("--columns", help="Use only these columns: names, or positions from 0."),
     list_option("--drop", help="Leave these columns out."),
     click.option("--row-names", metavar="COLUMN", help="The column that names the rows."),
-    click.option("--variable", metavar="NAME", help="The array to use from an .npz or .mat file."),
+    click.option(
+        "--variable", metavar="NAME", help="The array or the sheet to use, among several."
+    ),
+    click.option(
+        "--missing",
+        type=click.Choice(["drop", "mean"]),
+        help="Drop the rows with missing values, or fill in their columns' means.",
+    ),
     click.option("--header/--no-header", default=None, help="Whether a line names the columns."),
     click.option("--delimiter", metavar="CHAR", help="What separates cells; or tab, or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
@@ -118,10 +144,8 @@ def find_labels(items: Sequence[str], labels: Any, option: str) -> list[int]:
     numbered = any(name.isdecimal() for name in names)
     positions = []
     for item in items:
-        if item in names:
-            positions.append(names.index(item))
-        elif (lower := [name.casefold() for name in names]).count(item.casefold()) == 1:
-            positions.append(lower.index(item.casefold()))
+        if (found := find_name(item, names)) is not None:
+            positions.append(found)
         elif item.removeprefix("-").isdecimal() and not numbered:
             positions.append(int(item))
         else:
@@ -149,7 +173,8 @@ class Selection:
         given["refine"] = self.refine or None
         for name in ("include", "exclude"):
             given[name] = find_labels(getattr(self, name), labels, f"--{name}") or None
-        return {"k": self.k, "rng": self.seed} | {n: v for n, v in given.items() if v is not None}
+        given = {name: value for name, value in given.items() if value is not None}
+        return {"k": self.k, "rng": self.seed} | given
 
 
 seed_option = click.option(
@@ -157,6 +182,11 @@ seed_option = click.option(
 )
 progress_option = click.option(
     "--progress/--no-progress", default=None, help="By default, a bar on a terminal for long work."
+)
+minus_one_option = click.option(
+    "--minus-one",
+    type=click.Choice(["missing", "state"]),
+    help="Whether -1 in a trajectory marks a missing frame or is a state.",
 )
 method_option = click.option(
     "--method", type=str.lower, metavar="NAME", help="nuclear (default), diagonal, rpcholesky, …"

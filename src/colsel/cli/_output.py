@@ -21,7 +21,9 @@ _ENDINGS = {
 def shorten(items: Iterable[Any], limit: int = 12) -> str:
     """The first few `items`, with commas, and a count of the rest."""
     names = [str(item) for item in items]
-    return ", ".join(names[:limit]) + f", … ({len(names) - limit} more)" * (len(names) > limit)
+    if len(names) > limit:
+        names[limit:] = [f"… ({len(names) - limit} more)"]
+    return ", ".join(names)
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,11 @@ class Output:
 
     def _paths(self) -> list[tuple[str, Path]]:
         paths = [("--out", path) for path in self.out]
-        paths += [("--plot", self.plot)] if self.plot else []
-        return paths + ([("--report", self.report)] if self.report else [])
+        if self.plot:
+            paths.append(("--plot", self.plot))
+        if self.report:
+            paths.append(("--report", self.report))
+        return paths
 
     def emit(
         self,
@@ -76,7 +81,8 @@ class Output:
 
         with ExitStack() as drafts:
             for option, path in self._paths():
-                draft, ending = drafts.enter_context(replacing(path)), path.suffix.lower()
+                draft = drafts.enter_context(replacing(path))
+                ending = path.suffix.lower()
                 if option == "--plot" and plot:
                     from colsel.plots import save_figure
 

@@ -11,6 +11,7 @@ from colsel.cli._options import (
     Source,
     input_options,
     list_option,
+    minus_one_option,
     notes,
     progress_option,
     seed_option,
@@ -28,9 +29,9 @@ def _sizes(items: Sequence[str]) -> list[int]:
         parts = item.split(":")
         if len(parts) > 3 or not all(part.isdecimal() and int(part) for part in parts):
             raise InputError(f"-k takes positive integers, or FIRST:LAST[:STEP], not {item!r}")
-        first, last, step = (
-            (*map(int, parts), 1)[:3] if len(parts) > 1 else (int(item), int(item), 1)
-        )
+        first = int(parts[0])
+        last = int(parts[1]) if len(parts) > 1 else first
+        step = int(parts[2]) if len(parts) > 2 else 1
         if not 0 <= last - first < 10**6 * step:
             raise InputError(f"-k {item} is not a usable range")
         sizes += range(first, last + 1, step)
@@ -58,6 +59,7 @@ def _records(table: Any) -> list[dict[str, Any]]:
 @click.option("--lag", type=click.FloatRange(0, min_open=True), help="A chain's lag.  [1]")
 @click.option("-T", "--temperature", type=float, help="kT, for a PATHSAMPLE folder.")
 @click.option("--largest-component", is_flag=True, help="Drop a chain's smaller components.")
+@minus_one_option
 @seed_option
 @progress_option
 @output_options(report=True)
@@ -74,6 +76,7 @@ def command(
     lag: float | None,
     temperature: float | None,
     largest_component: bool,
+    minus_one: str | None,
     seed: int,
     trials: int,
     rank: int | None,
@@ -89,23 +92,29 @@ def command(
     sizes = _sizes(ks)
     for_points = kernel.given
     for_chain = lag is not None or temperature is not None or largest_component
-    kind = kind or (
-        "points" if for_points else "chain" if for_chain or source.file.is_dir() else "auto"
-    )
-    is_chain, least = kind in ("chain", *_CHAINS), 1
-    if (for_points and kind != "points") or (for_chain and not is_chain):
-        raise InputError(
-            f"{'chain' if for_chain and not is_chain else 'kernel'} options do not suit --as {kind}"
-        )
+    if kind is None and for_points:
+        kind = "points"
+    elif kind is None:
+        kind = "chain" if for_chain or source.file.is_dir() else "auto"
+    is_chain = kind in ("chain", *_CHAINS)
+    if for_chain and not is_chain:
+        raise InputError(f"chain options do not suit --as {kind}")
+    if for_points and kind != "points":
+        raise InputError(f"kernel options do not suit --as {kind}")
+
+    # A chain needs a pick in each of its components.
+    least = 1
     A: Any
     if is_chain:
-        from colsel.io.chains import read_chain
+        from colsel.io.chains import Meaning, read_chain_and_runs
 
-        reading: dict[str, Any] = {"lag": lag, "temperature": temperature} | source.keywords()
-        A = read_chain(source.file, kind=None if kind == "chain" else kind, **reading)
+        said = None if kind == "chain" else kind
+        meaning = Meaning(said, lag, temperature=temperature, minus_one=minus_one)
+        A, _ = read_chain_and_runs([source.file], meaning, source.reading())
         A = A.largest_component() if largest_component else A
         notes().extend(A.notes)
-        n, least = len(A), int(A.components.max()) + 1
+        n = len(A)
+        least = int(A.components.max()) + 1
     else:
         A = source.matrix().values
         A = kernel.build(A) if kind == "points" else A
@@ -126,8 +135,12 @@ def command(
         notes().append(
             "compared as a general matrix, by its columns (see --as points and --as chain)"
         )
-    norm, summary = result.pick_norm(), result.summary()
-    lines, last = [str(result)], summary[summary["k"] == max(sizes)]
+
+    # Name the best method at the largest size.
+    norm = result.pick_norm()
+    summary = result.summary()
+    lines = [str(result)]
+    last = summary[summary["k"] == max(sizes)]
     winner = last.loc[last[f"{norm}_mean"].idxmin()]
     error = winner[f"{norm}_mean"] / (result.totals[norm] or 1.0)
     lines.append(

@@ -43,7 +43,8 @@ def command(
         exclude_rows=find_labels(exclude_rows, data.row_labels, "--exclude-rows"),
         **selection.keywords(data.column_labels),
     )
-    rows, columns = names(data.row_labels, result.rows), names(data.column_labels, result.columns)
+    rows = names(data.row_labels, result.rows)
+    columns = names(data.column_labels, result.columns)
     result = replace(
         result,
         row_labels=None if data.row_labels is None else np.asarray(rows),

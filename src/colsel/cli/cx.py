@@ -33,7 +33,8 @@ def command(
     from colsel.decompositions.cx import AXES
     from colsel.selection.loop import REASONS
 
-    data, axis = cluster.matrix(source), int(not rows)
+    data = cluster.matrix(source)
+    axis = 0 if rows else 1
     labels = data.row_labels if rows else data.column_labels
     result = cx(data.values, axis=axis, **selection.keywords(labels))
     picks = names(labels, result.indices)

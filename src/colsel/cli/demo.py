@@ -10,8 +10,11 @@ from colsel.cli._options import progress_option, seed_option
 from colsel.cli._output import Output, output_options
 from colsel.cli.markov import describe_model
 
-_POINTS, _LANDMARKS, _GAMMA = 10_000, 60, 0.125
-_SIDE, _WELLS = 30, 4
+_POINTS = 10_000
+_LANDMARKS = 60
+_GAMMA = 0.125
+_SIDE = 30
+_WELLS = 4
 _RIVALS = ("rpcholesky", "diagonal", "uniform")
 
 
@@ -42,7 +45,8 @@ def command(seed: int, progress: bool | None, output: Output) -> None:
         ),
     ]
 
-    chain, grid = colsel.gallery.landscape(_SIDE, _WELLS), colsel.gallery.grid_points(_SIDE)
+    chain = colsel.gallery.landscape(_SIDE, _WELLS)
+    grid = colsel.gallery.grid_points(_SIDE)
     start = time.perf_counter()
     model = colsel.markov.compress(chain, _WELLS, rng=seed, progress=progress)
     seconds = time.perf_counter() - start

@@ -8,10 +8,12 @@ from typing import Any
 import click
 
 from colsel._base.errors import InputError
+from colsel._base.names import find_name
 from colsel.cli._options import (
     READING_OPTIONS,
     Selection,
     Source,
+    minus_one_option,
     notes,
     option_group,
     selection_options,
@@ -19,6 +21,7 @@ from colsel.cli._options import (
 from colsel.cli._output import Output, output_options
 
 _KINDS = ["rates", "probabilities", "counts", "graph", "trajectories", "features"]
+_MOST_ROWS = 20
 _existing = click.Path(exists=True, path_type=Path)
 _positive = click.FloatRange(0, min_open=True)
 _files = option_group(
@@ -36,31 +39,40 @@ _files = option_group(
 
 def _states(items: Sequence[str], chain: Any, option: str) -> list[Any]:
     """The labels that `items` spell."""
-    spelled = {str(label): label for label in chain.labels.tolist()} if items else {}
-    if unknown := [item for item in items if item not in spelled]:
-        raise InputError(
-            f"{option} names {unknown[0]!r}, which is not a state of this chain; states go by "
-            f"their labels, such as {chain.directory.name(0)}"
-        )
-    return [spelled[item] for item in items]
+    labels = chain.labels.tolist() if items else []
+    names = list(map(str, labels))
+    states = []
+    for item in items:
+        position = find_name(item, names)
+        if position is None:
+            raise InputError(
+                f"{option} names {item!r}, which is not a state of this chain; states go by "
+                f"their labels, such as {chain.directory.name(0)}"
+            )
+        states.append(labels[position])
+    return states
 
 
 def _coordinates(path: Path | None, chain: Any) -> Any:
+    """Rows of (x, y) in the order of the states, or a dict of them by label."""
     if path is None:
         return None
-    from colsel.io import read_matrix
     from colsel.io.arrays import ARRAY_FORMATS
-    from colsel.io.files import suffix
-    from colsel.io.tables import read_table
+    from colsel.io.cells import Reading
+    from colsel.io.files import file_format
+    from colsel.io.matrices import table_to_matrix
+    from colsel.io.readers import any_table
 
-    names = None
-    if suffix(path) not in ARRAY_FORMATS and (table := read_table(path)).numbers.shape[1] == 3:
-        names = min(table.text, default=0)
-    matrix = read_matrix(path, row_names=names)
+    table = any_table(path, Reading())
+    named = table.numbers.shape[1] == 3 and file_format(path) not in ARRAY_FORMATS
+    matrix = table_to_matrix(
+        path, table, Reading(row_names=min(table.text, default=0) if named else None)
+    )
+    values = matrix.values
+    if matrix.column_labels is not None and find_name("x", matrix.column_labels.tolist()) == 1:
+        values = values[:, ::-1]
     if matrix.row_labels is None:
-        return matrix.values
-    axes = [] if matrix.column_labels is None else [x.lower() for x in matrix.column_labels]
-    values = matrix.values[:, ::-1] if axes == ["y", "x"] else matrix.values
+        return values
     rows = dict(zip(map(str, matrix.row_labels.tolist()), values, strict=True))
     return {label: rows[str(label)] for label in chain.labels.tolist() if str(label) in rows}
 
@@ -69,16 +81,18 @@ def describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
     """The lines of a model's summary, and its figures for JSON."""
     from colsel.io.export import macrostate_table
 
-    table, k = macrostate_table(model), len(model.indices)
+    table = macrostate_table(model)
+    k = len(model.indices)
     lines = [line for line in model.summary().splitlines() if line not in model.full.notes]
     lines = [line.replace('weights="population"', "--weights population") for line in lines]
     lines += ["", "macrostate  population    lifetime    states  pick"]
-    for row in range(min(k, 20)):
+    for row in range(min(k, _MOST_ROWS)):
         lines.append(
             f"{row:>10}  {table['population'][row]:>10.3g}  {table['lifetime'][row]:>10.3g}  "
             f"{table['states'][row]:>8,}  {table['label'][row]}"
         )
-    lines += [f"… and {k - 20} more: --out FILE.csv lists all"] * (k > 20)
+    if k > _MOST_ROWS:
+        lines.append(f"… and {k - _MOST_ROWS} more: --out FILE.csv lists all")
     data = {
         "indices": model.indices,
         "labels": model.labels,
@@ -103,21 +117,17 @@ def describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
 
 
 def _learn(source: Source, lag: Any, given: dict[str, Any], options: dict[str, Any]) -> Any:
-    from colsel.io import read_matrix
+    from colsel.io.trajectories import read_features
     from colsel.markov import learn_kinetics
 
     if lag is None:
         raise InputError("--as features needs --lag, in frames")
-    read = [read_matrix(path, ndim=None, **source.keywords()) for path in source.file]
-    notes().extend(dict.fromkeys(note for matrix in read for note in matrix.notes))
-    runs = [
-        run
-        for matrix in read
-        for run in (matrix.values if matrix.values.ndim == 3 else [matrix.values])
-    ]
+    found = read_features(source.file, source.reading())
+    notes().extend(found.notes)
+    given["dt"] = given["dt"] or found.dt
     given = {name: value for name, value in given.items() if value is not None}
-    kinetics = learn_kinetics(runs, lag=lag, **given, **options)
-    notes().append(f"read {sum(map(len, runs)):,} frames of features: {kinetics}")
+    kinetics = learn_kinetics(found.runs, lag=lag, **given, **options)
+    notes().append(f"read {sum(map(len, found.runs)):,} frames of features: {kinetics}")
     return kinetics
 
 
@@ -127,10 +137,11 @@ def _learn(source: Source, lag: Any, given: dict[str, Any], options: dict[str, A
 @click.option("--weights", type=click.Choice(["population"]), help="Favour populated states.")
 @click.option("--as", "kind", type=click.Choice(_KINDS), help="What FILE holds, if two fit.")
 @click.option("--lag", type=_positive, help="In frames; or the time step of a matrix.  [1]")
-@click.option("--dt", type=_positive, help="The time between frames.  [1]")
+@click.option("--dt", type=_positive, help="The time between frames.  [from FILE, or 1]")
 @click.option("-T", "--temperature", type=_positive, help="kT, for a PATHSAMPLE folder.")
 @click.option("--largest-component", is_flag=True, help="Drop the smaller components.")
 @click.option("--reversibilize", is_flag=True, help="Average the flux where balance fails.")
+@minus_one_option
 @click.option("--cells", type=int, help="How many clusters, for --as features.")
 @click.option("--dim", type=int, help="How many slow modes, for --as features.")
 @click.option("--coordinates", type=_existing, help="Rows of (x, y) or (state, x, y), for plots.")
@@ -160,7 +171,8 @@ def command(
 
     if selection.k is None and selection.tol is None and timescale is None:
         raise InputError("give -k, --tol or --timescale")
-    start, runs = time.perf_counter(), None
+    start = time.perf_counter()
+    runs = None
     options = dataclasses.replace(selection, include=(), exclude=()).keywords()
     options |= {"timescale": timescale, "weights": weights}
     if kind == "features":
@@ -172,9 +184,10 @@ def command(
     elif cells is not None or dim is not None:
         raise InputError("--cells and --dim are for --as features")
     else:
-        from colsel.io.chains import read_chain_and_runs
+        from colsel.io.chains import Meaning, read_chain_and_runs
 
-        chain, runs = read_chain_and_runs(list(source.file), kind, **reading, **source.keywords())
+        meaning = Meaning(kind, **reading)
+        chain, runs = read_chain_and_runs(list(source.file), meaning, source.reading())
         chain = chain.largest_component() if largest_component else chain
         for name in ("include", "exclude"):
             options[name] = _states(getattr(selection, name), chain, f"--{name}")
@@ -190,13 +203,12 @@ def command(
     def report() -> str:
         from colsel.plots.report import report_html
 
-        same = {
+        same: dict[str, Any] = {
             name: options[name] for name in ("weights", "include", "exclude") if name in options
         }
         title = f"A coarse model of {source.file[0].resolve().name}"
-        dt = reading["dt"] or 1.0
-        return report_html(
-            result, coordinates=places, trajectories=runs, dt=dt, title=title, **same
-        )
+        if runs:
+            same |= {"trajectories": runs.runs, "dt": runs.dt}
+        return report_html(result, coordinates=places, title=title, **same)
 
     output.emit(result, summary, data | {"seconds": seconds}, plot=plot, report=report)

@@ -39,7 +39,8 @@ def command(
     from colsel.linalg.svd import direct_residual
 
     data = source.matrix()
-    A, names = data.values, data.row_labels
+    A = data.values
+    names = data.row_labels
     features: Any = data.column_labels
     options: dict[str, Any] = {} if tol is None else {"tol": tol}
     options["include"] = find_labels(include, names, "--include")
@@ -51,6 +52,8 @@ def command(
         result = colsel.maxvol(A, **options)
     rows, B = result
     result = replace(result, labels=None if names is None else names[rows])
+
+    # Measure the picks, on a copy that is scaled to stay in range.
     scaled = as_products(A)
     error = direct_residual(scaled.stored, B, to_host(scaled.stored[rows])) / (scaled.norm or 1)
     volume = log_det(scaled.stored, rows) / 2 - A.shape[1] * np.log(scaled.scale)

@@ -76,20 +76,26 @@ def command(
     from colsel.selection.loop import REASONS
 
     data = cluster.matrix(source)
-    values, points = data.values, None
+    values = data.values
+    points = None
     if kind == "matrix" and kernel.given:
         raise InputError("kernel options are for points, not for --as matrix")
     n, width = values.shape
     start = time.perf_counter()
     if kind == "matrix" or (kind is None and _holds_matrix(values, kernel.given)):
-        matrix, kind = values, "matrix"
+        kind = "matrix"
+        matrix = values
         labels = data.column_labels if data.row_labels is None else data.row_labels
         notes().append(f"read as a {n:,}×{width:,} matrix (--as points reads its rows as points)")
     else:
-        matrix, kind, labels = kernel.build(values), "points", data.row_labels
+        kind = "points"
+        matrix = kernel.build(values)
+        labels = data.row_labels
         points = matrix.X
     result = colsel.nystrom(matrix, **selection.keywords(labels))
-    seconds, k = time.perf_counter() - start, len(result.indices)
+    seconds = time.perf_counter() - start
+
+    k = len(result.indices)
     names = None if labels is None else labels[result.indices]
     summary = [
         f"Picked {k:,} of {n:,} in {seconds:.2g} s: {REASONS[result.stop_reason]}",

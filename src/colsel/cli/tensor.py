@@ -9,6 +9,7 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel.cli._options import (
     Source,
+    find_labels,
     input_options,
     list_option,
     method_option,
@@ -27,14 +28,40 @@ def _integers(items: list[str], option: str) -> list[int]:
     return [int(item) for item in items]
 
 
-def _by_mode(items: list[str], option: str, fibres: bool) -> dict[int, list[Any]]:
+def _by_mode(items: list[str], option: str, fibres: bool, labels: Any) -> dict[int, list[Any]]:
+    """The indices, or the fibres, that `items` give for each mode, by number or by name."""
     chosen: dict[int, list[Any]] = {}
     for item in items:
-        mode, *indices = _integers(item.split(":"), option)
-        if not indices or (len(indices) > 1 and not fibres):
-            raise InputError(f"{option} takes MODE:INDEX{':INDEX…' * fibres}, not {item!r}")
+        first, *parts = item.split(":", -1 if fibres else 1)
+        (mode,) = _integers([first], option)
+        if not parts:
+            raise InputError(f"{option} takes MODE:INDEX, or MODE:INDEX:INDEX… for a fibre")
+        if labels is None:
+            indices = _integers(parts, option)
+        else:
+            modes = [m for m in range(len(labels)) if (m == mode) != fibres]
+            if len(modes) != len(parts):
+                raise InputError(f"{option} {item} does not suit a tensor of {len(labels)} modes")
+            pairs = zip(parts, modes, strict=True)
+            indices = [find_labels([part], labels[m], option)[0] for part, m in pairs]
         chosen.setdefault(mode, []).append(indices if fibres else indices[0])
     return chosen
+
+
+def _pick_names(picks: Any, mode: int, labels: Any) -> list[Any]:
+    """What to call a mode's picks: each is an index, or a fibre with indices in the other modes."""
+
+    def name(axis: int, index: int) -> Any:
+        return index if labels is None else labels[axis][index].item()
+
+    if picks.ndim == 1:
+        return [name(mode, index) for index in picks.tolist()]
+    fibres = []
+    for others in picks.tolist():
+        parts = [str(name(axis + (axis >= mode), index)) for axis, index in enumerate(others)]
+        parts.insert(mode, ":")
+        fibres.append(f"[{','.join(parts)}]")
+    return fibres
 
 
 def _draw(result: Any) -> Any:
@@ -73,27 +100,33 @@ def command(
 ) -> None:
     """Pick the indices or fibres that stand for a tensor.
 
-    FILE is an array (.npy, .npz, .mat), or text such as .tns with indices and a value on each
-    line. With --moment it is a table of samples, whose moment tensor is decomposed. The error is
-    relative, in the Frobenius norm.
+    FILE is an array (.npy, .npz, .mat), or text such as .tns with indices or names, and a value,
+    on each line. With --moment it is a table of samples, whose moment tensor is decomposed. The
+    error is relative, in the Frobenius norm.
     """
     from colsel import io, tensor
 
     sizes = _integers(ranks, "--ranks")
     options = {name: value for name, value in given.items() if value or (name == "tol")}
-    for name in options.keys() & {"include", "exclude"}:
-        options[name] = _by_mode(options[name], f"--{name}", form == "satellite")
     if form != "hosvd":
         options["progress"] = progress
     elif extra := options.keys() - {"tol"}:
         raise InputError(f"--{min(extra)} is for picks, and --form hosvd makes none")
+
     if moment:
-        data = io.read_matrix(source.file, **source.keywords())
+        data = source.matrix()
+    elif unused := source.keywords().keys() & {"row_names", "format", "missing"}:
+        raise InputError(f"--{min(unused).replace('_', '-')} is for the samples of --moment")
     else:
         data = io.read_tensor(source.file, base=base, **source.keywords())
-    notes().extend(data.notes)
+        notes().extend(data.notes)
     T = tensor.moment(data.values, moment) if moment else data.values
-    start, name = time.perf_counter(), _FORMS[form]
+    labels = data.mode_labels
+    for name in options.keys() & {"include", "exclude"}:
+        options[name] = _by_mode(options[name], f"--{name}", form == "satellite", labels)
+
+    start = time.perf_counter()
+    name = _FORMS[form]
     wanted = sizes[0] if len(sizes) == 1 else sizes or None
     result = getattr(tensor, name)(T, wanted, rng=seed, **options)
     facts = {"form": form, "shape": result.shape, "ranks": result.ranks, "error": result.error}
@@ -108,11 +141,12 @@ def command(
         summary.append(f"HOSVD at the same ranks: {describe(facts['hosvd_error'])}")
     table: dict[str, list[Any]] = {"mode": [], "index": []}
     for mode, picks in enumerate(getattr(result, "indices", ())):
-        names = picks.tolist()
-        if form == "satellite":
-            names = [f"[{','.join(map(str, [*at[:mode], ':', *at[mode:]]))}]" for at in names]
-        ran_out = "; its rank ran out" * (result.stop_reasons[mode] == "rank")
-        summary.append(f"Mode {mode} (from 0): {shorten(names)}{ran_out}")
+        names = _pick_names(picks, mode, labels)
+        heading = f"Mode {mode} (from 0)" if labels is None else f"Mode {mode}"
+        ran_out = "; its rank ran out" if result.stop_reasons[mode] == "rank" else ""
+        summary.append(f"{heading}: {shorten(names)}{ran_out}")
+        if labels is not None:
+            facts.setdefault("labels", []).append(names)
         table["mode"] += [mode] * len(names)
         table["index"] += names
         facts["indices"] = result.indices

@@ -1,10 +1,10 @@
 from .chains import read_chain as read_chain
-from .edges import read_edges as read_edges
 from .export import export_csv as export_csv
 from .landscapes import read_barriers as read_barriers
 from .landscapes import read_pathsample as read_pathsample
 from .matrices import Matrix as Matrix
-from .matrices import read_matrix as read_matrix
+from .readers import read_edges as read_edges
+from .readers import read_matrix as read_matrix
 from .results import load as load
 from .results import save as save
 from .tensors import read_tensor as read_tensor

@@ -1,4 +1,4 @@
-"""Read NumPy, SciPy, Matrix Market, MATLAB and METIS files."""
+"""Read NumPy, SciPy, Matrix Market, MATLAB, METIS and LIBSVM files."""
 
 import re
 from pathlib import Path
@@ -8,15 +8,15 @@ import numpy as np
 
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.io.files import is_gzipped, open_file, read_text_bytes, reading, suffix
+from colsel.io.files import file_format, open_file, read_text_bytes, reading, uncompressed
 
 ARRAY_FORMATS = {
     ".npy": "a NumPy array",
     ".npz": "a NumPy archive",
     ".mtx": "Matrix Market",
-    ".mm": "Matrix Market",
     ".mat": "a MATLAB file",
     ".graph": "a METIS graph",
+    ".libsvm": "LIBSVM data",
 }
 _MAPPED_FROM = 2**26
 _REMARK = re.compile(rb"^%.*\n?", re.MULTILINE)
@@ -24,7 +24,7 @@ _REMARK = re.compile(rb"^%.*\n?", re.MULTILINE)
 
 def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
     """The arrays in `path` by name, or only `variable`. A lone array's name is empty."""
-    ending = suffix(path)
+    ending = file_format(path)
     with reading(path, ARRAY_FORMATS[ending]):
         if ending in (".npy", ".npz"):
             arrays = _read_numpy(path)
@@ -32,6 +32,8 @@ def read_arrays(path: Path, variable: str | None = None) -> dict[str, Any]:
             arrays = _read_matlab(path)
         elif ending == ".graph":
             arrays = {"": _read_metis(path)}
+        elif ending == ".libsvm":
+            arrays = _read_libsvm(path)
         else:
             from colsel.io.market import read_matrix_market
 
@@ -48,7 +50,7 @@ def _read_numpy(path: Path) -> dict[str, Any]:
         start = file.read(6)
         file.seek(0)
         if start == np.lib.format.MAGIC_PREFIX:
-            mapped = not is_gzipped(path) and path.stat().st_size > _MAPPED_FROM
+            mapped = path == uncompressed(path) and path.stat().st_size > _MAPPED_FROM
             return {"": np.asarray(np.load(path, "r")) if mapped else np.load(file)}
         if not start.startswith(b"PK"):
             raise ValueError("it does not start as one does")
@@ -78,25 +80,38 @@ def _checked(matrix: Any) -> Any:
 
 
 def _read_metis(path: Path) -> Any:
-    """A header `nodes edges [format]`, then a line of neighbours (from 1) for each node."""
+    """A header `nodes edges [format [weights a node]]`, then each node's neighbours, from 1."""
     from scipy.sparse import csr_array
 
-    text = read_text_bytes(path)
-    header, _, body = (_REMARK.sub(b"", text) if b"%" in text else text).lstrip().partition(b"\n")
+    from colsel.io.arrow import parse_words
+
+    header, _, body = _REMARK.sub(b"", read_text_bytes(path)).lstrip().partition(b"\n")
     if not 2 <= len(header.split()) <= 4:
         raise ValueError("it has no line with the numbers of nodes and edges")
-    n, edges, *code = map(int, header.split())
-    if code not in ([], [0], [1]):
-        raise ValueError(f"its format {code[0]:03} has weights on the nodes")
-    stride, codes = 1 + sum(code), np.frombuffer(b"\n" + body.removesuffix(b"\n") + b"\n", np.uint8)
-    filled = codes > ord(" ")
-    words = np.flatnonzero(filled[1:] > filled[:-1])
-    starts, odd = np.divmod(words.searchsorted(np.flatnonzero(codes == 10)[: n + 1]), stride)
-    cells = np.fromstring(body, np.int64, sep=" ") if len(words) else words
-    if len(starts) <= n or odd.any() or not len(cells) == stride * starts[-1] == 2 * stride * edges:
+    n, edges, code, node_weights = [*map(int, header.split()), 0, 0][:4]
+    # The format's digits say if nodes have sizes, if they have weights, and if edges have weights.
+    lead = code // 100 + code // 10 % 10 * max(node_weights, 1)
+    stride = 1 + code % 10
+    cells, starts = parse_words(body)
+    if len(starts) <= n or not len(cells) == starts[n] == n * lead + 2 * stride * edges:
         raise ValueError(f"it does not have the {n:,} nodes and {edges:,} edges of its header")
-    weights = cells[1::2].astype(float) if stride == 2 else np.ones(len(cells))
-    return _checked(csr_array((weights, cells[::stride] - 1, starts), (n, n)))
+    cells = np.delete(cells, starts[:n, None] + np.arange(lead))
+    starts, odd = np.divmod(starts[: n + 1] - lead * np.arange(n + 1), stride)
+    neighbours = cells[::stride].astype(np.int64)
+    if odd.any() or (neighbours != cells[::stride]).any():
+        raise ValueError(f"its lines do not list neighbours as the format {code:03} calls for")
+    weights = cells[1::2] if stride == 2 else np.ones(len(cells))
+    return _checked(csr_array((weights, neighbours - 1, starts), (n, n)))
+
+
+def _read_libsvm(path: Path) -> dict[str, Any]:
+    from scipy.sparse import csr_array
+    from sklearn.datasets import load_svmlight_file
+
+    with open_file(path) as file:
+        features, targets = load_svmlight_file(file)
+    require_memory(8 * features.shape[1], f"{path}, of shape {features.shape},", "check it")
+    return {"features": csr_array(features), "targets": targets}
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:

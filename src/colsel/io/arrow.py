@@ -1,110 +1,76 @@
-"""Read Parquet and long delimited text with Arrow."""
+"""Turn text into columns with Arrow, the one parser of tables and of lists of entries."""
 
+import re
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import csv
 
-from colsel._base.memory import require_memory
-from colsel._base.threads import thread_map
-from colsel.io.cells import Table, Text
-from colsel.io.files import is_gzipped, open_file, read_text_bytes
-from colsel.io.layout import Layout
-from colsel.io.numbers import single_blanks
-
-
-def _chunks(column: Any) -> list[Any]:
-    """Arrays cross by DLPack, because Arrow's own conversion imports pandas."""
-    return [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
+_BLOCK_BYTES = 2**20
+_BLOCK_BYTES_A_COLUMN = 2**11  # a block must hold whole rows, and each column in it has a cost
+_REMARK = re.compile(rb"[#%].*")
+_FORTRAN = bytes.maketrans(b"Dd", b"ee")
 
 
-def _convert(table: Any, names: list[str] | None, faults: dict[int, str]) -> Table:
-    kinds = [kind for kind in table.schema.types if not pa.types.is_dictionary(kind)]
-    single = all(kind == pa.float32() for kind in kinds)
-    whole = all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds)
-    numbers = np.zeros(table.shape, "i8" if whole else "f4" if single else "f8", order="F")
-    text, copies = {}, []
-    for position, column in enumerate(table.columns):
-        kind = column.type
-        if pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
-            column = column.cast(kind := pa.float64())
-        if position in faults:
-            column = column.combine_chunks()
-            codes = np.from_dlpack(column.indices)
-            text[position] = Text(column.dictionary.to_pylist(), codes, faults[position])
-        elif (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not column.null_count:
-            copies.append(partial(np.concatenate, _chunks(column), out=numbers[:, position]))
-        else:
-            cells = column.to_pylist()
-            fault = (
-                f"it is empty in row {cells.index(None)}"
-                if column.null_count
-                else f"it holds {kind}"
-            )
-            text[position] = Text.of(["" if cell is None else str(cell) for cell in cells], fault)
-    list((thread_map if numbers.size > 2**19 else map)(lambda copy: copy(casting="unsafe"), copies))
-    return Table(numbers, names, text)
-
-
-def read_parquet(path: Path) -> Table:
-    """The table in a Parquet file or folder. A pandas index comes first, with no name."""
-    import pyarrow.parquet as pq
-
-    if path.is_dir():
-        table = pq.read_table(path)
-    else:
-        with open_file(path) as file:
-            source = pa.BufferReader(file.read()) if is_gzipped(path) else path
-        with pq.ParquetFile(source) as parquet:
-            size = 16 * parquet.metadata.num_rows * parquet.metadata.num_columns
-            require_memory(size, str(path), "work on it in shards, with Dask")
-            table = parquet.read()
-    if not table.num_rows:
-        raise ValueError("it has no rows")
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    index = [name for name in index if isinstance(name, str)]
-    table = table.select(index + [name for name in table.column_names if name not in index])
-    return _convert(table, ["" if name in index else name for name in table.column_names], {})
-
-
-def _parse(
-    source: Any, size: int, delimiter: str, dtypes: Sequence[Any], skip: int = 0, decimal: str = "."
+def parse(
+    text: Any, delimiter: str, dtypes: Sequence[Any], decimal: str = ".", gaps: Sequence[str] = ()
 ) -> Any:
-    """The Arrow table in `size` bytes of text. A dtype of `str` marks a column of text."""
-    from pyarrow import csv
-
+    """The Arrow table in a buffer. The dtype `str` marks text; `gaps` among numbers are null."""
     words = pa.dictionary(pa.int32(), pa.string())
-    kinds = {str(j): words if x is str else pa.from_numpy_dtype(x) for j, x in enumerate(dtypes)}
-    block = min(max(size // 8, 2**18), 2**20)
+    types = {str(j): words if x is str else pa.from_numpy_dtype(x) for j, x in enumerate(dtypes)}
+    block = max(_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * len(dtypes))
     return csv.read_csv(
-        source,
-        csv.ReadOptions(
-            column_names=list(kinds), block_size=block, skip_rows=skip, use_threads=size > block
-        ),
-        csv.ParseOptions(delimiter=delimiter, newlines_in_values=words in kinds.values()),
-        csv.ConvertOptions(column_types=kinds, null_values=[], decimal_point=decimal),
+        pa.BufferReader(pa.py_buffer(text)),
+        csv.ReadOptions(column_names=list(types), block_size=block, use_threads=len(text) > block),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=str in dtypes),
+        csv.ConvertOptions(column_types=types, null_values=gaps, decimal_point=decimal),
     )
 
 
-def parse_numbers(text: Any, delimiter: str, dtypes: Sequence[Any]) -> list[Any]:
-    """The columns in a buffer of text."""
-    table = _parse(pa.BufferReader(pa.py_buffer(text)), len(text), delimiter, dtypes)
-    return [np.concatenate(_chunks(column)) for column in table.columns]
+def to_numpy(column: Any, out: Any = None) -> NDArray[Any]:
+    """A column of numbers with no nulls. Arrow's own conversion would import pandas."""
+    chunks = [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
+    return np.concatenate(chunks, out=out, casting="unsafe")
 
 
-def read_delimited(
-    source: Path | bytes, layout: Layout, decimal: str, dtype: Any, faults: dict[int, str]
-) -> Table:
-    """The table whose columns are of `dtype`, apart from the text columns in `faults`."""
-    line, cells = layout.sample[0]
-    dtypes = [str if position in faults else dtype for position in range(len(cells))]
-    text: Any = None if isinstance(source, Path) else source
-    if isinstance(source, Path) and (is_gzipped(source) or layout.padded):
-        text = read_text_bytes(source)
-    text = single_blanks(text) if layout.padded else text
-    with pa.OSFile(str(source)) if text is None else pa.BufferReader(pa.py_buffer(text)) as file:
-        table = _parse(file, file.size(), layout.delimiter or " ", dtypes, line - 1, decimal)
-    return _convert(table, layout.names, faults)
+def may_be_hexadecimal(text: bytes, start: int) -> bool:
+    """Whether `text` may hold a cell such as 0x1F, which Arrow would take for an integer."""
+    return text.find(b"x", start) >= 0 or text.find(b"X", start) >= 0
+
+
+def single_blanks(text: bytes) -> bytes:
+    """`text` with one blank between words, and none at either end of a line."""
+    codes = np.frombuffer(text.replace(b"\t", b" "), np.uint8)
+    keep = codes != ord(" ")
+    keep[1:] |= codes[:-1] > ord(" ")
+    return codes[keep].tobytes().replace(b" \n", b"\n").removesuffix(b" ")
+
+
+def parse_entries(text: bytes, start: int, dtypes: Sequence[Any]) -> list[NDArray[Any]]:
+    """The columns of the lines of numbers from `start` on, as in Matrix Market and FROSTT."""
+    if not may_be_hexadecimal(text, start):
+        with suppress(ValueError):  # most files need no tidying
+            return list(map(to_numpy, parse(memoryview(text)[start:], " ", dtypes).columns))
+    body = text[start:]
+    if b"#" in body or b"%" in body:
+        body = _REMARK.sub(b"", body)
+    if may_be_hexadecimal(body, 0):
+        raise ValueError("one of its entries has the letter x, so it is no decimal number")
+    body = single_blanks(body.translate(_FORTRAN)).replace(b" +", b" ")
+    return list(map(to_numpy, parse(body, " ", dtypes).columns))
+
+
+def parse_words(text: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The numbers between blanks in lines of any length, and how many come before each line."""
+    codes = np.frombuffer(b"\n" + text.removesuffix(b"\n") + b"\n", np.uint8)
+    filled = codes > ord(" ")
+    words = np.flatnonzero(filled[1:] > filled[:-1])
+    starts = words.searchsorted(np.flatnonzero(codes == ord("\n")))
+    if not len(words):
+        return np.empty(0), starts
+    one_to_a_line = text.translate(bytes.maketrans(b" \t", b"\n\n"))
+    return to_numpy(parse(one_to_a_line, " ", [float]).column(0)), starts

@@ -1,8 +1,11 @@
 """Open files for reading, and replace them without ever leaving one half-written."""
 
+import bz2
 import codecs
 import gzip
+import lzma
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,30 +15,55 @@ from typing import IO, Any, TypeAlias
 from colsel._base.errors import InputError, SizeError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-ENCODING = "utf-8-sig"
+COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_UNREACHABLE = (FileNotFoundError, PermissionError, IsADirectoryError)
+_BANNER_BYTES = 2**12
+_BANNERS = {
+    ".mtx": rb"(?i)\s*%+matrixmarket",
+    ".npy": rb"\x93NUMPY",
+    ".mat": rb"MATLAB \d\.\d MAT-file",
+    ".parquet": rb"PAR1\x15",
+}
+_LIBSVM = re.compile(rb"^[-+.,\deE]+([ \t]+(\d+|qid):[-+.\deE]+(?!\S)){2}", re.MULTILINE)
+_SYNONYMS = {".mm": ".mtx", ".pq": ".parquet", ".svm": ".libsvm", ".svmlight": ".libsvm"}
 
 
 def suffix(path: Path) -> str:
-    """The ending that gives the file's format, in lower case and before any `.gz`."""
-    return os.path.splitext(path.name.lower().removesuffix(".gz"))[1]
+    """The ending that gives the file's format, in lower case and before that of a compressor."""
+    return uncompressed(path).suffix.lower()
 
 
-def is_gzipped(path: Path) -> bool:
-    """Whether the file's name says that it is compressed."""
-    return path.suffix.lower() == ".gz"
+def uncompressed(path: Path) -> Path:
+    """`path` without the ending of a compressor."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSORS else path
 
 
-def open_file(path: Path, mode: str = "rb") -> IO[Any]:
-    """Open a plain or gzipped file, as bytes (`"rb"`) or as UTF-8 text (`"rt"`)."""
-    opener: Any = gzip.open if is_gzipped(path) else open
-    return opener(path, mode, encoding=ENCODING if "t" in mode else None)
+def open_file(path: Path) -> IO[bytes]:
+    """Open a plain or compressed file for reading."""
+    return COMPRESSORS.get(path.suffix.lower(), open)(path, "rb")
+
+
+def file_format(path: Path) -> str:
+    """The format's usual ending: by the file's banner, or else its name, or else its lines."""
+    head = b""
+    if path.is_file():  # a pipe can be read only once
+        with reading(path, "a file"), open_file(path) as file:
+            head = file.read(_BANNER_BYTES).removeprefix(codecs.BOM_UTF8)
+    for ending, banner in _BANNERS.items():
+        if re.match(banner, head):
+            return ending
+    if _LIBSVM.search(head) and suffix(path) not in (".csv", ".tsv"):
+        return ".libsvm"
+    return _SYNONYMS.get(suffix(path), suffix(path))
 
 
 def read_text_bytes(path: Path) -> bytes:
-    """The bytes of a plain or gzipped text file, in which a line feed ends each line."""
+    """The bytes of a plain or compressed text file, in which a line feed ends each line."""
     with open_file(path) as file:
         text = file.read().removeprefix(codecs.BOM_UTF8)
-    return text if b"\n" in text else text.replace(b"\r", b"\n")
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text
 
 
 @contextmanager
@@ -43,7 +71,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
     """Turn a library's complaint about a damaged file into an `InputError` that names it."""
     try:
         yield
-    except (InputError, FileNotFoundError, PermissionError, IsADirectoryError, SizeError):
+    except (InputError, SizeError, ImportError, *_UNREACHABLE):
         raise
     except MemoryError as error:
         raise SizeError(
@@ -54,8 +82,6 @@ def reading(path: Path, what: str) -> Iterator[None]:
             f"{path} is not UTF-8 text (it has the byte {error.object[error.start]:#04x}): "
             "save it as UTF-8, or give it the ending of its format"
         ) from error
-    except ImportError:
-        raise
     except Exception as error:  # damaged bytes make the libraries' readers raise almost anything
         raise InputError(f"{path} cannot be read as {what}: {error}") from error
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array, get_index_dtype
 
 from colsel._base.memory import require_memory
+from colsel.io.arrow import parse_entries
 from colsel.io.files import read_text_bytes
-from colsel.io.numbers import read_columns
 
 _FIELDS: dict[str, list[Any]] = {
     "real": [float],
@@ -38,7 +39,7 @@ _CONTENT = re.compile(rb"^[ \t]*[^%\s].*", re.MULTILINE)
 def _entries(text: bytes, start: int, dtypes: list[Any], count: int) -> list[Any]:
     first = _CONTENT.search(text, start)
     parts = [np.empty(0, dtype) for dtype in dtypes]
-    parts = read_columns(text, first.start(), dtypes, "%") if first else parts
+    parts = parse_entries(text, first.start(), dtypes) if first else parts
     if len(parts[0]) != count:
         raise ValueError(f"it has {len(parts[0]):,} entries, but its header calls for {count:,}")
     return parts
@@ -50,22 +51,22 @@ def _values(parts: list[Any]) -> Any:
 
 def _dense(text: bytes, start: int, shape: tuple[int, ...], field: str, symmetry: str) -> Any:
     """The columns one after another; of a symmetric matrix, their parts in the lower triangle."""
-    (rows, columns), skew = shape, int(symmetry == "skew-symmetric")
+    rows, columns = shape
+    skew = int(symmetry == "skew-symmetric")
     if not rows * columns or field == "pattern":
         raise ValueError("its matrix has no values")
     count = rows * columns if symmetry == "general" else (rows - skew) * (rows - skew + 1) // 2
     values = _values(_entries(text, start, _FIELDS[field], count))
     if symmetry == "general":
         return values.reshape(shape, order="F")
-    matrix, upper = np.zeros(shape, values.dtype), ~np.tri(rows, k=skew - 1, dtype=bool)
+    matrix = np.zeros(shape, values.dtype)
+    upper = ~np.tri(rows, k=skew - 1, dtype=bool)
     matrix[upper] = _MIRRORS[symmetry](values)
     matrix.T[upper] = values
     return matrix
 
 
 def _sparse(text: bytes, start: int, sizes: list[int], field: str, symmetry: str) -> Any:
-    from scipy.sparse import coo_array, get_index_dtype
-
     *shape, count = sizes
     index = get_index_dtype(maxval=max(shape))
     rows, columns, *parts = _entries(text, start, [index, index, *_FIELDS[field]], count)
@@ -95,7 +96,8 @@ def read_matrix_market(path: Path) -> Any:
     if not (banner := _BANNER.match(" ".join(text[:200].decode(errors="replace").lower().split()))):
         raise ValueError("it must start like '%%MatrixMarket matrix coordinate real general'")
     layout, field, symmetry = banner.groups()
-    line, count = _CONTENT.search(text), 2 if layout == "array" else 3
+    line = _CONTENT.search(text)
+    count = 2 if layout == "array" else 3
     if not line or len(words := line[0].split()) != count or not b"".join(words).isdigit():
         raise ValueError(f"it has no line with its {count} sizes")
     rows, columns, *stored = sizes = list(map(int, words))

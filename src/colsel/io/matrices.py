@@ -1,7 +1,6 @@
-"""One reader for a matrix in any format."""
+"""The matrix of numbers in a table or among arrays, with its row and column names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,149 +8,131 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.errors import InputError
-from colsel.io.arrays import ARRAY_FORMATS, read_arrays
-from colsel.io.cells import Table
-from colsel.io.files import PathLike, suffix
-from colsel.io.tables import read_table
-
-Column = str | int
+from colsel.io.cells import Reading, Table, as_names
 
 
 @dataclass(frozen=True)
 class Matrix:
     """The `values` in a file, their names if it has any, and `notes` on how it was read.
 
-    `values` is a NumPy or SciPy sparse array, and may be read-only.
+    `values` is a NumPy or SciPy sparse array, and may be read-only. A tensor from a table of names
+    has an array of them for each mode in `mode_labels`.
     """
 
     values: Any
     row_labels: NDArray[Any] | None = None
     column_labels: NDArray[Any] | None = None
     notes: tuple[str, ...] = ()
+    mode_labels: tuple[NDArray[Any], ...] | None = None
 
     def __repr__(self) -> str:
         return f"Matrix({'×'.join(map(str, self.values.shape))}, {self.values.dtype})"
 
 
-def read_matrix(
-    path: PathLike,
-    *,
-    columns: Sequence[Column] | None = None,
-    drop: Sequence[Column] = (),
-    row_names: Column | None = None,
-    variable: str | None = None,
-    format: str | None = None,
-    ndim: int | None = 2,
-    **text: Any,
-) -> Matrix:
-    """Read .npy, .npz, Matrix Market, .mat, Parquet or a text table; gzipped too.
-
-    A column that is not all numbers is an error, unless it is dropped or names the rows.
-
-    Args:
-        path: The file. Its ending gives the format; any unknown ending is a text table.
-        columns: The columns to keep, by name or by position from 0.
-        drop: The columns to leave out.
-        row_names: The column that names the rows.
-        variable: The array to take from an .npz or .mat file that has several.
-        format: `"edges"` reads rows of (from, to, weight) as a sparse matrix with named rows;
-            `"triplets"` reads rows of (row, column, value), as the ending .sparse does.
-        ndim: None accepts an array with any number of axes.
-        **text: `header` (True or False), `delimiter`, `decimal` and `skip` (lines at the top),
-            where a text table's layout should not be worked out from its first lines;
-            `match_case`, where names of states or nodes differ only in letter case.
-    """
-    path = Path(path)
-    if format not in (None, "table", "edges", "triplets"):
-        raise InputError(f"format must be 'table', 'edges' or 'triplets', not {format!r}")
-    format = format or ("triplets" if suffix(path) == ".sparse" else "table")
-    if format != "table":
-        from colsel.io.edges import read_edges, read_triplets
-
-        reader = read_edges if format == "edges" else read_triplets
-        return reader(path, columns=columns, drop=drop, **text)
-    if suffix(path) not in ARRAY_FORMATS:
-        return table_to_matrix(path, read_table(path, **text), columns, drop, row_names)
-    values, notes = choose_array(path, read_arrays(path, variable), ndim)
-    if columns is None and not drop and row_names is None:
-        return Matrix(values, notes=notes)
-    values = values.tocsc() if hasattr(values, "tocsc") else values
-    return table_to_matrix(path, Table(values, notes=notes), columns, drop, row_names)
-
-
-def choose_array(
-    path: Path, arrays: dict[str, Any], ndim: int | None
-) -> tuple[Any, tuple[str, ...]]:
+def choose_array(path: Path, arrays: dict[str, Any], ndim: int | None) -> Matrix:
     """The only array of numbers that is more than a vector, and a note if there were others."""
-    numeric = {
-        name: array
-        for name, array in arrays.items()
-        if getattr(array, "dtype", np.dtype(object)).kind in "biufc"
-    }
-    fitting = [name for name, array in numeric.items() if sum(n > 1 for n in array.shape) > 1]
-    if not (fitting := fitting or list(numeric)):
+    numeric = [
+        name for name, x in arrays.items() if hasattr(x, "dtype") and x.dtype.kind in "biufc"
+    ]
+    fitting = [name for name in numeric if sum(n > 1 for n in arrays[name].shape) > 1] or numeric
+    if not fitting:
         raise InputError(f"{path} holds no array of numbers")
     if len(fitting) > 1:
         raise InputError(f"{path} holds several arrays: choose with --variable among {fitting}")
-    values = numeric[fitting[0]]
+    values = arrays[fitting[0]]
     if ndim == 2 and values.ndim == 1:
         values = values.reshape(-1, 1)
     if ndim is not None and values.ndim != ndim:
         raise InputError(f"{path} holds an array of shape {values.shape}, not one with {ndim} axes")
-    return values, (f"read the variable {fitting[0]!r}",) * (len(arrays) > 1)
+    return Matrix(values, notes=(f"read the variable {fitting[0]!r}",) if len(arrays) > 1 else ())
 
 
-def kept_columns(
-    table: Table, columns: Sequence[Column] | None, drop: Sequence[Column]
-) -> list[int]:
-    """The positions of `columns` (all by default) that are not in `drop`."""
-
-    def positions(given: Sequence[Column]) -> list[int]:
-        return [table.position(column) for column in ([given] if isinstance(given, str) else given)]
-
-    dropped = set(positions(drop))
-    wanted = range(table.numbers.shape[1]) if columns is None else positions(columns)
-    return [position for position in wanted if position not in dropped] if dropped else list(wanted)
-
-
-def as_names(values: NDArray[Any]) -> NDArray[Any]:
-    """`values`, as integers if they are floats that hold whole numbers exactly."""
-    whole = (
-        values.dtype.kind == "f"
-        and (abs(values) < 2**53).all()
-        and (np.rint(values) == values).all()
-    )
-    return values.astype(np.int64) if whole else values
+def data_columns(
+    path: Path, table: Table, how: Reading, clocks: list[int]
+) -> tuple[list[int], tuple[str, ...]]:
+    """The columns to use, and a note on each of the `clocks`, which count only if asked for."""
+    kept = table.kept(path, how)
+    if how.columns is not None or set(kept) <= set(clocks):
+        return kept, ()
+    names = [table.typed([j]) for j in clocks if j in kept]
+    notes = (f"column {x} holds times, and is left out unless --columns lists it" for x in names)
+    return [j for j in kept if j not in clocks], tuple(notes)
 
 
-def table_to_matrix(
-    path: Path,
-    table: Table,
-    columns: Sequence[Column] | None,
-    drop: Sequence[Column],
-    row_names: Column | None,
-) -> Matrix:
-    """The numeric columns of `table`, with its row and column names."""
-    kept, notes, names = kept_columns(table, columns, drop), table.notes, table.names
-    label = None if row_names is None else table.position(row_names)
-    if label is None and names and kept[:1] == [0] and len(kept) > 1:
-        square = 0 in table.text and len(table.numbers) == len(names) - 1
-        same_as_header = square and sorted(table.column(0)) == sorted(names[1:])
-        if same_as_header or names[0] in ("", "Unnamed: 0"):
-            label, notes = 0, (*notes, "the first column is taken as row names")
-    kept = kept if label is None else [position for position in kept if position != label]
+def has_names_on_both_sides(table: Table) -> bool:
+    """Whether most of the rows' names, in the index or the first column, head columns too."""
+    if not table.names or len(table.numbers) > 2 * len(table.names):
+        return False
+    down = as_names(table.column(0)) if table.index is None else table.index
+    across = table.names[1:] if table.index is None else table.names
+    shared = len(set(down.astype(str).tolist()).intersection(across))
+    numbered = table.index is None and table.names[0].isdecimal()  # as pandas heads plain data
+    return shared > 1 and 2 * shared > len(down) and not numbered
+
+
+def require_numbers(path: Path, table: Table, kept: list[int], missing: str | None) -> None:
+    """Name the first cell that is no number, and the options that deal with all such cells."""
+    text = [j for j in kept if j in table.text]
+    gaps = [] if missing else [j for j in kept if j in table.gaps]
+    if not text and not gaps:
+        return
     if len(table.numbers) == 1 and len(table.text) == table.numbers.shape[1]:
         raise InputError(f"{path} has one line of text, and no data")
-    table.require_numbers(path, set(kept) if table.text else ())
+    ways = ["--missing drop", "--missing mean"]
+    if text:
+        rest = " --missing drop" if gaps else ""
+        others = f" --drop {table.typed(text[1:])}" if text[1:] else ""
+        ways = [f"--drop {table.typed(text)}{rest}"]
+        ways.append(f"--row-names {table.typed(text[:1])}{others}{rest}")
+    advice = f": correct it, or give {' or '.join(ways)}" if len(text) < len(kept) else ""
+    raise InputError(f"{path}: {table.fault((text + gaps)[0])}{advice}")
+
+
+def without_gaps(path: Path, matrix: Matrix, missing: str | None) -> Matrix:
+    """`matrix` without the rows that have NaN (`"drop"`), or with their columns' `"mean"` there."""
+    if missing is None or not isinstance(matrix.values, np.ndarray) or matrix.values.ndim != 2:
+        return matrix
+    gaps = np.isnan(matrix.values)
+    rows = np.flatnonzero(~gaps.any(axis=1))
+    if len(rows) == len(gaps):
+        return matrix
+    if gaps.all(axis=0).any():
+        empty = gaps.all(axis=0).argmax()
+        name = empty if matrix.column_labels is None else matrix.column_labels[empty]
+        raise InputError(f"{path}: column {name} has no number at all, so --drop it")
+    if missing == "mean":
+        values = np.where(gaps, np.nanmean(matrix.values, axis=0), matrix.values)
+        note = f"{gaps.sum():,} missing values are set to the means of their columns"
+        return replace(matrix, values=values, notes=(*matrix.notes, note))
+    if not len(rows):
+        raise InputError(f"{path} has a missing value in every row: give --missing mean")
+    labels = rows if matrix.row_labels is None else matrix.row_labels[rows]
+    note = f"{len(gaps) - len(rows):,} of {len(gaps):,} rows have missing values, and are left out"
+    return Matrix(matrix.values[rows], labels, matrix.column_labels, (*matrix.notes, note))
+
+
+def table_to_matrix(path: Path, table: Table, how: Reading) -> Matrix:
+    """The columns of numbers in `table`, with its row and column names."""
+    kept, notes = data_columns(path, table, how, table.clocks())
+    label = None if how.row_names is None else table.position(how.row_names)
+    unnamed = label is None and table.index is None and table.names and kept[0] == 0 < kept[-1]
+    if unnamed and (table.heading(0) in ("", "Unnamed: 0") or has_names_on_both_sides(table)):
+        label = 0
+        notes += ("the first column is taken as row names",)
+    kept = [j for j in kept if j != label]
     if not kept:
         raise InputError(f"{path} has no columns left to use")
-    whole = kept == list(range(table.numbers.shape[1]))
-    if not names and not whole:  # the positions in the file are the names the user knows
-        names = [str(position) for position in range(table.numbers.shape[1])]
-    together = whole or kept == list(range(kept[0], kept[-1] + 1))
-    return Matrix(
-        table.numbers[:, slice(kept[0], kept[-1] + 1) if together else kept],
-        None if label is None else as_names(table.column(label)),
+    require_numbers(path, table, kept, how.missing)
+
+    everything = list(range(table.numbers.shape[1]))
+    names = table.names
+    if not names and kept != everything:  # the positions in the file are the names the user knows
+        names = list(map(str, everything))
+    span = slice(kept[0], kept[-1] + 1)  # a slice makes no copy
+    matrix = Matrix(
+        table.numbers[:, span if kept == everything[span] else kept],
+        table.index if label is None else as_names(table.column(label)),
         np.array(names)[kept] if names else None,
-        notes,
+        table.notes + notes,
     )
+    return without_gaps(path, matrix, how.missing)

@@ -1,0 +1,164 @@
+"""Work out what a table or a square matrix says of a chain, or ask if two meanings fit."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from colsel._base.checks import as_matrix, require_finite
+from colsel._base.clock import is_time_heading
+from colsel._base.errors import InputError
+from colsel.io.cells import Reading, Table, as_names, counts_evenly
+from colsel.io.edges import EDGE_FORMATS, named_ends
+from colsel.io.files import suffix
+from colsel.io.matrices import Matrix, has_names_on_both_sides
+from colsel.markov import Chain, chain_from_counts
+from colsel.markov.build.matrices import summing_axis
+
+_HEAVY = 0.1  # a diagonal with this share of the other entries' sum is too much to discard unasked
+_WORDS = {
+    "--as counts": "counts of transitions",
+    "--as features": "frames of features",
+    "--as graph": "the edges of a graph",
+    "--format edges": "a list of edges",
+    "--format table": "a matrix",
+}
+
+
+def ambiguous(path: Path, *flags: str) -> InputError:
+    """The error that names each reading of `path`, and the option for it."""
+    readings = " or ".join(_WORDS.get(flag, flag.split()[-1]) for flag in flags)
+    return InputError(f"{path} could hold {readings}: say which, with {' or '.join(flags)}")
+
+
+def table_shape(path: Path, table: Table, how: Reading, kind: str | None) -> str:
+    """Whether the table is a "table" of all pairs, a list of "edges" or "trajectories"."""
+    # First what the file says of itself.
+    kept = table.kept(path, how)
+    names = [table.heading(j) for j in kept]
+    if has_names_on_both_sides(table):
+        return "table"
+    if table.declared in EDGE_FORMATS or named_ends(names) or suffix(path) == ".edgelist":
+        return "edges"
+    if kind is None and (len(kept) == 1 or any(map(is_time_heading, names))):
+        return "trajectories"
+
+    # Then its content.
+    rows = len(table.numbers)
+    if kind is None and rows == 1 and len(kept) > 3:
+        return "trajectories"
+    first_names_rows = how.row_names is not None or kept[0] in table.text
+    if table.names and not names[0]:
+        kept = kept[1:] or kept
+    elif first_names_rows and len(kept) == rows + 1 and not set(kept[1:]) & set(table.text):
+        return "table"
+    ends = [as_names(table.column(j)) for j in kept[:2]]
+    joins = 2 <= len(kept) <= 4 and all(end.dtype.kind != "f" for end in ends)
+    if len(kept) == rows and not set(kept) & set(table.text):
+        numbers = table.numbers[:, kept] if joins else np.zeros((1, 1))
+        balanced = np.array_equal(numbers, numbers.T) or np.ptp(numbers.sum(axis=1)) < 1e-3
+        if balanced or numbers.diagonal().max() <= 0 or kind == "counts" or rows == 4:
+            return "table"
+        raise ambiguous(path, "--format table", "--format edges")
+    if kind is None and len(kept) == 1:
+        return "trajectories"
+    if kind is None and len(kept) == 2 and counts_evenly(table.column(kept[0])):
+        raise ambiguous(path, "--as trajectories", "--as graph")
+    start = list(zip(*(table.column(j)[:1000].tolist() for j in kept[:4]), strict=True))
+    if kind is None and joins and 2 * len(set(start)) < len(start):  # edges seldom repeat
+        raise ambiguous(path, "--as trajectories", "--as graph")
+    return "edges" if joins or (kind == "graph" and len(kept) <= 4) else "table"
+
+
+def _infer_kind(path: Path, moves: Any, stays: Any, timed: bool) -> str:
+    if summing_axis(moves, stays, 0):
+        return "rates"
+    whole = not (moves.data % 1).any() and not (stays % 1).any()
+    if summing_axis(moves, stays, 1) or (not whole and summing_axis(moves / 100, stays / 100, 1)):
+        if stays.any() or timed:
+            return "probabilities"
+        raise ambiguous(path, "--as probabilities", "--as rates")
+    other = "rates" if (moves != moves.T).nnz else "graph"
+    if stays.min() < 0:
+        return other
+    # Probabilities that were rounded too far can still be read as counts.
+    if any(abs(moves.sum(axis=axis) + stays - 1).max() < 0.1 for axis in (0, 1)):
+        raise ambiguous(path, "--as counts", "--as rates")
+    # Only counts have a use for a diagonal, but a graph may have a loop at each node.
+    if not np.isin(stays, [0, 1]).all() and (whole or stays.sum() > _HEAVY * moves.sum()):
+        if timed:
+            return "counts"
+        raise ambiguous(path, "--as counts", f"--as {other}")
+    return other
+
+
+def _by_label(path: Path, matrix: Matrix) -> tuple[Any, Any]:
+    """The square matrix with its columns matched to its rows, and the states' names."""
+    values, rows, columns = matrix.values, matrix.row_labels, matrix.column_labels
+    if rows is not None and columns is not None and rows is not columns:
+        place = {name: j for j, name in enumerate(columns.tolist())}
+        if set(names := rows.astype(str).tolist()) == set(place):
+            values = values[:, [place[name] for name in names]]
+    labels = columns if rows is None else rows
+    if values.shape[0] != values.shape[1]:
+        raise InputError(
+            f"{path} has {values.shape[0]:,} rows and {values.shape[1]:,} columns, so it is not a "
+            "square matrix: for other contents give --as trajectories, --as features or "
+            "--format edges"
+        )
+    if labels is not None and labels.dtype.kind == "U" and np.strings.isdecimal(labels).all():
+        numbers = [int(name) for name in labels.tolist()]
+        labels = np.array(numbers) if list(map(str, numbers)) == labels.tolist() else labels
+    return values, labels
+
+
+def matrix_chain(
+    path: Path, matrix: Matrix, kind: str | None, lag: float | None, reversibilize: bool
+) -> Chain:
+    """The chain in a matrix of the given `kind`, or of the only kind that fits."""
+    values, labels = _by_label(path, matrix)
+    values = as_matrix(values, str(path))
+    require_finite(values, path.name)
+    if values.dtype.kind == "c":
+        raise InputError(f"{path} holds complex numbers, which no chain has")
+    notes = list(matrix.notes)
+    stays = values.diagonal().astype(float)
+    moves = csr_array(values, dtype=float) - diags_array(stays)
+
+    # Bring the matrix to the library's conventions: its sign, its scale, and row = from.
+    scale = 1.0
+    if moves.nnz and moves.data.max() < 0 and summing_axis(-moves, -stays, 0):
+        scale = -1.0
+        notes.append("the matrix is a Laplacian, so its negative is used")
+    kind = kind or _infer_kind(path, scale * moves, scale * stays, lag is not None)
+    if kind == "probabilities" and summing_axis(moves / 100, stays / 100, 1):
+        scale = 0.01
+        notes.append("the probabilities are in percent")
+    if scale != 1:
+        values, moves, stays = (scale * part for part in (values, moves, stays))
+    total = int(kind == "probabilities")
+    axis = summing_axis(moves, stays, total)
+    if kind in ("rates", "probabilities") and axis == "columns":
+        values = values.T
+        notes.append(f"the columns sum to {total}, so the matrix is taken as column = from")
+    elif kind == "rates" and not axis:
+        values = values if stays.any() else values - diags_array(moves.sum(axis=1))
+        notes.append("row = from is assumed, and the diagonal is rebuilt")
+
+    lag = 1 if lag is None else lag
+    what = f"transition {kind} at lag {lag:g}"
+    if kind == "rates":
+        chain = Chain.from_rates(values, labels=labels, reversibilize=reversibilize)
+        what = "rates"
+    elif kind == "probabilities":
+        chain = Chain.from_transition_matrix(
+            values, lag, labels=labels, reversibilize=reversibilize
+        )
+    elif kind == "counts":
+        chain = chain_from_counts(values, lag, labels=labels)
+    else:
+        chain = Chain.from_graph((moves + moves.T) / 2 if reversibilize else values, labels=labels)
+        what = "a graph, with every node weighing the same"
+    return dataclasses.replace(chain, notes=(*notes, f"read as {what}", *chain.notes))
