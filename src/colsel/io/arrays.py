@@ -85,7 +85,10 @@ def _read_metis(path: Path) -> Any:
 
     from colsel.io.arrow import parse_words
 
-    header, _, body = _REMARK.sub(b"", read_text_bytes(path)).lstrip().partition(b"\n")
+    text = read_text_bytes(path)
+    if b"%" in text:
+        text = _REMARK.sub(b"", text)
+    header, _, body = text.lstrip().partition(b"\n")
     if not 2 <= len(header.split()) <= 4:
         raise ValueError("it has no line with the numbers of nodes and edges")
     n, edges, code, node_weights = [*map(int, header.split()), 0, 0][:4]

@@ -47,7 +47,9 @@ def single_blanks(text: bytes) -> bytes:
     codes = np.frombuffer(text.replace(b"\t", b" "), np.uint8)
     keep = codes != ord(" ")
     keep[1:] |= codes[:-1] > ord(" ")
-    return codes[keep].tobytes().replace(b" \n", b"\n").removesuffix(b" ")
+    codes = codes[keep]
+    trailing = np.flatnonzero((codes[:-1] == ord(" ")) & (codes[1:] == ord("\n")))
+    return np.delete(codes, trailing).tobytes().removesuffix(b" ")
 
 
 def parse_entries(text: bytes, start: int, dtypes: Sequence[Any]) -> list[NDArray[Any]]:

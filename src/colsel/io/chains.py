@@ -156,7 +156,7 @@ def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs
             kind = kind or declared
         else:
             first = table.kept(path, how)[0]
-            if how.row_names is None and first in table.text:
+            if how.row_names is None and table.index is None and first in table.text:
                 how = replace(how, row_names=first)
             matrix = table_to_matrix(path, table, how)
     return matrix_chain(path, matrix, kind, meaning.step, meaning.reversibilize)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO, StringIO
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from colsel._base.errors import InputError
-from colsel.io.arrow import may_be_hexadecimal, parse, parse_words, single_blanks, to_numpy
+from colsel.io.arrow import may_be_hexadecimal, parse, single_blanks, to_numpy
 from colsel.io.cells import Table, Text
 from colsel.io.layout import (
     COMMENT,
@@ -31,6 +31,8 @@ from colsel.io.layout import (
 )
 
 _WIDE = 2000  # columns from which numbers are parsed sooner as one long column
+_THOUSANDS_POINT = re.compile(rb"(?<![^;\n])-?[1-9]\d{0,2}\.\d{3}(?![^;\n])")
+_DECIMAL_POINT = re.compile(rb"\.(?:(?<=[;\n-]0\.)|(?<=\d{4}\.)|(?=\d{1,2}[;\neE]|\d{4}[\d;\n]))")
 _TOTAL = re.compile(r"(grand )?totals?:?|sums?:?|all", re.IGNORECASE)
 
 
@@ -75,16 +77,13 @@ def _rewritten(path: Path, rows: Iterator[Row], width: int) -> bytes:
     return buffer.getvalue().encode()
 
 
-def _parse_wide(body: bytes, mark: str, width: int) -> Table:
-    """A table of numbers alone, without Arrow's cost for each column."""
-    if mark != " " and any(line.count(mark.encode()) != width - 1 for line in body.splitlines()):
+def _parse_wide(body: bytes, mark: bytes, width: int) -> Table:
+    """A table of numbers alone, parsed as one long column."""
+    lines = [line.strip(b" ") for line in body.splitlines() if line]
+    if any(line.count(mark) != width - 1 for line in lines):
         raise ValueError("its rows differ in length")
-    if mark != " " and b" " in body:
-        raise ValueError("a cell may hold two numbers")
-    numbers, starts = parse_words(body.replace(mark.encode(), b" "))
-    if not np.isin(np.diff(starts), [0, width]).all():
-        raise ValueError("its rows differ in length")
-    return Table(numbers.reshape(-1, width))
+    column = parse(b"\n".join(lines).replace(mark, b"\n"), ",", [float]).column(0)
+    return Table(to_numpy(column).reshape(len(lines), width))  # an empty cell leaves too few
 
 
 def _parse_quickly(
@@ -96,7 +95,7 @@ def _parse_quickly(
     start = sum(map(len, islice(BytesIO(text), line - 1)))
     if len(first) > _WIDE and is_number(first[0]) and decimal == "." and not as_text:
         with suppress(ValueError):
-            return _parse_wide(text[start:], mark, len(first))
+            return _parse_wide(text[start:], mark.encode(), len(first))
 
     columns = list(zip(*(cells for _, cells in layout.sample), strict=False))
     words = {j for j, cells in enumerate(columns) if j in as_text or any(map(is_word, cells[:4]))}
@@ -111,7 +110,9 @@ def _parse_quickly(
         if not commented and len(words) < len(first):  # a number must fail on an empty row
             yield memoryview(text)[start:], ()
         idle = rf"\n(?:{comment}.*|[ \t{re.escape(mark)}]++(?=\n|$))"
-        body = re.sub(idle.encode(), b"\n", text[start:])
+        body = text[start:]
+        if commented or mark != " ":
+            body = re.sub(idle.encode(), b"\n", body)
         yield single_blanks(body) if mark == " " else body, GAPS
 
     for body, gaps in attempts():
@@ -198,6 +199,14 @@ def read_rows(
     def place(row: int) -> str:
         return f"line {next(islice(rows(), row, None))[0]}"
 
+    # Semicolons come from places where a point separates thousands.
+    if layout.delimiter == ";" and not decimal and b"." in text:
+        doubtful = not _DECIMAL_POINT.search(text) and _THOUSANDS_POINT.search(text)
+        if doubtful:
+            raise InputError(
+                f"{path}: the point in {doubtful[0].decode()} could mark decimals or thousands: "
+                "give --decimal . or remove the thousands separators"
+            )
     notes = layout.notes
     sample = [cell for _, cells in layout.sample for cell in cells]
     mark = decimal or ("," if has_decimal_commas(sample) else ".")
@@ -206,7 +215,7 @@ def read_rows(
 
     # Empty cells at the end of a line are not counted.
     names = layout.names or []
-    width = max(j + 1 for cells in (names, first) for j, cell in enumerate(cells) if cell or not j)
+    width = max(1, *(len(list(dropwhile("".__eq__, reversed(x)))) for x in (names, first)))
     table = _parse_quickly(text, layout, comment, mark, as_text) if len(first) >= width else None
     if table is None:
         table = from_arrow(parse(_rewritten(path, rows(), width), ",", [str] * width), None)

@@ -15,7 +15,7 @@ from colsel._base.memory import require_memory
 from colsel.io.arrays import ARRAY_FORMATS
 from colsel.io.cells import Reading, Table, as_names, counts_evenly, stray_names
 from colsel.io.files import file_format
-from colsel.io.layout import is_gap, is_number
+from colsel.io.layout import is_gap, is_number, is_word
 from colsel.io.matrices import Matrix, require_numbers
 from colsel.io.tables import asks_for_header, read_table
 
@@ -48,10 +48,18 @@ def _edge_columns(path: Path, table: Table, how: Reading) -> list[int]:
     """The positions of from, to and any weight; or of from, to and the rates forth and back."""
     kept = table.kept(path, how)
     if table.names and how.columns is None:
-        idle = {j for j in kept if _meaning(table.names[j]) == "number"}.union(table.clocks())
-        kept = [j for j in kept if j not in idle] if len(kept) > 2 else kept
         ends = [kept[i] for i in named_ends([table.names[j] for j in kept])]
-        kept = ends + [j for j in kept if j not in ends]
+        others = [j for j in kept if j not in ends]
+        if len(kept) > 2:  # pass over the edges' numbers and times
+            clocks = table.clocks()
+            others = [j for j in others if _meaning(table.names[j]) != "number" and j not in clocks]
+        if ends:  # and over remarks, and all else if the weight is named
+            words = [
+                j for j in others if j in table.text and all(map(is_word, table.text[j].words))
+            ]
+            weights = [j for j in others if table.names[j].lower() == "weight"]
+            others = weights or [j for j in others if j not in words]
+        kept = ends + others
     meanings = [_meaning(table.heading(j)) for j in kept[2:]]
     if meanings == ["backward", "forward"]:
         return [*kept[:2], kept[3], kept[2]]
@@ -99,9 +107,9 @@ def _check_names(
         recurs = any(table.names[j] in labels for j in kept[:2])
         weight_is_named = len(kept) > 2 and not is_number(table.names[kept[2]])
         return False if recurs and not weight_is_named else None
-    first = labels[ends[:, 0]].tolist()
-    if len(kept) > 2 or np.isin(ends[:, 1:], ends[:, 0]).any():
+    if not set(kept) <= set(table.text) or np.isin(ends[:, 1:], ends[:, 0]).any():
         return None
+    first = [str(table.column(j)[0]) for j in kept]
     if not named_ends(first):
         raise asks_for_header(path, first)
     return True
@@ -155,6 +163,8 @@ def edge_matrix(
     ends = ends.astype(get_index_dtype(maxval=len(labels)))
     matrix = coo_array((weights, tuple(ends)), (len(labels), len(labels))).tocsr()
     notes = [*table.notes, *stray_names(labels)]
+    if table.names and len(kept) < len(table.names):
+        notes.append(f"the edges are in the columns {table.typed(kept)}")
     if repeats := len(weights) - matrix.nnz:
         notes.append(f"{repeats:,} repeated edges are {'added up' if weighted else 'counted once'}")
         matrix.data = matrix.data if weighted else np.ones(matrix.nnz)
@@ -178,7 +188,7 @@ def edge_matrix(
 def triplet_matrix(path: Path, table: Table, how: Reading) -> Matrix:
     """Rows of (row, column, value). Positions count from 1, unless one of them is 0."""
     kept = table.kept(path, how)
-    require_numbers(path, table, kept, None)
+    require_numbers(path, table, kept, how)
     place = {"row": 0, "i": 0, "col": 1, "column": 1, "j": 1}
     places = {j: place.get(table.heading(j).lower(), 2) for j in kept}
     if how.columns is None and len(set(places.values())) == 3:

@@ -95,7 +95,7 @@ def split_rows(text: bytes, delimiter: str, skip: int, comment: str = COMMENT) -
             if reader.line_num > 1 or line.count('"') % 2:
                 raise ValueError(f"line {number} leaves a quote open") from error
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        cells = [cell.strip() for cell in cells]
+        cells = list(map(str.strip, cells))
         if any(cells) or line.strip() == '""':  # as pandas writes a gap in a single column
             yield number, cells
 
@@ -138,15 +138,19 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
     if not body:
         return False
     corner, *across = first
-    down = {cells[0] for cells in body}
-    counted = [str(j) for j in range(len(first))]
+    down = {cells[0].removesuffix(".0") for cells in body}
+    counted = [str(j) for j in range(min(len(first), _HEAD_CELLS))]
     if across and not is_number(corner) and corner not in down:
         # A table of pairs has the same names along both sides, in any order.
-        shared = len(down.intersection(across))
-        square = 2 * shared > len(down) and shared > 1 and is_number(body[-1][-1])
-        if square or (not corner and (across == counted[:-1] or all(map(is_word, down)))):
+        shared = len(down.intersection(name.removesuffix(".0") for name in across))
+        square = 2 * shared > len(down) and shared > 1 and any(map(is_number, body[-1][1:]))
+        if square or (
+            not corner and (first[1:_HEAD_CELLS] == counted[:-1] or all(map(is_word, down)))
+        ):
             return True
-    if across and first == counted:  # pandas' default, unless the other rows are integers too
+    if (
+        across and first[:_HEAD_CELLS] == counted
+    ):  # pandas' default, unless the other rows are integers too
         return any("." in cell for cells in body for cell in cells[:2])
     columns = islice(zip(first, *body, strict=False), _HEAD_CELLS)
     numeric = [top for top, *below in columns if _holds_numbers(below)]
@@ -225,7 +229,7 @@ def find_layout(
     if not rows:
         raise InputError(f"{path} has no data")
     if any(is_number(cells[0]) for _, cells in rows):
-        rows = list(islice(split_rows(text, delimiter, skip, COMMENT_AMONG_NUMBERS), count))
+        rows = [row for row in rows if not re.match(COMMENT_AMONG_NUMBERS, row[1][0])]
 
     # Titles, then the header, then perhaps a second row of it.
     titles = 0 if header is False else _count_titles(rows, delimiter)

@@ -59,21 +59,25 @@ def data_columns(
     return [j for j in kept if j not in clocks], tuple(notes)
 
 
-def has_names_on_both_sides(table: Table) -> bool:
-    """Whether most of the rows' names, in the index or the first column, head columns too."""
-    if not table.names or len(table.numbers) > 2 * len(table.names):
-        return False
-    down = as_names(table.column(0)) if table.index is None else table.index
-    across = table.names[1:] if table.index is None else table.names
+def names_column(table: Table) -> int | None:
+    """The column that holds the headings of the others, as in a table of pairs; or None."""
+    j = min(table.text, default=0)
+    numbered = table.heading(j).isdecimal()  # as pandas heads plain data
+    if not table.names or numbered or len(table.numbers) > 2 * len(table.names):
+        return None
+    return j if shares_names(as_names(table.column(j)), table.names) else None
+
+
+def shares_names(down: Any, across: list[str]) -> bool:
+    """Whether most of the rows' names head columns too."""
     shared = len(set(down.astype(str).tolist()).intersection(across))
-    numbered = table.index is None and table.names[0].isdecimal()  # as pandas heads plain data
-    return shared > 1 and 2 * shared > len(down) and not numbered
+    return shared > 1 and 2 * shared > len(down)
 
 
-def require_numbers(path: Path, table: Table, kept: list[int], missing: str | None) -> None:
+def require_numbers(path: Path, table: Table, kept: list[int], how: Reading) -> None:
     """Name the first cell that is no number, and the options that deal with all such cells."""
     text = [j for j in kept if j in table.text]
-    gaps = [] if missing else [j for j in kept if j in table.gaps]
+    gaps = [] if how.missing else [j for j in kept if j in table.gaps]
     if not text and not gaps:
         return
     if len(table.numbers) == 1 and len(table.text) == table.numbers.shape[1]:
@@ -83,7 +87,8 @@ def require_numbers(path: Path, table: Table, kept: list[int], missing: str | No
         rest = " --missing drop" if gaps else ""
         others = f" --drop {table.typed(text[1:])}" if text[1:] else ""
         ways = [f"--drop {table.typed(text)}{rest}"]
-        ways.append(f"--row-names {table.typed(text[:1])}{others}{rest}")
+        if how.row_names is None:
+            ways.append(f"--row-names {table.typed(text[:1])}{others}{rest}")
     advice = f": correct it, or give {' or '.join(ways)}" if len(text) < len(kept) else ""
     raise InputError(f"{path}: {table.fault((text + gaps)[0])}{advice}")
 
@@ -115,14 +120,15 @@ def table_to_matrix(path: Path, table: Table, how: Reading) -> Matrix:
     """The columns of numbers in `table`, with its row and column names."""
     kept, notes = data_columns(path, table, how, table.clocks())
     label = None if how.row_names is None else table.position(how.row_names)
-    unnamed = label is None and table.index is None and table.names and kept[0] == 0 < kept[-1]
-    if unnamed and (table.heading(0) in ("", "Unnamed: 0") or has_names_on_both_sides(table)):
-        label = 0
-        notes += ("the first column is taken as row names",)
+    if label is None and table.index is None and table.names and len(kept) > 1:
+        found = 0 if table.names[0] in ("", "Unnamed: 0") else names_column(table)
+        if found in kept:
+            label = found
+            notes += (f"column {found} is taken as row names",)
     kept = [j for j in kept if j != label]
     if not kept:
         raise InputError(f"{path} has no columns left to use")
-    require_numbers(path, table, kept, how.missing)
+    require_numbers(path, table, kept, how)
 
     everything = list(range(table.numbers.shape[1]))
     names = table.names

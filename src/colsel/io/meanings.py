@@ -13,7 +13,8 @@ from colsel._base.errors import InputError
 from colsel.io.cells import Reading, Table, as_names, counts_evenly
 from colsel.io.edges import EDGE_FORMATS, named_ends
 from colsel.io.files import suffix
-from colsel.io.matrices import Matrix, has_names_on_both_sides
+from colsel.io.matrices import Matrix, names_column, shares_names
+from colsel.io.trajectories import STATE_HEADINGS
 from colsel.markov import Chain, chain_from_counts
 from colsel.markov.build.matrices import summing_axis
 
@@ -38,7 +39,9 @@ def table_shape(path: Path, table: Table, how: Reading, kind: str | None) -> str
     # First what the file says of itself.
     kept = table.kept(path, how)
     names = [table.heading(j) for j in kept]
-    if has_names_on_both_sides(table):
+    if names_column(table) is not None:
+        return "table"
+    if table.index is not None and shares_names(table.index, names):
         return "table"
     if table.declared in EDGE_FORMATS or named_ends(names) or suffix(path) == ".edgelist":
         return "edges"
@@ -54,6 +57,8 @@ def table_shape(path: Path, table: Table, how: Reading, kind: str | None) -> str
         kept = kept[1:] or kept
     elif first_names_rows and len(kept) == rows + 1 and not set(kept[1:]) & set(table.text):
         return "table"
+    if kind is None and STATE_HEADINGS.intersection(map(str.lower, names)):
+        return "trajectories"
     ends = [as_names(table.column(j)) for j in kept[:2]]
     joins = 2 <= len(kept) <= 4 and all(end.dtype.kind != "f" for end in ends)
     if len(kept) == rows and not set(kept) & set(table.text):

@@ -95,6 +95,8 @@ def _from_table(path: Path, table: Table, how: Reading, base: int | None) -> Mat
     kept = table.kept(path, how)
     if how.columns is None and table.names and not table.names[0]:  # pandas' index
         kept = [j for j in kept if j] or kept
+    if how.columns is None:
+        kept.sort(key=lambda j: table.heading(j).lower() in ("value", "count", "weight"))
     # A few words among numbers are a slip, not names.
     named = [j for j in kept if j in table.text and _mostly_words(table, j)]
     if faulty := [j for j in kept if j in table.gaps or (j in table.text and j not in named)]:

@@ -18,7 +18,7 @@ from colsel.io.files import PathLike, file_format
 from colsel.io.matrices import table_to_matrix
 from colsel.io.readers import any_table, matrix_in
 
-_HEADERS = {"state", "states", "microstate", "microstates", "cluster", "label", "dtraj"}
+STATE_HEADINGS = {"state", "states", "microstate", "microstates", "cluster", "label", "dtraj"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,10 @@ def _timing(path: Path, table: Table, how: Reading) -> tuple[list[int], list[int
         name = table.typed(clocks[:1])
         skips, dt = unbroken_runs(table.numbers[:, clocks[0]])
         if dt is None:
+            fault = f"the times in column {name} do not rise by equal steps"
             raise InputError(
-                f"{path}: the times in column {name} do not rise by equal steps. If the rows are "
-                f"frames in order all the same, give --drop {name}"
+                f"{path}: {table.fault(clocks[0]) if clocks[0] in table.text else fault}. If the "
+                f"rows are frames in order all the same, give --drop {name}"
             )
         breaks.update(skips)
         notes.append(f"column {name} holds times, {dt:g} apart")
@@ -100,7 +101,7 @@ def _states(table: Table, position: int) -> NDArray[Any]:
         return np.ma.array(as_names(np.nan_to_num(states)), mask=np.isnan(states))
     if position not in table.text:
         return states
-    if not table.names and states[0].lower() in _HEADERS and states[0] not in states[1:]:
+    if not table.names and states[0].lower() in STATE_HEADINGS and states[0] not in states[1:]:
         states = states[1:]
     return np.ma.masked_equal(states, "") if "" in table.text[position].words else states
 
@@ -112,8 +113,12 @@ def runs_in_table(path: Path, table: Table, how: Reading) -> Runs:
         cells = [as_names(table.column(j)) for j in kept] if table.text else None
         return Runs([np.concatenate(cells) if cells else table.numbers[0, kept]], table.notes)
     kept, breaks, timing = _timing(path, table, how)
-    table = table.with_states(path, kept, how)
     notes = list(timing.notes)
+    headed = [j for j in kept if table.heading(j).lower() in STATE_HEADINGS]
+    if how.columns is None and len(headed) == 1 < len(kept):
+        kept = headed
+        notes.append(f"the states are in column {table.typed(kept)}")
+    table = table.with_states(path, kept, how)
     if len(kept) > 1:
         notes.append(f"each of {len(kept):,} columns of {path.name} is one trajectory")
     notes += [note for j in kept if j in table.text for note in stray_names(table.text[j].words)]
