@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from colsel.plots.figures import COLORS, axes_or_new, finished, literal, new_figure
+from colsel.plots.figures import COLORS, axes_or_new, finished, literal, marked, new_figure
 from colsel.plots.page import Section, render_page
 from colsel.plots.spectrum import plot_singular_values
 
@@ -61,7 +61,7 @@ def _band(ax: Any, rows: Any, name: str, unit: float, style: dict[str, Any]) -> 
 def _error_label(comparison: "Comparison", norm: str, ratio: bool = False) -> str:
     over = f" / best of rank {comparison.rank or 'k'}" if ratio else ", relative"
     doubts = comparison.table.get(f"{norm}_standard_error", np.zeros(1))
-    return f"{_NAMES[norm]} error{over}" + " (estimated)" * bool(doubts.any())
+    return marked(f"{_NAMES[norm]} error{over}", doubts.any())
 
 
 def plot_error_by_k(
@@ -70,8 +70,16 @@ def plot_error_by_k(
     """Draw each method's mean error against k, shaded from the least to the most of the trials.
 
     Errors are relative to the input's norm; or, with `ratio`, to the best possible.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> comparison = colsel.compare(X, [1, 2], methods=["nuclear"], trials=1)
+        >>> figure = plot_error_by_k(comparison)
     """
-    ax, norm, bounds = axes_or_new(ax), comparison.pick_norm(norm), comparison.bounds
+    ax = axes_or_new(ax)
+    norm = comparison.pick_norm(norm)
+    bounds = comparison.bounds
     unit = 1.0 if ratio else comparison.totals[norm] or 1.0
     for rows, style in _lines(comparison):
         _band(ax, rows, f"{norm}_ratio" if ratio else norm, unit, style)
@@ -86,8 +94,16 @@ def plot_error_by_k(
 
 
 def plot_time_by_k(comparison: "Comparison", *, ax: Any = None) -> Figure:
-    """Draw each method's run time against k."""
-    own, ax = ax is None, axes_or_new(ax)
+    """Draw each method's run time against k.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> comparison = colsel.compare(X, [1, 2], methods=["nuclear"], trials=1)
+        >>> figure = plot_time_by_k(comparison)
+    """
+    own = ax is None
+    ax = axes_or_new(ax)
     for rows, style in _lines(comparison):
         _band(ax, rows, "seconds", 1.0, style)
     if own:
@@ -98,8 +114,17 @@ def plot_time_by_k(comparison: "Comparison", *, ax: Any = None) -> Figure:
 def plot_error_by_time(
     comparison: "Comparison", norm: str | None = None, *, ax: Any = None
 ) -> Figure:
-    """Draw each method's mean error against its mean run time. Lower left is better."""
-    own, ax, norm = ax is None, axes_or_new(ax), comparison.pick_norm(norm)
+    """Draw each method's mean error against its mean run time. Lower left is better.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> comparison = colsel.compare(X, [1, 2], methods=["nuclear"], trials=1)
+        >>> figure = plot_error_by_time(comparison)
+    """
+    own = ax is None
+    ax = axes_or_new(ax)
+    norm = comparison.pick_norm(norm)
     for rows, style in _lines(comparison):
         errors = _positive(rows[f"{norm}_mean"]) / (comparison.totals[norm] or 1.0)
         ax.plot(rows["seconds_mean"], errors, **style)
@@ -112,25 +137,45 @@ def plot_error_by_time(
 
 
 def plot_decay(diagnostics: "Diagnostics", *, ax: Any = None) -> Figure:
-    """Draw the leading eigenvalues or singular values of a `diagnose` or a comparison."""
-    label = "eigenvalue or singular value" + " (estimated)" * diagnostics.estimated
+    """Draw the leading eigenvalues or singular values of a `diagnose` or a comparison.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> figure = plot_decay(colsel.diagnose(X, 2))
+    """
+    label = marked("eigenvalue or singular value", diagnostics.estimated)
     return plot_singular_values(diagnostics.values[diagnostics.values > 0], label=label, ax=ax)
 
 
 def plot_leverage(diagnostics: "Diagnostics", *, ax: Any = None) -> Figure:
-    """Draw the leverage scores in falling order, over their mean."""
-    ax, scores = axes_or_new(ax), np.sort(diagnostics.leverage)[::-1]
+    """Draw the leverage scores in falling order, over their mean.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> figure = plot_leverage(colsel.diagnose(X, 2))
+    """
+    ax = axes_or_new(ax)
+    scores = np.sort(diagnostics.leverage)[::-1]
     places = np.unique(np.geomspace(1, len(scores), 1000).round().astype(int))
     ax.plot(places, scores[places - 1] / (scores.mean() or 1.0))
     ax.axhline(1, color="k", linestyle=":", linewidth=1)
     ax.set(xscale="log", xlabel="columns, by falling score", ylim=(0, None))
-    ax.set_ylabel(f"rank-{diagnostics.k} leverage / mean" + " (estimated)" * diagnostics.estimated)
+    ax.set_ylabel(marked(f"rank-{diagnostics.k} leverage / mean", diagnostics.estimated))
     ax.grid(alpha=0.25)
     return finished(ax)
 
 
 def plot_comparison(comparison: "Comparison", norm: str | None = None) -> Figure:
-    """Draw all the pictures of a comparison, for one norm, as one figure."""
+    """Draw all the pictures of a comparison, for one norm, as one figure.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> comparison = colsel.compare(X, [1, 2], methods=["nuclear"], trials=1)
+        >>> figure = plot_comparison(comparison)
+    """
     figure, axes = new_figure(2, 3, size=(4.4, 3.5))
     plot_error_by_k(comparison, norm, ax=axes[0])
     plot_error_by_k(comparison, norm, ratio=True, ax=axes[1])
@@ -143,8 +188,16 @@ def plot_comparison(comparison: "Comparison", norm: str | None = None) -> Figure
 
 
 def comparison_report(comparison: "Comparison", title: str = "Comparison of methods") -> str:
-    """One self-contained HTML page with the tables and pictures of a comparison."""
-    diagnostics, norm = comparison.diagnostics, _NAMES[comparison.norm]
+    """One self-contained HTML page with the tables and pictures of a comparison.
+
+    Examples:
+        >>> import colsel
+        >>> X = colsel.gallery.gaussian_cloud(30, 6, rng=0)
+        >>> comparison = colsel.compare(X, [1, 2], methods=["nuclear"], trials=1)
+        >>> page = comparison_report(comparison)
+    """
+    diagnostics = comparison.diagnostics
+    norm = _NAMES[comparison.norm]
     errors = [plot_error_by_k(comparison, name) for name in comparison.totals]
     sections = [
         Section("Errors", comparison.legend, comparison.digest(), errors),

@@ -60,7 +60,14 @@ def literal(name: object, limit: int = 48) -> str:
     """A user's name as text that Matplotlib shows as it is: not as math, and not hidden."""
     text = "".join(c if c.isprintable() else " " for c in str(name))
     text = text if len(text) <= limit else text[: limit - 1] + "…"
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+    if text.startswith("_"):  # a legend would leave it out
+        text = " " + text
+    return text.replace("$", r"\$")
+
+
+def marked(label: str, estimated: bool) -> str:
+    """`label`, which says so if its figures are estimated."""
+    return f"{label} (estimated)" if estimated else label
 
 
 def outline(values: NDArray[Any]) -> NDArray[np.intp]:
@@ -87,7 +94,14 @@ def as_png(figure: Figure) -> bytes:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    """Write `figure` in the format that `path` ends in. An earlier file is replaced whole."""
+    """Write `figure` in the format that `path` ends in. An earlier file is replaced whole.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> import colsel
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "errors.svg")
+        >>> save_figure(colsel.plots.plot_errors([0.5, 0.1]), path)
+    """
     with replacing(path) as draft:
         if draft.suffix.lower() in ("", ".png"):
             draft.write_bytes(as_png(figure))

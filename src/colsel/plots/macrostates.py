@@ -40,7 +40,9 @@ def _circle(model: "Compression") -> NDArray[Any]:
         lengths = _lengths(model.chain.flux.toarray())[np.triu_indices(k, 1)]
         lengths[lengths == 0] = lengths.max() + 5
         order = leaves_list(linkage(lengths, "single", optimal_ordering=k <= 200))
-    angles = np.pi / 2 - 2 * np.pi * np.argsort(order) / k + np.pi / 2 * (k == 2)
+    angles = np.pi / 2 - 2 * np.pi * np.argsort(order) / k
+    if k == 2:  # side by side
+        angles += np.pi / 2
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
@@ -73,26 +75,42 @@ def _number(ax: Any, places: NDArray[Any], **style: Any) -> None:
         ax.annotate(str(state), place, fontsize=9, path_effects=_HALO, zorder=5, **style)
 
 
+def _anchor(outward: float, ahead: str, behind: str) -> str:
+    """The edge of a text that lies nearest to its node, along one axis."""
+    if abs(outward) <= 0.3:
+        return "center"
+    return ahead if outward > 0 else behind
+
+
 def plot_network(model: "Compression", coordinates: Any = None, *, ax: Any = None) -> Figure:
     """Draw the macrostates with areas by population, joined by lines with widths by flux.
 
     The strongest edges are drawn, and those that hold the network together. Nodes lie on a circle,
     or at their picks' `coordinates`, which are as for `plot_memberships`.
+
+    Examples:
+        >>> import colsel
+        >>> chain = colsel.gallery.landscape(6, 2)
+        >>> figure = plot_network(colsel.markov.compress(chain, 2))
     """
-    ax, k = axes_or_new(ax), len(model.indices)
-    flux, population = model.chain.flux.toarray(), model.chain.stationary
-    places = (
-        _circle(model)
-        if coordinates is None
-        else _state_coordinates(model, coordinates)[model.indices]
-    )
+    ax = axes_or_new(ax)
+    k = len(model.indices)
+    flux = model.chain.flux.toarray()
+    population = model.chain.stationary
+    if coordinates is None:
+        places = _circle(model)
+    else:
+        places = _state_coordinates(model, coordinates)[model.indices]
+
+    # The edges: a spanning tree of the most flux, and the strongest of the rest.
     tree = minimum_spanning_tree(_lengths(flux)).toarray() > 0
     strong = flux >= np.sort(flux, axis=None)[-min(4 * k + 12, k * k)]
     source, target = np.nonzero(np.triu((tree | tree.T | strong) & (flux > 0)))
     key = []
     if source.size:
         logs = np.log10(flux[source, target])
-        top, span = logs.max(), max(np.ptp(logs), 1)
+        top = logs.max()
+        span = max(np.ptp(logs), 1)
 
         def style(log: Any) -> dict[str, Any]:
             strength = 1 - (top - log) / span
@@ -110,21 +128,27 @@ def plot_network(model: "Compression", coordinates: Any = None, *, ax: Any = Non
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
         )
+
+    # The nodes, each with its name on the side that faces outward.
     areas = np.maximum(min(2200, 16000 / k) * population / population.max(), 25)
     ax.scatter(*places.T, s=areas, c=state_colors(k), edgecolors="k", linewidths=0.6, zorder=2)
-    outward = places - places.mean(axis=0) + [0, 1e-9 * (k == 1)]
+    outward = places - places.mean(axis=0)
+    if k == 1:
+        outward = np.array([[0.0, 1.0]])
     outward /= np.maximum(np.hypot(*outward.T), 1e-300)[:, None]
     for state in np.argsort(-population)[:_MOST_NUMBERED]:
         name = literal(model.labels[state], 12)
         text = f"{state}: {name}" if k <= _MOST_NAMED and "…" not in name else str(state)
+        if k <= _MOST_NAMED:
+            text += f"\n{100 * population[state]:.3g}%"
         x, y = outward[state]
         ax.annotate(
-            text + f"\n{100 * population[state]:.3g}%" * (k <= _MOST_NAMED),
+            text,
             places[state],
             xytext=outward[state] * (np.sqrt(areas[state]) / 2 + 4),
             textcoords="offset points",
-            ha="left" if x > 0.3 else "right" if x < -0.3 else "center",
-            va="bottom" if y > 0.3 else "top" if y < -0.3 else "center",
+            ha=_anchor(x, "left", "right"),
+            va=_anchor(y, "bottom", "top"),
             fontsize=8,
             path_effects=_HALO,
         )
@@ -145,13 +169,26 @@ def plot_memberships(
             at their mean, weighted by its committors.
         names: What to call the two axes.
         ax: The Matplotlib axes to draw on.
+
+    Examples:
+        >>> import colsel
+        >>> chain = colsel.gallery.landscape(6, 2)
+        >>> model = colsel.markov.compress(chain, 2)
+        >>> figure = plot_memberships(model, colsel.gallery.grid_points(6))
     """
-    ax, kinetics, model = axes_or_new(ax), model, getattr(model, "model", model)
-    committors, picks = model.committors, model.indices
+    ax = axes_or_new(ax)
+    kinetics = model
+    model = getattr(model, "model", model)
+    committors = model.committors
+    picks = model.indices
+
+    # Where each state lies.
     if coordinates is None and kinetics is not model and kinetics.centers.shape[1] > 1:
         states = model.full.directory.search(kinetics.cell_states)
-        points, committors = kinetics.centers[states >= 0, :2], committors[states[states >= 0]]
-        picks, names = np.cumsum(states >= 0)[model.labels] - 1, ["slowest mode", "second mode"]
+        points = kinetics.centers[states >= 0, :2]
+        committors = committors[states[states >= 0]]
+        picks = np.cumsum(states >= 0)[model.labels] - 1
+        names = ["slowest mode", "second mode"]
     elif coordinates is None:
         points = committors @ _circle(model)
         if len(model.indices) == 2:
@@ -162,6 +199,8 @@ def plot_memberships(
     else:
         points = _state_coordinates(model, coordinates)
         names = getattr(coordinates, "columns", None) if names is None else names
+
+    # A random order keeps one colour from covering the others.
     shown = np.random.default_rng(0).permutation(len(points))[: 3 * MOST_POINTS]
     colors = state_colors(len(model.indices))
     sureness = committors[shown].max(axis=1, keepdims=True) ** 2

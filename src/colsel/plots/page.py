@@ -29,9 +29,11 @@ class Section:
 
 def _cell(value: Any) -> tuple[str, bool]:
     """The text of a cell, and whether it is a number."""
-    value = value.item() if hasattr(value, "item") else value
-    text = describe(value) if isinstance(value, float) else "" if value is None else str(value)
-    return text, isinstance(value, int | float)
+    if hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, float):
+        return describe(value), True
+    return "" if value is None else str(value), isinstance(value, int)
 
 
 def _prepare(section: Section) -> dict[str, Any]:
@@ -56,11 +58,21 @@ def _template() -> jinja2.Template:
 
 
 def render_page(title: str, sections: Sequence[Section]) -> str:
-    """The HTML of a page that loads nothing and runs no script."""
+    """The HTML of a page that loads nothing and runs no script.
+
+    Examples:
+        >>> "a &lt; b" in render_page("Notes", [Section("Order", "a < b")])
+        True
+    """
     return _template().render(title=title, sections=[_prepare(section) for section in sections])
 
 
 def save_page(html: str, path: PathLike) -> None:
-    """Write a page, replacing an earlier file only whole."""
+    """Write a page, replacing an earlier file only whole.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> save_page(render_page("Notes", []), pathlib.Path(tempfile.mkdtemp(), "notes.html"))
+    """
     with replacing(path) as draft:
         draft.write_text(html, encoding="utf-8")

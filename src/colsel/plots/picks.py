@@ -14,8 +14,14 @@ MOST_POINTS = 20_000
 
 
 def plot_errors(errors: Any, *, label: str = "relative error", ax: Any = None) -> Figure:
-    """Draw a result's `errors`, the error after each pick, against the number of picks."""
-    ax, errors = axes_or_new(ax), to_host(errors).astype(float)
+    """Draw a result's `errors`, the error after each pick, against the number of picks.
+
+    Examples:
+        >>> plot_errors([0.5, 0.1, 0.02]).axes[0].get_yscale()
+        'log'
+    """
+    ax = axes_or_new(ax)
+    errors = to_host(errors).astype(float)
     shown = np.isfinite(errors) & (errors > 0)
     picks = np.flatnonzero(shown)[outline(errors[shown])]
     ax.plot(picks + 1, errors[picks], marker="o" if len(errors) <= 40 else None, markersize=4)
@@ -32,7 +38,8 @@ def _real(points: Any) -> Any:
 def _principal_plane(sample: Any) -> tuple[Any, Any]:
     """The mean of a few points, and their two principal axes as columns."""
     used = np.unique(sample.indices) if is_sparse(sample) else slice(None)
-    centre, axes = np.ravel(sample.mean(axis=0)), np.zeros((sample.shape[1], 2))
+    centre = np.ravel(sample.mean(axis=0))
+    axes = np.zeros((sample.shape[1], 2))
     sample = to_host(sample[:, used]) - centre[used]
     sample /= abs(sample).max(initial=0) or 1
     found = sample.T @ np.linalg.eigh(sample @ sample.T)[1][:, :-3:-1]
@@ -46,12 +53,18 @@ def plot_picks(
     """Mark the rows `indices` among `points`.
 
     Points with more than two features are shown along their two principal axes.
+
+    Examples:
+        >>> figure = plot_picks([[0, 0], [1, 2], [3, 1]], [2], names=["x", "y"])
     """
     ax = axes_or_new(ax)
-    points = points.tocsr() if is_sparse(points) else points
-    points = points if hasattr(points, "device") or is_sparse(points) else to_host(points)
-    rows = np.arange(n := points.shape[0])
-    rows = rows if n <= MOST_POINTS else np.random.default_rng(0).choice(n, MOST_POINTS, False)
+    if is_sparse(points):
+        points = points.tocsr()
+    elif not hasattr(points, "device"):
+        points = to_host(points)
+    rows = np.arange(points.shape[0])
+    if len(rows) > MOST_POINTS:
+        rows = np.random.default_rng(0).choice(len(rows), MOST_POINTS, replace=False)
     cloud, picked = (_real(take(points, at)) for at in (rows, to_host(indices)))
     if cloud.shape[1] > 2:
         centre, axes = _principal_plane(cloud[:: -(-len(rows) // 300)])

@@ -18,7 +18,13 @@ _MOST_ROWS = 200
 
 
 def plot_model(model: Any, coordinates: Any = None) -> Any:
-    """The network and the memberships of a result of `compress` or `learn_kinetics`."""
+    """The network and the memberships of a result of `compress` or `learn_kinetics`.
+
+    Examples:
+        >>> import colsel
+        >>> chain = colsel.gallery.landscape(6, 2)
+        >>> figure = plot_model(colsel.markov.compress(chain, 2))
+    """
     figure, (left, right) = new_figure(1, 2, (5.6, 4.6))
     plot_network(getattr(model, "model", model), ax=left)
     plot_memberships(model, coordinates, ax=right)
@@ -28,7 +34,9 @@ def plot_model(model: Any, coordinates: Any = None) -> Any:
 def _rates(model: Compression) -> Section:
     edges = model.chain.flux.tocoo()
     order = np.lexsort((edges.col, edges.row, -edges.data))[:_MOST_ROWS]
-    source, target, flux = edges.row[order], edges.col[order], edges.data[order]
+    source = edges.row[order]
+    target = edges.col[order]
+    flux = edges.data[order]
     text = (
         "The rates are never negative, and keep the mean first-passage times between picks exact."
     )
@@ -39,7 +47,8 @@ def _rates(model: Compression) -> Section:
 
 
 def _timescales(model: Compression) -> list[Section]:
-    if not (m := min(len(model.indices) - 1, 20)):
+    m = min(len(model.indices) - 1, 20)
+    if not m:
         return []
     bounds = model.timescale_bounds(m)
     text = (
@@ -98,7 +107,9 @@ def report_html(
     """The HTML that `write_report` writes."""
     figure = plot_model(model, coordinates)
     if not isinstance(model, Compression):
-        model, trajectories, dt = model.model, list(model.trajectories), model.dt
+        trajectories = list(model.trajectories)
+        dt = model.dt
+        model = model.model
     k = len(model.indices)
     advice = advise_k(model.full, k + max(min(k, 20), 8), **({"rng": 0} | options))
     table = macrostate_table(model)
@@ -124,13 +135,35 @@ def report_html(
     return render_page(title, sections)
 
 
-def write_report(model: Any, path: PathLike, **options: Any) -> None:
+def write_report(
+    model: Any,
+    path: PathLike,
+    *,
+    coordinates: Any = None,
+    trajectories: Any = None,
+    dt: float = 1.0,
+    title: str = "A coarse kinetic model",
+    **options: Any,
+) -> None:
     """Write one self-contained HTML page on a result of `compress` or `learn_kinetics`.
 
     Args:
         model: The result.
         path: The page, which is replaced only once it is complete.
-        **options: `title`; `coordinates`, as for `plot_memberships`; the discrete `trajectories`
-            and their `dt`, for a check of the lag; and options of `compress`, for ε against k.
+        coordinates: As for `plot_memberships`.
+        trajectories: The discrete trajectories behind the chain, for a check of the lag.
+        dt: The time between their frames.
+        title: The page's heading.
+        **options: Those that `compress` was given, for the curve of ε against k.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> import colsel
+        >>> chain = colsel.gallery.landscape(6, 2)
+        >>> model = colsel.markov.compress(chain, 2)
+        >>> write_report(model, pathlib.Path(tempfile.mkdtemp(), "model.html"))
     """
-    save_page(report_html(model, **options), path)
+    page = report_html(
+        model, coordinates=coordinates, trajectories=trajectories, dt=dt, title=title, **options
+    )
+    save_page(page, path)

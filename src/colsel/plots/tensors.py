@@ -12,7 +12,15 @@ from colsel.tensor.results import CoreID, Tucker
 
 
 def plot_factors(result: Tucker, *, axes: Any = None) -> Figure:
-    """A panel for each mode with its factor's first columns. Dots mark a core ID's picks."""
+    """A panel for each mode with its factor's first columns. Dots mark a core ID's picks.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> T = 1 / (1 + np.indices((6, 5, 4)).sum(axis=0))
+        >>> len(plot_factors(colsel.tensor.core_id(T, 2)).axes)
+        3
+    """
     order = len(result.factors)
     if axes is None:
         width = min(order, 3 if order != 4 else 2)
@@ -25,11 +33,12 @@ def plot_factors(result: Tucker, *, axes: Any = None) -> Figure:
         columns = to_host(factor[:, :shown])
         complex_ = np.iscomplexobj(columns)
         for column, color in zip((abs(columns) if complex_ else columns).T, COLORS, strict=False):
-            ax.plot(at := outline(column), column[at], color=color, linewidth=1.1)
+            at = outline(column)
+            ax.plot(at, column[at], color=color, linewidth=1.1)
         if isinstance(result, CoreID):
             picks = result.indices[mode][:shown]
             ax.scatter(picks, np.ones(shown), c=COLORS[:shown], edgecolors="black", zorder=3)
-        first = f", first {shown} shown" * (shown < rank)
+        first = f", first {shown} shown" if shown < rank else ""
         ax.set_title(f"mode {mode}: rank {rank:,} of {n:,}{first}", fontsize="medium")
         ax.set(xlabel="index", ylabel="|factor|" if complex_ else "factor")
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -7,7 +7,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from colsel.plots.figures import COLORS, axes_or_new, finished, literal, new_figure, state_colors
+from colsel.plots.figures import (
+    COLORS,
+    axes_or_new,
+    finished,
+    literal,
+    marked,
+    new_figure,
+    state_colors,
+)
 from colsel.plots.picks import plot_errors
 
 if TYPE_CHECKING:
@@ -20,8 +28,15 @@ _WIDEST = 0.12  # a wider band would hide the curves
 def plot_implied_timescales(
     result: "ImpliedTimescales", *, lag: float | None = None, ax: Any = None
 ) -> Figure:
-    """Draw the timescales against the lag, and mark the `lag` that was chosen."""
-    ax, lags = axes_or_new(ax), result.lags
+    """Draw the timescales against the lag, and mark the `lag` that was chosen.
+
+    Examples:
+        >>> import colsel
+        >>> walk = ([0] * 9 + [1] * 7) * 20
+        >>> figure = plot_implied_timescales(colsel.markov.implied_timescales(walk, [1, 2], 1))
+    """
+    ax = axes_or_new(ax)
+    lags = result.lags
     ax.plot(lags, result.timescales, marker="o", markersize=4)
     ax.set(xscale="log", yscale="log", xlabel="lag", ylabel="implied timescale")
     floor = lags[0] / 2
@@ -34,14 +49,26 @@ def plot_implied_timescales(
 
 
 def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
-    """Draw the populations that change most, and the distance of the dynamics under its bound."""
+    """Draw the populations that change most, and the distance of the dynamics under its bound.
+
+    Examples:
+        >>> import colsel
+        >>> chain = colsel.gallery.landscape(6, 2)
+        >>> model = colsel.markov.compress(chain, 2)
+        >>> figure = plot_relaxation(colsel.markov.relaxation(model))
+    """
     left, right = new_figure(1, 2)[1] if axes is None else axes
     later = result.times > 0
-    times, colors = result.times[later], state_colors(len(result.labels))
+    times = result.times[later]
+    colors = state_colors(len(result.labels))
+
+    # Left: the populations, each in a band of half the bound on their distance.
     moving = np.sort(np.argsort(-np.ptp(result.full, axis=0), kind="stable")[:_MOST_CURVES])
-    margin, names = result.bound[later] / 2, []
+    margin = result.bound[later] / 2
+    names = []
     for state in moving:
-        color, reduced = colors[state], result.reduced[later, state]
+        color = colors[state]
+        reduced = result.reduced[later, state]
         band = reduced - margin, reduced + margin
         left.fill_between(times, *band, where=margin < _WIDEST, color=color, alpha=0.13, lw=0)
         left.plot(times, reduced, color=color)
@@ -59,7 +86,7 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
         frameon=False,
         prop={"family": "monospace", "size": 9},
     )
-    bound = "bound (estimated)" if result.estimated else "bound"
+    bound = marked("bound", result.estimated)
     styles = [
         Line2D([], [], color="k", marker="o", markersize=3, linestyle="", label="full"),
         Line2D([], [], color="k", label="reduced"),
@@ -68,6 +95,7 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
     above = {"frameon": False, "loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
     left.legend(handles=styles, **above)
 
+    # Right: the measured distance under its bound.
     floor = 1e-10
     difference = np.maximum(result.difference[later], floor)
     right.loglog(times, np.maximum(result.bound[later], floor), color="0.3", ls="--", label=bound)
@@ -80,9 +108,15 @@ def plot_relaxation(result: "Relaxation", *, axes: Any = None) -> Figure:
 
 
 def plot_advice(advice: "Advice", *, k: int | None = None, ax: Any = None) -> Figure:
-    """Draw ε against the number of macrostates, and mark the advised and the chosen `k`."""
+    """Draw ε against the number of macrostates, and mark the advised and the chosen `k`.
+
+    Examples:
+        >>> import colsel
+        >>> chain = colsel.gallery.landscape(6, 2)
+        >>> figure = plot_advice(colsel.markov.advise_k(chain, 6))
+    """
     ax = axes_or_new(ax)
-    plot_errors(advice.errors, label=f"ε, a time{' (estimated)' * advice.estimated}", ax=ax)
+    plot_errors(advice.errors, label=marked("ε, a time", advice.estimated), ax=ax)
     ax.axvline(advice.k, color=COLORS[1], linestyle="--", label=f"largest gap: k = {advice.k}")
     if k is not None:
         ax.axvline(k, color="0.3", linestyle=":", label=f"this model: k = {k}")
