@@ -46,6 +46,24 @@ def test_parquet_on_a_given_scheduler(tmp_path, scheduler):
     assert 1 - np.sum(colsel.io.load(out).factor ** 2) / len(X) == pytest.approx(found["error"])
 
 
+@pytest.mark.parametrize(
+    ("index", "name"),
+    [
+        (pd.Index([f"r{i}" for i in range(200)], name="id"), "r{}".format),
+        (pd.RangeIndex(100, 300), lambda i: 100 + i),
+        (pd.MultiIndex.from_product([["x"], range(200)]), "x/{}".format),
+    ],
+)
+def test_parquet_is_read_as_in_memory(tmp_path, scheduler, index, name):
+    path = tmp_path / "X.parquet"
+    pd.DataFrame(X[:200], index, list("abcd")).assign(time=np.arange(200) * 1e3).to_parquet(path)
+    for where in ((), scheduler):
+        assert run("cx", path, "-k", 2, "--columns", "1,2", *where)["labels"] == ["b", "c"]
+        assert run("cx", path, "-k", 1, *where)["labels"] == ["b"]
+        found = run("nystrom", path, "-k", 2, *where)
+        assert found["labels"] == list(map(name, found["indices"]))
+
+
 def test_other_formats_are_refused(tmp_path, scheduler):
     np.save(tmp_path / "X.npy", X)
     assert ".parquet or .zarr" in run("svd", tmp_path / "X.npy", "-k", 2, *scheduler)

@@ -200,7 +200,9 @@ def read_rows(
         return f"line {next(islice(rows(), row, None))[0]}"
 
     # Semicolons come from places where a point separates thousands.
-    if layout.delimiter == ";" and not decimal and b"." in text:
+    sample = [cell for _, cells in layout.sample for cell in cells]
+    commas = has_decimal_commas(sample)
+    if layout.delimiter == ";" and not (decimal or commas) and b"." in text:
         doubtful = not _DECIMAL_POINT.search(text) and _THOUSANDS_POINT.search(text)
         if doubtful:
             raise InputError(
@@ -208,8 +210,7 @@ def read_rows(
                 "give --decimal . or remove the thousands separators"
             )
     notes = layout.notes
-    sample = [cell for _, cells in layout.sample for cell in cells]
-    mark = decimal or ("," if has_decimal_commas(sample) else ".")
+    mark = decimal or ("," if commas else ".")
     if mark == "," and not decimal:
         notes += ("commas are taken as decimal marks",)
 

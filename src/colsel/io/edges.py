@@ -15,7 +15,7 @@ from colsel._base.memory import require_memory
 from colsel.io.arrays import ARRAY_FORMATS
 from colsel.io.cells import Reading, Table, as_names, counts_evenly, stray_names
 from colsel.io.files import file_format
-from colsel.io.layout import is_gap, is_number, is_word
+from colsel.io.layout import is_gap, is_number
 from colsel.io.matrices import Matrix, require_numbers
 from colsel.io.tables import asks_for_header, read_table
 
@@ -55,7 +55,9 @@ def _edge_columns(path: Path, table: Table, how: Reading) -> list[int]:
             others = [j for j in others if _meaning(table.names[j]) != "number" and j not in clocks]
         if ends:  # and over remarks, and all else if the weight is named
             words = [
-                j for j in others if j in table.text and all(map(is_word, table.text[j].words))
+                j
+                for j in others
+                if j in table.text and not any(map(is_number, table.text[j].words))
             ]
             weights = [j for j in others if table.names[j].lower() == "weight"]
             others = weights or [j for j in others if j not in words]

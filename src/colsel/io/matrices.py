@@ -70,7 +70,8 @@ def names_column(table: Table) -> int | None:
 
 def shares_names(down: Any, across: list[str]) -> bool:
     """Whether most of the rows' names head columns too."""
-    shared = len(set(down.astype(str).tolist()).intersection(across))
+    headings = (name.removesuffix(".0") for name in across)
+    shared = len(set(down.astype(str).tolist()).intersection(headings))
     return shared > 1 and 2 * shared > len(down)
 
 

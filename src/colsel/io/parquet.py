@@ -27,16 +27,19 @@ def column_names(schema: Any) -> list[str]:
 
 def row_names(schema: Any, rows: int, read: Callable[[list[str]], Any]) -> Any:
     """The index, with its levels joined, or None if it just counts. `read` gives stored columns."""
-    levels = _index_levels(schema)
-    if not levels:
+    levels: list[Any] = []
+    for level in _index_levels(schema):
+        if isinstance(level, str):
+            levels.append(as_names(from_arrow(read([level]), None).column(0)))
+        elif len(counted := range(level["start"], level["stop"], level["step"])) == rows:
+            levels.append(counted)
+    if not levels or (
+        len(levels) == 1 and isinstance(levels[0], range) and levels[0] == range(rows)
+    ):
         return None
-    if isinstance(levels[0], dict):
-        counted = range(levels[0]["start"], levels[0]["stop"], levels[0]["step"])
-        return None if counted == range(rows) or len(counted) != rows else np.array(counted)
-    stored = from_arrow(read(levels), None)
-    names = as_names(stored.column(0))
-    for level in range(1, len(levels)):
-        names = names.astype(str) + "/" + as_names(stored.column(level)).astype(str)
+    names = np.asarray(levels[0])
+    for level in levels[1:]:
+        names = names.astype(str) + "/" + np.asarray(level).astype(str)
     return names
 
 

@@ -19,11 +19,9 @@ def _sheet_as_text(path: Path, name: str | None) -> bytes:
     """A sheet as CSV, so that its titles, header and totals are found as in any other table."""
     import pandas as pd
 
-    import_extra("python_calamine", "excel")
+    import_extra("openpyxl", "excel")
     with open_file(path) as file:
-        sheets = pd.read_excel(
-            file, None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
+        sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
     filled = [title for title, sheet in sheets.items() if sheet.size]
     if name is None and len(filled) == 1:
         name = filled[0]
