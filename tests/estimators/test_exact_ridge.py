@@ -201,6 +201,14 @@ def test_single_precision_in_and_out():
     close(found, K @ np.linalg.solve(K + 1e-6 * np.eye(300), y), atol=1e-4)
 
 
+def test_a_polynomial_of_heavy_tailed_points_in_single_precision():
+    X = np.random.default_rng(0).standard_t(2, (2100, 3)).astype(np.float32)
+    y = np.sin(X[:, 0].astype(float))
+    found = KernelRidge(kernel="poly").fit(X, y).predict(X)
+    exact = kernel_ridge.KernelRidge(kernel="poly").fit(X.astype(float), y)
+    assert gap(found, exact.predict(X.astype(float)), y) < 1e-3
+
+
 def test_parameters_that_scikit_learn_would_ignore_are_refused():
     with pytest.raises(InputError, match="pass gamma= itself"):
         KernelRidge(kernel="rbf", kernel_params={"gamma": 2}).fit(*problem(9, 2))

@@ -165,7 +165,8 @@ def tall_product(tall: Array, small: Array) -> Array:
 
 def expanded(left: Array, right: Array) -> Array:
     """`left @ right` for the thin factors of a result, refused at once if it cannot fit."""
-    rows, columns = left.shape[0], right.shape[1]
+    rows = left.shape[0]
+    columns = right.shape[1]
     if not is_dask(left):
         size = rows * columns * host_dtype(left).itemsize
         require_memory(size, f"a dense {rows:,}×{columns:,} matrix", "work with the factors", left)
@@ -222,7 +223,8 @@ def put(x: Array, indices: Indices, values: Any) -> Array:
         return x
     if not len(indices):
         return x
-    xp, order = namespace(x), np.argsort(indices)
+    xp = namespace(x)
+    order = np.argsort(indices)
     places = like(indices[order], x)
     everywhere = xp.arange(x.shape[0], dtype=places.dtype, device=device(x))
     slot = xp.clip(xp.searchsorted(places, everywhere), max=len(indices) - 1)
@@ -237,7 +239,8 @@ def where_true(mask: Array) -> Indices:
 
 def largest(values: Array, count: int) -> Indices:
     """The positions of the `count` largest positive `values`, largest first, on the host."""
-    xp, count = namespace(values), min(count, values.shape[0])
+    xp = namespace(values)
+    count = min(count, values.shape[0])
     if is_numpy(values):
         found = np.sort(np.argpartition(values, -count)[-count:])
     else:

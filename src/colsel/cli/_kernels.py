@@ -38,9 +38,10 @@ class KernelOptions:
         if "gamma" in shown and self.gamma in (None, "scale"):
             shown["gamma"] = f"scale = {shown['gamma']:.4g}"
         settings = "".join(f", {key} {value}" for key, value in shown.items())
+        features = "standardized features" if self.standardize else "features"
         notes().append(
             f"read as {points.shape[0]:,} points with {points.shape[1]:,} "
-            f"{'standardized ' * self.standardize}features; {name} kernel{settings}"
+            f"{features}; {name} kernel{settings}"
         )
         return kernel
 
@@ -67,7 +68,8 @@ def _standardized(points: Any) -> Any:
     if hasattr(points, "tocsr"):
         raise InputError("--standardize would make sparse points dense")
     if not is_dask(points):
-        require_finite(points := as_matrix(points, "X"), "X")
+        points = as_matrix(points, "X")
+        require_finite(points, "X")
         # Powers of two cost no digits, and keep the squares in range.
         points = points * np.array(
             [safe_scale(x, points.dtype) for x in abs(points).max(axis=0)], points.dtype

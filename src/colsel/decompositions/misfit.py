@@ -35,9 +35,13 @@ def misfit(shards: RowShards, intercept: bool, features: FeatureMap) -> Need | N
     The fit has next to no penalty, so that the same landmarks serve every alpha. There is nothing
     to steer by if the targets are fitted to within the rounding errors of these sums.
     """
-    moments, rank = feature_moments(shards, features), features.rank
+    moments = feature_moments(shards, features)
+    rank = features.rank
     moments = moments if intercept else moments.about_zero()
-    (matrix, right), means = np.hsplit(moments.scatter, [rank]), moments.mean[rank:]
+    (matrix, right) = np.hsplit(moments.scatter, [rank])
+    means = moments.mean[rank:]
+
+    # The penalty is the size of the matrix's rounding errors.
     eps = float(np.finfo(shards.dtype).eps)
     shift = 8 * eps * (matrix.trace() + moments.weight * (moments.mean[:rank] ** 2).sum())
     with np.errstate(over="ignore", invalid="ignore"), serial_blas():

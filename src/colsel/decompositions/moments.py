@@ -38,7 +38,8 @@ class Moments:
         """The moments of both sets of rows."""
         if not (self.weight and other.weight):
             return self if self.weight else other
-        weight, gap = self.weight + other.weight, other.mean - self.mean
+        weight = self.weight + other.weight
+        gap = other.mean - self.mean
         share = other.weight / weight
         scatter = np.outer(self.weight * share * gap[: len(self.scatter)], gap)
         scatter += self.scatter
@@ -56,7 +57,8 @@ def _deflated(features: FeatureMap, X: Array) -> Callable[[Array], Array]:
     """A function from rows to their features, short of the factor that `_finished` applies."""
     if features.deflation is None:
         return features.evaluator(X)
-    kernel_values, count = features.centres.evaluator(X), len(features.deflation)
+    kernel_values = features.centres.evaluator(X)
+    count = len(features.deflation)
     deflation = like(features.deflation, features.centres.blank(X))
 
     def evaluate(rows: Array) -> Array:
@@ -84,8 +86,11 @@ def _finished(moments: Moments, features: FeatureMap) -> Moments:
 
 
 def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
-    X, xp, rank = shard.X, namespace(shard.X), features.rank
-    evaluate, blank = _deflated(features, X), features.centres.blank(X)
+    X = shard.X
+    xp = namespace(shard.X)
+    rank = features.rank
+    evaluate = _deflated(features, X)
+    blank = features.centres.blank(X)
     y = empty((X.shape[0], 0), blank) if shard.y is None else shard.y
     weights = like(np.ones(X.shape[0]), blank) if shard.weights is None else shard.weights
     # Sums about a point amid the data lose no digits when the mean is taken out. Only the leading
@@ -95,8 +100,10 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
     origin, level = (xp.mean(z, axis=0) for z in (evaluate(take(X, some))[:, lead], y[some, :]))
 
     def products(part: slice) -> tuple[Array, Array, Array]:
-        points, roots = take(X, part), xp.sqrt(weights[part])[:, None]
-        block, targets = empty((points.shape[0], rank), blank), (y[part, :] - level) * roots
+        points = take(X, part)
+        roots = xp.sqrt(weights[part])[:, None]
+        block = empty((points.shape[0], rank), blank)
+        targets = (y[part, :] - level) * roots
 
         def fill(rows: slice) -> None:
             tile = evaluate(take(points, rows))
@@ -119,8 +126,10 @@ def _shard_moments(features: FeatureMap, shard: Shard) -> Moments:
             for total, term in zip(totals, found, strict=True):
                 total += term
 
+    # Move the sums from the origin to the mean: Σ zzᵀ − (Σ z)(Σ z)ᵀ / Σ w.
     gram, across, target_sums = (on_host(total) for total in totals)
-    weight, sums = float(xp.sum(widened(weights))), across[0]
+    weight = float(xp.sum(widened(weights)))
+    sums = across[0]
     drift = np.append(sums, target_sums) / (weight or 1.0)
     scatter = np.hstack([gram, across[1:].T])
     for rows in tiles(rank, 64):

@@ -21,6 +21,9 @@ from colsel.selection.landmarks import Landmarks
 
 Floats: TypeAlias = NDArray[np.float64]
 
+_MOST_ITERATIONS = 2000
+"""Conjugate gradients that need more than this have too weak a preconditioner."""
+
 
 @dataclass(frozen=True, eq=False)
 class NormalEquations:
@@ -33,7 +36,8 @@ class NormalEquations:
     @staticmethod
     def of(shards: RowShards, found: Landmarks, intercept: bool) -> "NormalEquations":
         """Form them in one pass."""
-        features, moments = found.features, feature_moments(*found.view(shards))
+        features = found.features
+        moments = feature_moments(*found.view(shards))
         return NormalEquations(features, moments if intercept else moments.about_zero(), intercept)
 
     @cached_property
@@ -46,7 +50,8 @@ class NormalEquations:
     def _gains(self, alphas: Floats) -> Floats:
         """1 / (eigenvalue + alpha) for each alpha, or 0 where that sum is a rounding error."""
         values = self._spectrum[0]
-        sums, noise = values[:, None] + alphas, 4 * np.finfo(float).eps * values.max(initial=0)
+        sums = values[:, None] + alphas
+        noise = 4 * np.finfo(float).eps * values.max(initial=0)
         return np.divide(1, sums, out=np.zeros_like(sums), where=sums > noise)
 
     def _expansion(self, weights: Floats, target_means: Floats) -> Expansion:
@@ -82,7 +87,9 @@ class NormalEquations:
 
         The landmarks stay as they are.
         """
-        features, vectors, mean = self.features, self._spectrum[1], self.moments.mean
+        features = self.features
+        vectors = self._spectrum[1]
+        mean = self.moments.mean
         function = functools.partial(
             _left_out_errors,
             Expansion(
@@ -100,8 +107,11 @@ def _left_out_errors(
     rotated: Expansion, gains: Floats, path: Floats, means: Floats, base: float, shard: Shard
 ) -> Floats:
     """Σ w·(residual / (1 − leverage))², where a row's leverage is w·(base + Σ gain·rotated²)."""
-    X, xp, blank = shard.X, namespace(shard.X), rotated.centres.blank(shard.X)
-    evaluate, least = rotated.evaluator(X), epsilon(blank)
+    X = shard.X
+    xp = namespace(shard.X)
+    blank = rotated.centres.blank(shard.X)
+    evaluate = rotated.evaluator(X)
+    least = epsilon(blank)
     gains, path, means = (like(small, blank) for small in (gains, path, means))
 
     def errors(rows: slice) -> Array:
@@ -134,16 +144,24 @@ def exact_ridge(
     if alpha.size > 1 or not alpha[0] > 0:
         raise InputError(f"solver='cg' needs one positive alpha, not {alpha.tolist()}")
     assert data.y is not None
-    X, n, shift = data.X, data.X.shape[0], float(alpha[0])
+    X = data.X
+    n = data.X.shape[0]
+    shift = float(alpha[0])
     weights = np.ones(n) if data.weights is None else on_host(data.weights)
-    roots, targets = np.sqrt(weights)[:, None], on_host(data.y)
+    roots = np.sqrt(weights)[:, None]
+    targets = on_host(data.y)
     K = X if kernel_of is None else kernel_of(X)
     if data.weights is not None:
         scaling = like(roots[:, 0], X)
         K = X * scaling[:, None] * scaling if kernel_of is None else K.scaled(scaling)
     inverse = nystrom(K, k, progress=False, **options).preconditioner(shift)
-    means = intercept * np.average(targets, axis=0, weights=weights)
-    right = roots * np.hstack([targets - means, np.ones((n, int(intercept)))])
+
+    # An intercept needs the solution for a column of ones too. All get unit length, for one rtol.
+    means = np.zeros(targets.shape[1])
+    if intercept:
+        means = np.average(targets, axis=0, weights=weights)
+        targets = np.hstack([targets - means, np.ones((n, 1))])
+    right = roots * targets
     sizes = np.linalg.norm(right, axis=0)
     right /= np.where(sizes > 0, sizes, 1)
 
@@ -168,7 +186,8 @@ def exact_ridge(
             f"conjugate gradients did not converge in {_MOST_ITERATIONS} iterations: "
             "raise n_components or alpha"
         )
-    coefficients, offset = roots * solution.reshape(n, -1) * sizes, np.zeros(len(means))
+    coefficients = roots * solution.reshape(n, -1) * sizes
+    offset = np.zeros(len(means))
     if intercept:  # the best intercept makes the coefficients sum to zero
         coefficients, of_ones = coefficients[:, :-1], coefficients[:, -1:]
         offset = coefficients.sum(axis=0) / of_ones.sum()
@@ -176,6 +195,3 @@ def exact_ridge(
     rows = np.arange(n)
     points = host_rows(X if kernel_of else X[:, :0], rows)
     return Expansion(Centres(kernel_of, points, rows), coefficients, means + offset), len(steps)
-
-
-_MOST_ITERATIONS = 2000

@@ -22,8 +22,11 @@ Floats: TypeAlias = NDArray[np.float64]
 _CAUTION = 3.0
 """Residuals understate d: neighbours share them, and snapshots close in time are alike."""
 _LEAST_VARIANCE = 1e-10
+"""A floor under d, relative to the largest variance, so that more sensors always add something."""
 _EXACT_PICKS = 10
+"""The first picks, which matter most, get exact scores."""
 _FEW_SITES = 1400
+"""Up to this many sites, exact scores are cheap enough for every pick."""
 
 
 class _Covariance:
@@ -32,7 +35,9 @@ class _Covariance:
     scores: tuple[str, ...] = ("exact",)
 
     def __init__(self, modes: Floats, rest: Floats) -> None:
-        self.reference, self.rest, self.n = modes, rest, len(rest)
+        self.reference = modes
+        self.rest = rest
+        self.n = len(rest)
 
     def diagonal(self) -> Floats:
         return squared_norms(self.reference, 1) + self.rest
@@ -47,7 +52,8 @@ class _Covariance:
         return tall_product(B, B.T @ block) + self.rest[:, None] * block
 
     def column_norms(self) -> Floats:
-        B, d = self.reference, self.rest
+        B = self.reference
+        d = self.rest
         return (B * B) @ squared_norms(B, 0) + d * (2 * self.diagonal() - d)
 
 
@@ -92,7 +98,9 @@ def _field_model(centred: Floats, count: int) -> tuple[Floats, Floats]:
     A = as_products(centred)
     left, s, Vh = leading_triplets(A, min(count, max(m - 1, 1), n), 1e-2)
     rank = np.count_nonzero(s > 1e-7 * s.max(initial=0))
-    U, s, Vh = left[:rank].T, s[:rank] / A.scale, Vh[:rank]
+    U = left[:rank].T
+    s = s[:rank] / A.scale
+    Vh = Vh[:rank]
     modes = Vh.T * (s / m**0.5)
     rest = (squared_norms(centred, 0) / m - squared_norms(modes, 1)).clip(min=0)
     # A snapshot of full leverage lies outside the span of the others. Its residual against them is
@@ -105,7 +113,8 @@ def _field_model(centred: Floats, count: int) -> tuple[Floats, Floats]:
 
 def _pick(modes: Floats, rest: Floats, k: int, include: Indices, **options: Any) -> Indices:
     """The first picks matter most and get exact scores. Among many sites the rest are sampled."""
-    first, scores = min(len(include) + _EXACT_PICKS, k), "exact"
+    first = min(len(include) + _EXACT_PICKS, k)
+    scores = "exact"
     if len(rest) > _FEW_SITES and options["method"] == "nuclear" and not options["refine"]:
         include = select(_Covariance(modes, rest), first, include=include, **options).indices
         if first == k:
@@ -129,6 +138,8 @@ def place_sensors(
     rest += _LEAST_VARIANCE * (squared_norms(modes, 1).max() or 1.0)
     unexplained = rest + (noise / unit) ** 2
     sites = _pick(modes, unexplained, k, **options)
+
+    # The posterior mean of the amplitudes is ridge regression on the whitened readings.
     spread = np.sqrt(unexplained[sites])[:, None]
     U, s, Vh = np.linalg.svd(modes[sites] / spread, full_matrices=False)
     gain = (U / spread * (s / (1 + s * s))) @ Vh

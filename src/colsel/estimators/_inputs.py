@@ -68,14 +68,17 @@ def generator(random_state: Any) -> np.random.Generator:
 
 def positions(given: Any, n: int, names: Any, what: str) -> Indices:
     """Positions in `range(n)`, given as such, as a mask, or by their `names`."""
-    values = np.ravel([] if given is None else sorted(given) if isinstance(given, set) else given)
+    if isinstance(given, set):
+        given = sorted(given)
+    values = np.ravel([] if given is None else given)
     if values.dtype == bool:
         if len(values) != n:
             raise InputError(f"{what} is a mask of {len(values)} entries, not {n}")
         return np.flatnonzero(values)
     if values.dtype.kind in "UO":
         known = {} if names is None else {name: place for place, name in enumerate(names)}
-        if missing := [name for name in values.tolist() if name not in known]:
+        missing = [name for name in values.tolist() if name not in known]
+        if missing:
             raise InputError(f"{what} has {missing[0]!r}, which is not the name of a column")
         values = np.array([known[name] for name in values.tolist()])
     return as_indices(values, n, what)

@@ -37,6 +37,8 @@ _PARAMETERS = {**KERNEL_PARAMS, **PARAMETERS}
 _DECAYING = ("rbf", "laplacian", "matern", "chi2")
 """The kernels that fall from one to zero with distance, and so can be too narrow."""
 _WIDTHS = {"gamma", "length_scale"}
+_MOST_SHUFFLED = 2**22
+"""scikit-learn draws by shuffling all the rows, which is too slow for more than this."""
 KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
 
 
@@ -195,13 +197,15 @@ class LandmarkEstimator(BaseEstimator):
             if count is None and self.tol is None:
                 raise InputError(f"give {name}, tol or both")
         if self.landmarks is None and (self.method != "uniform" or self.tol is not None):
-            options: Any = {
-                "tol": tol or self.tol,
-                "method": self.method,
-                "rng": generator(self.random_state),
-                "steer": steer if self.method == "nuclear" and self.tol is None else None,
-            }
-            found = select_landmarks(shards, self._kernel_of(), count, **options)
+            found = select_landmarks(
+                shards,
+                self._kernel_of(),
+                count,
+                tol=tol or self.tol,
+                method=self.method,
+                rng=generator(self.random_state),
+                steer=steer if self.method == "nuclear" and self.tol is None else None,
+            )
         else:
             centres = self._given_centres(shards, count, self._kernel_of(indefinite))
             features = FeatureMap.spectral(centres, reference_of(shards, centres.points))
@@ -212,13 +216,15 @@ class LandmarkEstimator(BaseEstimator):
         return found
 
     def _record(self, centres: Centres, error: float | None, stop_reason: str) -> None:
-        self.components_, self.component_indices_ = centres.points, centres.indices
-        self.error_, self.stop_reason_ = error, stop_reason
+        self.components_ = centres.points
+        self.component_indices_ = centres.indices
+        self.error_ = error
+        self.stop_reason_ = stop_reason
 
     def _given_centres(self, shards: RowShards, count: Any, kernel_of: KernelOf | None) -> Centres:
         n, d = shards.shape
         if self.landmarks is None:
-            if n > 2**22 or isinstance(self.random_state, np.random.Generator):
+            if n > _MOST_SHUFFLED or isinstance(self.random_state, np.random.Generator):
                 indices = generator(self.random_state).choice(n, count, replace=False)
             else:  # scikit-learn's own draw
                 indices = check_random_state(self.random_state).permutation(n)[:count].copy()

@@ -43,6 +43,8 @@ _LOOSE_TOLERANCE = 1e-2
 """How close to the exact predictions landmarks must come, in standard deviations of the target.
 The loose one holds where the matrix cannot be factored."""
 _PRECONDITIONER_RANK = 100
+"""The landmarks of "cg", unless it is told how many."""
+_INNER_PRODUCTS = ("linear", "poly", "polynomial")
 _RESOLUTION = {8: 1e-13, 4: 1e-5}
 """The least share of the kernel's diagonal that a fit can see, by the bytes of a float."""
 
@@ -141,7 +143,7 @@ class RidgeBase(LandmarkEstimator):
             most = min(int((_MOST_WORK / n) ** 0.5), _MOST_LANDMARKS)
             return self._on_most_landmarks(shards, alpha, min(max(most, _FIRST_LANDMARKS), n))
 
-        if n >= _ROWS_EACH * _FIRST_LANDMARKS and self._may_try_landmarks(alpha):
+        if n >= _ROWS_EACH * _FIRST_LANDMARKS and self._may_try_landmarks(shards, alpha):
             fitted, gap = self._grown(shards, alpha, n // _ROWS_EACH, exact_at_hand=True)
             if gap <= _TOLERANCE:
                 return fitted
@@ -161,8 +163,11 @@ class RidgeBase(LandmarkEstimator):
             return n <= _MOST_ROWS_FOR_SPECTRUM and 32 * n * n <= memory_limit()
         return n <= _MOST_ROWS and 12 * n * n <= memory_limit()
 
-    def _may_try_landmarks(self, alpha: Floats) -> bool:
+    def _may_try_landmarks(self, shards: RowShards, alpha: Floats) -> bool:
         """Whether their gap from the exact fit has a bound. A user's kernel may be indefinite."""
+        # The entries of an unbounded kernel span more digits than single precision has.
+        if self.kernel in _INNER_PRODUCTS and shards.dtype == np.float32:
+            return False
         named = isinstance(self.kernel, str) and self.kernel != "precomputed"
         penalized = self.alphas is not None or alpha.all()
         return bool(named and penalized and self._is_semidefinite())
@@ -259,7 +264,7 @@ class RidgeBase(LandmarkEstimator):
 
     def _require_visible_columns(self, shards: RowShards, alpha: Floats, dtype: Any) -> None:
         """Refuse inner products in `dtype` that round away a column which alpha would let count."""
-        if self.kernel not in ("linear", "poly", "polynomial"):
+        if self.kernel not in _INNER_PRODUCTS:
             return
         columns, weight, means, variances = column_moments(shards)
         squares = means**2 + variances

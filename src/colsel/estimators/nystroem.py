@@ -44,6 +44,16 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         error_: The relative trace error on the training rows, which is an `Estimate` for many
             rows and no `tol`. It is None where nothing was selected.
         stop_reason_: "k", "tol" or "rank".
+
+    Examples:
+        >>> import numpy as np
+        >>> from colsel.estimators import Nystroem
+        >>> X = np.random.default_rng(0).normal(scale=100, size=(500, 2))
+        >>> model = Nystroem(gamma="scale", n_components=50, random_state=0)
+        >>> model.fit_transform(X).shape
+        (500, 50)
+        >>> model.error_ < 0.01
+        True
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -88,7 +98,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
             )
         shards = self._shards(X, reset=True)
         self._settle_kernel(shards)
-        found = self._find_landmarks(shards, self.n_components, "n_components", True)
+        found = self._find_landmarks(shards, self.n_components, "n_components", indefinite=True)
         self._features = found.features
         if self.landmarks is None and self.n_components is not None:
             self._n_features_out = min(self.n_components, shards.shape[0])
@@ -106,9 +116,11 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimato
         shards, factor = self._fit(X)
         if factor is None:
             return embed(shards, self._features, self._n_features_out)
-        if not (missing := self._n_features_out - factor.shape[1]):
+        missing = self._n_features_out - factor.shape[1]
+        if not missing:
             return factor
-        xp, shape = namespace(factor), (factor.shape[0], missing)
+        xp = namespace(factor)
+        shape = (factor.shape[0], missing)
         return xp.concat(
             [factor, xp.zeros(shape, dtype=factor.dtype, device=device(factor))], axis=1
         )

@@ -52,21 +52,39 @@ class _Selector(BaseEstimator):
 
     def _select(self, X: Any, axis: int, name: str) -> Self:
         self._validate_params()
-        X, size = checked_points(self, X, reset=True), getattr(self, name)
-        n, names = X.shape[axis], getattr(self, "feature_names_in_", None) if axis else None
+        X = checked_points(self, X, reset=True)
+        size = getattr(self, name)
+        n = X.shape[axis]
+        names = getattr(self, "feature_names_in_", None) if axis else None
         include = positions(self.include, n, names, "include")
         exclude = positions(self.exclude, n, names, "exclude")
-        count, left = size, max(n - len(exclude), 1)
+
+        # A fraction, or the default of a half, must leave room for include and exclude.
+        count = size
+        left = max(n - len(exclude), 1)
         if isinstance(size, RealNotInt) or (size is None and self.tol is None):
             count = min(max(int(n * (size or 0.5)), len(include), 1), left)
         count = clamped(count, left, name, "n_features" if axis else "n_samples")
-        options: Any = {"tol": self.tol, "method": self.method, "refine": self.refine}
-        options |= {"include": include, "exclude": exclude, "rng": generator(self.random_state)}
-        found = cx(X, count, axis=axis, progress=False, **options)
+
+        found = cx(
+            X,
+            count,
+            axis=axis,
+            tol=self.tol,
+            method=self.method,
+            refine=self.refine,
+            include=include,
+            exclude=exclude,
+            rng=generator(self.random_state),
+            progress=False,
+        )
         if found.stop_reason == "rank" and size is not None:
             warn(f"selected only {len(found.indices)} of {count}: they already span all of X")
-        self.indices_, self.coefficients_ = found.indices, found.coefficients
-        self.error_, self.errors_, self.stop_reason_ = found.error, found.errors, found.stop_reason
+        self.indices_ = found.indices
+        self.coefficients_ = found.coefficients
+        self.error_ = found.error
+        self.errors_ = found.errors
+        self.stop_reason_ = found.stop_reason
         self.support_ = np.zeros(n, bool)
         self.support_[found.indices] = True
         return self
@@ -95,6 +113,12 @@ class ColumnSelector(SelectorMixin, KeepsPrecision, _Selector):
         error_: The relative error of that, in the Frobenius norm.
         errors_: That error after each pick.
         stop_reason_: "k", "tol" or "rank".
+
+    Examples:
+        >>> from colsel.estimators import ColumnSelector
+        >>> X = [[1, 0, 5], [2, 0, 1], [3, 0, 4]]
+        >>> ColumnSelector(2).fit(X).get_support().tolist()
+        [True, False, True]
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -149,6 +173,11 @@ class SampleSelector(_Selector):
         n_samples_to_select: A count or a fraction. None is half, or as many as `tol` needs.
             It stops early, with a warning, once the picks span all the samples. To keep more
             samples than there are features, select among `Nystroem` features.
+
+    Examples:
+        >>> from colsel.estimators import SampleSelector
+        >>> SampleSelector(2).fit_resample([[1, 0], [0, 0], [0, 2]], ["a", "b", "c"])
+        ([[1, 0], [0, 2]], ['a', 'c'])
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

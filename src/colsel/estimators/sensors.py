@@ -48,6 +48,14 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         sensors_: The sites, in the order they were picked. `transform` reads them in that order.
         mask_: Whether each site is masked.
         n_modes_: The number of modes that were used.
+
+    Examples:
+        >>> import numpy as np
+        >>> from colsel.estimators import SensorPlacement
+        >>> snapshots = np.outer(np.arange(10.0), [1, 2, 3])
+        >>> placement = SensorPlacement(1, exclude=[1, 2]).fit(snapshots)
+        >>> placement.reconstruct([4.0]).round(3)
+        array([ 4.,  8., 12.])
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -94,21 +102,27 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         """Place the sensors. `y` is not used."""
         self._validate_params()
         X = self._snapshots(X, reset=True)
-        n, names = X.shape[1], getattr(self, "feature_names_in_", None)
+        n = X.shape[1]
+        names = getattr(self, "feature_names_in_", None)
         include, exclude, masked = (
             positions(getattr(self, name), n, names, name)
             for name in ("include", "exclude", "mask")
         )
+
+        # Only a site that is NaN in the first snapshot can be NaN in all.
         self.mask_ = np.isnan(X[0])
         self.mask_[self.mask_] = np.isnan(X[:, self.mask_]).all(axis=0)
         self.mask_[masked] = True
         if self.mask_[include].any():
             raise InputError(f"include has the masked site {include[self.mask_[include]][0]}")
-        field, exclude = np.flatnonzero(~self.mask_), exclude[~self.mask_[exclude]]
+        field = np.flatnonzero(~self.mask_)
+        exclude = exclude[~self.mask_[exclude]]
         if len(field) == len(exclude):
             raise InputError("every site is masked or excluded")
         count = clamped(self.n_sensors, len(field) - len(exclude), "n_sensors", "the free sites")
         check_constraints(include, exclude, n, count)
+
+        # Selection numbers the sites within the field.
         self._sensors = place_sensors(
             _read(X, field).astype(float, copy=False),
             count,
@@ -121,7 +135,8 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
             progress=False,
             rng=generator(self.random_state),
         )
-        self.sensors_, self.n_modes_ = field[self._sensors.sites], self._sensors.modes.shape[1]
+        self.sensors_ = field[self._sensors.sites]
+        self.n_modes_ = self._sensors.modes.shape[1]
         return self
 
     def transform(self, X: Any) -> Array:
@@ -165,7 +180,8 @@ def _filled(X: Any) -> Any:
 
 def _read(X: Array, sites: Array) -> Array:
     values = X if len(sites) == X.shape[1] else X.take(sites, axis=1)
-    if not (finite := np.isfinite(values)).all():
+    finite = np.isfinite(values)
+    if not finite.all():
         row, column = np.argwhere(~finite)[0]
         raise InputError(
             f"X[{row}, {sites[column]}] is NaN or inf, but that site is part of the field: "

@@ -14,6 +14,7 @@ from colsel.operators.shards import Shard, checked_shard
 
 T = TypeVar("T")
 _FAN_IN = 8
+"""The results that one task merges, so that no worker holds many."""
 
 
 def row_partitioned(x: Any, name: str) -> Array:
@@ -48,7 +49,8 @@ class DaskShards:
         self.X = X = row_partitioned(X, "X")
         if X.ndim != 2:
             raise InputError(f"X must be a matrix, but its shape is {X.shape}")
-        self.shape, self.dtype = X.shape, X.dtype
+        self.shape = X.shape
+        self.dtype = X.dtype
         sizes = X.chunks[0]
         starts = np.cumsum((0, *sizes)).tolist()
         blocks = zip(
@@ -78,7 +80,8 @@ class DaskShards:
         return [apply(shared, start, *blocks) for _, start, blocks in self._shards]
 
     def reduce(self, function: Callable[[Shard], T], merge: Callable[[T, T], T]) -> T:
-        tasks, join = self._tasks(function), self._dask.delayed(_merge)
+        tasks = self._tasks(function)
+        join = self._dask.delayed(_merge)
         while len(tasks) > 1:
             tasks = [join(merge, *tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
         return tasks[0].compute()

@@ -15,6 +15,7 @@ from colsel._base.threads import thread_map, tiles
 from colsel.operators.kernel import Kernel
 
 _TREE_FEATURES = 10
+"""The most features for which a k-d tree finds near pairs sooner than products do."""
 
 Pairs = tuple[Indices, Indices, Array]
 """The two ends of each near pair of points, once, and their distance."""
@@ -46,7 +47,8 @@ def _pairs_by_tree(points: Array, reach: float) -> Pairs:
 
 def _pairs_by_products(points: Array, reach: float) -> Pairs:
     """With many features a tree prunes nothing, and matrix products give exp(−r) sooner."""
-    kernel, least = Kernel(points, "matern", nu=0.5, length_scale=1.0), math.exp(-reach)
+    kernel = Kernel(points, "matern", nu=0.5, length_scale=1.0)
+    least = math.exp(-reach)
     _require_room(kernel.n, lambda some: (kernel.block(some, slice(None)) > least).sum(axis=1))
 
     def strip(rows: slice) -> Pairs:
@@ -69,6 +71,11 @@ def compact_rbf(X: Any, sigma: float = 1.0, *, cutoff: float | None = None) -> A
         X: The points, one to a row.
         sigma: The bandwidth σ.
         cutoff: The distance r from which the kernel is zero; 3σ by default.
+
+    Examples:
+        >>> from colsel.operators.compact import compact_rbf
+        >>> compact_rbf([[0.0], [1.0], [9.0]]).toarray()[0].round(3)
+        array([1.   , 0.245, 0.   ])
     """
     from scipy import sparse
 
@@ -81,13 +88,14 @@ def compact_rbf(X: Any, sigma: float = 1.0, *, cutoff: float | None = None) -> A
             raise InputError(f"{name} must be a positive number, not {value!r}")
     reach = 3.0 if cutoff is None else cutoff / sigma
     points = (X.astype(float) - np.median(X[:: len(X) // 16 + 1], axis=0)) / sigma
-    n, power = len(X), X.shape[1] // 2 + 1
-    i, j, r = (_pairs_by_tree if X.shape[1] <= _TREE_FEATURES else _pairs_by_products)(
-        points, reach
-    )
+    n = len(X)
+    power = X.shape[1] // 2 + 1
+    near_pairs = _pairs_by_tree if X.shape[1] <= _TREE_FEATURES else _pairs_by_products
+    i, j, r = near_pairs(points, reach)
     values = np.exp(-r * r) * (1 - r / reach).clip(min=0) ** power
     # The sum with the transpose doubles the diagonal, and drops zeros.
-    own, kind = np.arange(n), np.int32 if 2 * len(r) + n < 2**31 else np.int64
+    own = np.arange(n)
+    kind = np.int32 if 2 * len(r) + n < 2**31 else np.int64
     ends = tuple(np.concatenate([x, own], dtype=kind) for x in (i, j))
     half = sparse.csr_array(
         (np.concatenate([values, np.full(n, 0.5)], dtype=X.dtype), ends), (n, n)

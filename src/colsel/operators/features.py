@@ -83,7 +83,8 @@ class Centres:
 
     def blank(self, X: Array) -> Array:
         """An empty array beside `X`, with the dtype of the kernel's values there."""
-        xp, dtype = namespace(X), self.dtype(host_dtype(X))
+        xp = namespace(X)
+        dtype = self.dtype(host_dtype(X))
         return xp.empty(0, dtype=dtype if xp is np else getattr(xp, dtype.name), device=device(X))
 
     def kernel(self, X: Array) -> Kernel:
@@ -163,6 +164,8 @@ class FeatureMap:
         from scipy.linalg import get_lapack_funcs
 
         cholesky, invert = get_lapack_funcs(("potrf", "trtri"), (matrix,))
+
+        # Raise the diagonal by ever larger multiples of the rounding error until it factors.
         diagonal = matrix.diagonal().copy()
         for raised in np.finfo(centres.points.dtype).eps * 8.0 ** np.arange(1, 6):
             np.fill_diagonal(matrix, (1 + raised) * diagonal)
@@ -179,9 +182,8 @@ class FeatureMap:
         """The map of any centres, by eigenvectors. An indefinite matrix counts by its modulus."""
         values, vectors = np.linalg.eigh(centres.matrix(X))
         sizes = abs(values)
-        kept = np.argsort(-sizes)[
-            : np.sum(sizes > 2 * np.finfo(centres.points.dtype).eps * sizes.max())
-        ]
+        noise = 2 * np.finfo(centres.points.dtype).eps * sizes.max()
+        kept = np.argsort(-sizes)[: np.sum(sizes > noise)]
         return FeatureMap(centres, vectors[:, kept] / np.sqrt(sizes[kept]), False)
 
     def first(self, count: int) -> "FeatureMap":
@@ -219,7 +221,9 @@ def times_upper(block: Array, upper: Array) -> Array:
 
 
 _PANEL = 96
+"""The columns of a triangular matrix that one product takes: few zeros, yet BLAS at full speed."""
 _SQUARED_LOSS = 1e-9
+"""The relative error that cancellation may leave in a Gram matrix of features."""
 
 
 def _deflation(lower: NDArray[Any], transform: NDArray[Any], dtype: Any) -> NDArray[Any] | None:
@@ -228,7 +232,8 @@ def _deflation(lower: NDArray[Any], transform: NDArray[Any], dtype: Any) -> NDAr
     With r features taken out, centre j has the residual d_j, of which all but 1 / (K⁻¹)_jj cancels
     in the rest of `transform`. A Gram matrix formed before that suffers the square of this ratio.
     """
-    inverse, residual = squared_norms(transform, 1), squared_norms(lower, 1)
+    inverse = squared_norms(transform, 1)
+    residual = squared_norms(lower, 1)
     for count in range(0, len(lower) // 3, 32):
         if np.finfo(dtype).eps * np.mean((residual * inverse)[count:] ** 2) <= _SQUARED_LOSS:
             leading = transform[:count, :count]
@@ -257,11 +262,13 @@ def over_tiles(function: Callable[[slice], T], X: Array, centres: Centres) -> li
 
 
 def _features(features: FeatureMap, width: int, shard: Shard) -> Array:
-    X, blank = shard.X, features.centres.blank(shard.X)
+    X = shard.X
+    blank = features.centres.blank(shard.X)
     size = X.shape[0] * width * host_dtype(blank).itemsize
     what = f"a matrix of {X.shape[0]:,}×{width:,} features"
     require_memory(size, what, "transform fewer rows at a time, or use KernelRidge", beside=X)
-    result, evaluate = empty((X.shape[0], width), blank), features.evaluator(X)
+    result = empty((X.shape[0], width), blank)
+    evaluate = features.evaluator(X)
 
     def fill(rows: slice) -> None:
         result[rows, : features.rank] = evaluate(take(X, rows))
@@ -288,12 +295,16 @@ class Expansion:
 
     def evaluator(self, X: Array) -> Callable[[Array], Array]:
         """A function from rows of `X` to f there."""
-        kernel_values, blank = self.centres.evaluator(X), self.centres.blank(X)
-        coefficients, offset = like(self.coefficients, blank), like(self.offset, blank)
+        kernel_values = self.centres.evaluator(X)
+        blank = self.centres.blank(X)
+        coefficients = like(self.coefficients, blank)
+        offset = like(self.offset, blank)
         return lambda rows: kernel_values(rows) @ coefficients + offset
 
     def __call__(self, shard: Shard) -> Array:
-        X, evaluate, tail = shard.X, self.evaluator(shard.X), self.coefficients.shape[1:]
+        X = shard.X
+        evaluate = self.evaluator(shard.X)
+        tail = self.coefficients.shape[1:]
         result = empty((X.shape[0], *tail), self.centres.blank(X))
 
         def fill(rows: slice) -> None:

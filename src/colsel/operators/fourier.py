@@ -23,7 +23,9 @@ def fourier_features(kernel: "Kernel", count: int, rng: Any = None) -> Array:
     """
     if not isinstance(count, numbers.Integral) or count < 1:
         raise InputError(f"count must be a positive integer, not {count!r}")
-    rng, function, points = np.random.default_rng(rng), kernel.function, kernel.points
+    rng = np.random.default_rng(rng)
+    function = kernel.function
+    points = kernel.points
     if isinstance(function, Radial):
         points = points[:, :-2]
         spread: Any = math.sqrt(2)
@@ -40,8 +42,10 @@ def fourier_features(kernel: "Kernel", count: int, rng: Any = None) -> Array:
     require_memory(
         kernel.n * count * kernel.dtype.itemsize, f"{count:,} Fourier features", "ask for fewer"
     )
-    xp, features = namespace(points), empty((kernel.n, count), points)
-    waves, phases = like(frequencies, points), like(rng.uniform(0, 2 * math.pi, count), points)
+    xp = namespace(points)
+    features = empty((kernel.n, count), points)
+    waves = like(frequencies, points)
+    phases = like(rng.uniform(0, 2 * math.pi, count), points)
 
     def fill(rows: slice) -> None:
         angles = points[rows, :] @ waves

@@ -36,6 +36,9 @@ from colsel.operators.shards import InMemory, Shard
 from colsel.operators.stored import check_diagonal, check_hermitian
 
 _SIDE = 512
+"""The width of the tiles of a product, which then stay in the cache."""
+_SQUARE_SIDE = 360
+"""The side of the tiles of the whole matrix, each about 1 MiB."""
 TILED = 2048
 """The fewest points that are worth sharing between threads."""
 
@@ -232,7 +235,8 @@ class Kernel:
             diagonal = self.function.diagonal(self.points)
         if not self.function.trusted:
             values = to_host(diagonal)
-            if (bad := np.flatnonzero(~np.isfinite(values))).size:
+            bad = np.flatnonzero(~np.isfinite(values))
+            if bad.size:
                 raise _not_finite(bad[0], bad[0])
             check_diagonal(values, "the kernel")
             diagonal = like(values.clip(min=0), self.reference)
@@ -265,12 +269,17 @@ class Kernel:
 
         def fill(pair: tuple[slice, slice]) -> None:
             rows, columns = pair
-            result[rows, columns] = tile = self.block(rows, columns)
+            tile = self.block(rows, columns)
+            result[rows, columns] = tile
             if rows != columns:
                 result[columns, rows] = adjoint(tile)
 
-        pairs = combinations_with_replacement(tiles(self.n, 360), 2)
-        list((thread_map if self.threadsafe and self.n >= 720 else map)(fill, pairs))
+        pairs = combinations_with_replacement(tiles(self.n, _SQUARE_SIDE), 2)
+        if self.threadsafe and self.n >= 2 * _SQUARE_SIDE:
+            thread_map(fill, pairs)
+        else:
+            for pair in pairs:
+                fill(pair)
         return result
 
     def _sum_strips(self, function: Callable[[Array, slice], Array]) -> Array:

@@ -73,7 +73,8 @@ class Custom(KernelFunction):
         parameters: dict[str, Any],
         diagonal: Callable[[Array], Array] | None = None,
     ) -> None:
-        self.function, self.parameters = function, parameters
+        self.function = function
+        self.parameters = parameters
         self.known_diagonal = diagonal
 
     def __call__(self, A: Array, B: Array) -> Array:
@@ -116,10 +117,12 @@ class Pairwise(KernelFunction):
         return np.fromiter(map(detached, starmap(self.function, pairs)), dtype)
 
     def __call__(self, A: Array, B: Array) -> Array:
-        dtype, shape = host_dtype(A), (A.shape[0], B.shape[0])
+        dtype = host_dtype(A)
+        shape = (A.shape[0], B.shape[0])
         if A is not B:
             return like(self._values(product(_rows(A), _rows(B)), dtype).reshape(shape), A)
-        block, upper = np.empty(shape, dtype), np.triu_indices(shape[0])
+        block = np.empty(shape, dtype)
+        upper = np.triu_indices(shape[0])
         pairs = combinations_with_replacement(_rows(A), 2)
         block[upper] = block.T[upper] = self._values(pairs, dtype)
         return like(block, A)
@@ -158,10 +161,13 @@ class SparseDistances(KernelFunction):
     """
 
     def __init__(self, X: Any, gamma: float, laplacian: bool) -> None:
-        self.gamma, self.laplacian, self.centre = float(gamma), laplacian, None
+        self.gamma = float(gamma)
+        self.laplacian = laplacian
+        self.centre = None
         rows = _some_rows(X)
         present, counts = np.unique(rows.indices, return_counts=True)
-        if len(common := present[2 * counts > rows.shape[0]]):
+        common = present[2 * counts > rows.shape[0]]
+        if len(common):
             entries = median_row(rows[:, common]), common, [0, len(common)]
             self.centre = type(X)(entries, shape=(1, X.shape[1]))
 
@@ -184,7 +190,10 @@ class SparseDistances(KernelFunction):
             with serial_openmp():
                 block = laplacian_kernel(A, B, self.gamma)
             return block.astype(dtype, copy=False)
-        A, B = A.astype(float, copy=False), B.astype(float, copy=False)
+        A = A.astype(float, copy=False)
+        B = B.astype(float, copy=False)
+
+        # −γ‖a − b‖² = 2γ⟨a, b⟩ − γ‖a‖² − γ‖b‖², which rounding must not make positive.
         exponent = _products(A, 2 * self.gamma * B)
         exponent -= self.gamma * _row_norms(A)[:, None]
         exponent -= self.gamma * _row_norms(B)
@@ -203,7 +212,9 @@ class Polynomial(KernelFunction):
                 f"the polynomial kernel with coef0={coef0} and degree={degree} is not positive "
                 "semidefinite: it needs coef0 ≥ 0 and a whole degree"
             )
-        self.gamma, self.coef0, self.degree = float(gamma), float(coef0), int(degree)
+        self.gamma = float(gamma)
+        self.coef0 = float(coef0)
+        self.degree = int(degree)
         self.normalize = normalize
 
     def prepare(self, X: Array) -> Array:
@@ -214,6 +225,8 @@ class Polynomial(KernelFunction):
             from sklearn.preprocessing import normalize
 
             return normalize(normalize(X, "max"), copy=False)
+
+        # Divide by the largest entry first, so that the squares stay in range.
         sizes = xp.max(xp.abs(X), axis=1, keepdims=True)
         X = X / xp.where(sizes > 0, sizes, 1.0)
         return X / xp.sqrt(xp.clip(squared_norms(X, 1), min=1.0))[:, None]
@@ -235,7 +248,8 @@ class Polynomial(KernelFunction):
         return self._lift(_products(A, B))
 
     def diagonal(self, A: Array) -> Array:
-        xp, diagonal = namespace(A), self._lift(_row_norms(A))
+        xp = namespace(A)
+        diagonal = self._lift(_row_norms(A))
         tiny = float(np.finfo(host_dtype(A)).tiny)
         if xp.max(diagonal) < tiny and xp.any((A.data if is_sparse(A) else A) != 0):
             raise InputError("the kernel's entries underflow: rescale the points")
@@ -246,7 +260,8 @@ class Laplacian(KernelFunction):
     """exp(−Σ scale·|x − y|)."""
 
     def __init__(self, X: Array, scale: np.ndarray) -> None:
-        self.centre, self.scale = median_row(X), scale
+        self.centre = median_row(X)
+        self.scale = scale
 
     def prepare(self, X: Array) -> Array:
         return (X - like(self.centre, X)) * like(self.scale, X)
@@ -269,14 +284,18 @@ class Radial(KernelFunction):
     """
 
     def __init__(self, X: Array, scale: np.ndarray, nu: float = math.inf) -> None:
-        self.centre, self.scale, self.nu = median_row(X), scale, nu
+        self.centre = median_row(X)
+        self.scale = scale
+        self.nu = nu
         # A rough kernel turns an error in r² near zero into a larger one: then no point is near.
         self.near = 16.0 if nu >= 1.5 else 0.0
 
     def prepare(self, X: Array) -> Array:
         xp = namespace(X)
-        centre, scale = like(self.centre, X), like(self.scale, X)
-        prepared = empty((X.shape[0], X.shape[1] * (1 + is_complex(X)) + 2), real(centre))
+        centre = like(self.centre, X)
+        scale = like(self.scale, X)
+        width = 2 * X.shape[1] if is_complex(X) else X.shape[1]
+        prepared = empty((X.shape[0], width + 2), real(centre))
 
         def fill(rows: slice) -> None:
             with np.errstate(over="ignore"):
@@ -294,14 +313,19 @@ class Radial(KernelFunction):
 
     def __call__(self, A: Array, B: Array) -> Array:
         xp = namespace(A)
+
+        # The factor of two and the swap of columns go to the smaller block.
         exponent = _dual(A) @ B.T if A.shape[0] < B.shape[0] else A @ _dual(B).T
+
+        # Sum r² directly for the pairs in which it is under a sixteenth of the squared norm.
         far = B[:, -2] < -self.near
         if xp.any(far):
             close = exponent > xp.where(far, B[:, -2] / 16, math.inf)
             flat = xp.nonzero(xp.reshape(close, (-1,)))[0]
             exact = []
             for part in tiles(flat.shape[0], 2**20 // A.shape[1]):
-                i, j = flat[part] // B.shape[0], flat[part] % B.shape[0]
+                i = flat[part] // B.shape[0]
+                j = flat[part] % B.shape[0]
                 gaps = xp.take(A, i, axis=0) - xp.take(B, j, axis=0)
                 exact.append(-squared_norms(gaps[:, :-2], 1))
             if exact:
@@ -322,10 +346,16 @@ def _dual(A: Array) -> Array:
 
 
 def _matern(r: Array, nu: float) -> Array:
+    """2^(1 − ν) / Γ(ν) · r^ν · K_ν(r), which has a closed form for the usual half-integers."""
     xp = namespace(r)
     if nu in (0.5, 1.5, 2.5):
         r = xp.clip(r, max=1e4)
-        return xp.exp(-r) * (1 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r * (1 + r / 3))
+        decay = xp.exp(-r)
+        if nu == 0.5:
+            return decay
+        if nu == 1.5:
+            return decay * (1 + r)
+        return decay * (1 + r * (1 + r / 3))
     from scipy.special import gammaln, kve
 
     x = to_host(r).astype(float).clip(1e-300, 1e8)
@@ -336,6 +366,7 @@ def _matern(r: Array, nu: float) -> Array:
 
 
 def _some_rows(X: Array) -> Array:
+    """From 64 to 128 evenly spaced rows, or all of fewer."""
     return X if X.shape[0] < 128 else X[:: X.shape[0] // 64, :]
 
 

@@ -27,6 +27,7 @@ from colsel._base.threads import tiles
 
 T = TypeVar("T")
 _ROWS = 2**18
+"""The rows of a shard in memory, which bound the vectors that a pass holds."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ def checked_shard(X: Any, y: Any = None, weights: Any = None, start: int = 0) ->
         y = namespace(X).reshape(beside(y, "y", (1, 2)), (X.shape[0], -1))
     if weights is not None:
         weights = beside(weights, "sample_weight", (1,))
-        if (least := float(namespace(X).min(weights))) < 0:
+        least = float(namespace(X).min(weights))
+        if least < 0:
             raise InputError(f"sample_weight must not be negative, but it holds {least:g}")
     return Shard(start, X, y, weights)
 
