@@ -20,7 +20,7 @@ def main(folder=None):
     z = rng.normal(0.5 + ring, 0.06) * np.exp(2j * np.pi * rng.random(len(ring)))
     X = np.column_stack([z.real, z.imag])
 
-    model = SpectralClustering(3, gamma=12, n_components=300, random_state=0).fit(X)
+    model = SpectralClustering(3, gamma=12, n_landmarks=300, random_state=0).fit(X)
     plain = KMeans(3, random_state=0).fit_predict(X)
     scores = [adjusted_rand_score(ring, labels) for labels in (model.labels_, plain)]
     print("adjusted Rand index: spectral {:.3f}, k-means {:.3f}".format(*scores))

@@ -40,7 +40,7 @@ def test_spectral_clustering(seed, by_landmarks):
     gamma, form = one_of(rng, [0.01, 1, 5, 30]), one_of(rng, FORMS)
     K = np.exp(-gamma * cdist(X, X, "sqeuclidean"))
     print(X.shape, dtype, gamma, form.__name__)
-    model = estimators.SpectralClustering(count, n_components=len(X) if by_landmarks else None)
+    model = estimators.SpectralClustering(count, n_landmarks=len(X) if by_landmarks else None)
     if rng.random() < 0.3:
         model.affinity, given = "precomputed", K * awkward.magnitude(rng, dtype)
     else:

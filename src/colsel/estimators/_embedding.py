@@ -1,7 +1,7 @@
 """What kernel PCA and spectral clustering share: trying landmarks before all the rows."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,30 +12,42 @@ from colsel.operators.features import Centres
 from colsel.operators.shards import InMemory, RowShards, rows_at
 
 FEW_ROWS = 1500
-"""Up to this many rows, the whole matrix costs no more than selecting landmarks."""
+"""Up to this many rows, the answer is exact to rounding."""
 _SOME_ROWS = 6000
-_MANY_FEATURES = 40
+_MANY_FEATURES = 20
 """With this many features landmarks seldom suffice, so up to `_SOME_ROWS` none are tried."""
 _FIRST_LANDMARKS = 300
 _GROWTH = 3
-_BREAK_EVEN = 100
-"""k landmarks take O(nk²) time and all rows O(n²). They are about equal at k² = this times n."""
+_ROWS_PER_LANDMARK = 5
+"""With fewer rows than this for each landmark, storing the whole matrix is quicker."""
+_ROWS_PER_RETRY = 12
+"""The same for a further try, which follows one that failed and may fail too."""
+_BREAK_EVEN = 300
+"""k landmarks take O(nk²) time, and products with all rows O(n²): equal at k² = this times n."""
 
 
 class EmbeddingEstimator(LandmarkEstimator):
     """An estimator that needs the leading eigenvectors of its kernel matrix."""
 
     n_landmarks: int | None
+    _rows_without_landmarks: ClassVar[int] = FEW_ROWS
+    """Up to this many rows, the whole matrix costs no more than selecting landmarks."""
 
     def _landmark_counts(self, shards: RowShards, outputs: int) -> Iterator[int]:
         """The numbers of landmarks to try, for as long as they are cheaper than all the rows."""
         n, n_features = shards.shape
         if self.kernel == "precomputed" or not self._is_semidefinite():
             return
-        if n <= FEW_ROWS or (n <= _SOME_ROWS and n_features >= _MANY_FEATURES):
+        if n <= self._rows_without_landmarks:
+            return
+        if n <= _SOME_ROWS and n_features >= _MANY_FEATURES:
             return
         count = max(_FIRST_LANDMARKS, 4 * outputs)
-        while count**2 <= _BREAK_EVEN * n:
+        if count * _ROWS_PER_LANDMARK > n:
+            return
+        yield count
+        count *= _GROWTH
+        while count * _ROWS_PER_RETRY <= n and count**2 <= _BREAK_EVEN * n:
             yield count
             count *= _GROWTH
 

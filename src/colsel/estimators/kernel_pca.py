@@ -35,7 +35,7 @@ from colsel.operators.shards import InMemory, RowShards, Shard, reference_of
 from colsel.operators.stored import check_hermitian
 from colsel.selection.landmarks import Landmarks
 
-_GOAL = 0.003
+_GOAL = 0.005
 """The estimated error that is accepted, which leaves room under the promised 1%."""
 _LANCZOS_ACCURACY = 1e-5
 """For many rows. Eigenvectors are good to about its square root."""
@@ -78,6 +78,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         True
     """
 
+    _rows_without_landmarks = 2500
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **EmbeddingEstimator._parameter_constraints,
         "alpha": [NOT_NEGATIVE],
@@ -193,7 +194,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
     def _components(self, shards: RowShards, count: int | None) -> Components:
         """Take the first of these routes that applies, or whose error is small enough."""
         n, n_features = shards.shape
-        goal = min(_GOAL, (self.tol or 1) / 3)
+        goal = min(_GOAL, (self.tol or 1) / 2)
         rng = generator(self.random_state)
 
         def from_landmarks(found: Landmarks) -> Components:
@@ -250,9 +251,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         if not len(found.values):
             scores = np.empty((shards.shape[0], 0))
         if scores is None:
-            in_memory = isinstance(shards, InMemory)
-            rows = shards.whole if in_memory else Shard(0, function.centres.points)  # type: ignore[attr-defined]
-            scores = on_host(function(rows))
+            # A cluster's rows stay where they are, so its signs are set by the centres.
+            scores = on_host(function(Shard(0, reference_of(shards, function.centres.points))))
         largest = scores[abs(scores).argmax(axis=0), np.arange(scores.shape[1])]
         signs = np.copysign(1, largest)
 
@@ -291,4 +291,4 @@ def _needs_double(shards: RowShards, found: Components, count: int | None) -> bo
         return False
     if stays_put(shards.whole.X) or found.function.centres.kernel_of is None:
         return False
-    return len(found.values) < (count or 1) or found.values[-1] < 100 * found.noise
+    return found.is_near_noise(count or 1)

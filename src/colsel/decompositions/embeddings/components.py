@@ -1,10 +1,10 @@
 """Kernel principal components: from landmarks, with their error, or from all the rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from colsel._base.arrays import Array, epsilon, like, on_host
+from colsel._base.arrays import Array, epsilon, is_numpy, like, on_host
 from colsel._base.memory import memory_limit, require_memory
 from colsel._base.types import Floats
 from colsel.decompositions.embeddings.residual import (
@@ -15,11 +15,20 @@ from colsel.decompositions.embeddings.residual import (
 from colsel.decompositions.moments import feature_moments
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.operators.features import Centres, Expansion
+from colsel.operators.kernel import Kernel
 from colsel.operators.shards import RowShards
 from colsel.selection.landmarks import Landmarks
 
 _GUARDS = 10
 """Further eigenvectors to check, since what the landmarks miss could lift one past the last."""
+_MEMORY_SHARE = 0.4
+"""The share of the memory that a stored kernel matrix may fill."""
+_SINGLE_ACCURACY = 1e-6
+"""An accuracy that is looser than this can be had in single precision."""
+_SINGLE_RANGE = 300
+"""Within this many kernel widths of their mean, rounding moves points by 2e-5 of one."""
+_CLEAR = 20
+"""The noise is a generous bound: an eigenvalue this far above it has about four digits."""
 
 
 class Components(NamedTuple):
@@ -34,6 +43,10 @@ class Components(NamedTuple):
     """What rounding in the kernel's entries can add to an eigenvalue."""
     scores: Floats | None = None
     """`function` at the training rows, where it came cheaply."""
+
+    def is_near_noise(self, count: int) -> bool:
+        """Whether rounding may have spoilt or hidden one of the first `count` eigenvalues."""
+        return len(self.values) < count or self.values[-1] < _CLEAR * self.noise
 
 
 def landmark_components(
@@ -90,22 +103,42 @@ def _estimated_error(
 def exact_components(X: Array, centres: Centres, count: int | None, accuracy: float) -> Components:
     """Up to `count` components by block Lanczos, for `centres` that are all the rows of `X`.
 
-    The kernel matrix is stored if it fills under a third of the memory. Otherwise each product
-    evaluates it again, in O(n) memory for each vector.
+    The kernel matrix is stored if there is room, and in single precision if that is accurate
+    enough. Otherwise each product evaluates it again, in O(n) memory for each vector.
     """
     n = len(centres)
-    size = 8.0 * n**2
     if count is None:
-        require_memory(4 * size, f"finding all {n:,} components", "set n_components")
-    if count is None or centres.kernel_of is None or 3 * size < memory_limit():
+        require_memory(32.0 * n**2, f"finding all {n:,} components", "set n_components")
+    if count is None or centres.kernel_of is None:
         return _from_matrix(centres.matrix(X), centres, count or n, accuracy)
-    return _from_products(X, centres, count, accuracy)
+
+    room = _MEMORY_SHARE * memory_limit()
+    if accuracy > _SINGLE_ACCURACY and 4 * n**2 < room and (single := _in_single(X, centres)):
+        found = _from_products(single.to_dense(), centres, count, accuracy)
+        if not found.is_near_noise(count):
+            return found
+    if 8 * n**2 < room:
+        return _from_matrix(centres.matrix(X), centres, count, accuracy)
+    return _from_products(centres.kernel(X), centres, count, accuracy)
+
+
+def _in_single(X: Array, centres: Centres) -> Kernel | None:
+    """A Gaussian kernel in single precision, if rounding the points hardly changes it."""
+    assert centres.kernel_of is not None
+    settings = centres.kernel_of.keywords
+    if not is_numpy(X) or settings["kernel"] != "rbf" or "gamma" not in settings:
+        return None
+    points = centres.points - centres.points.mean(axis=0)
+    points *= settings["gamma"] ** 0.5
+    if abs(points).max() > _SINGLE_RANGE:
+        return None
+    return Kernel(points.astype(np.float32, copy=False), gamma=1)
 
 
 def _from_matrix(K: Floats, centres: Centres, count: int, accuracy: float) -> Components:
     """The components of the kernel matrix, which is centred in place."""
     means = K.mean(axis=0)
-    noise = _noise(centres, K.diagonal(), means)
+    noise = _noise(epsilon(centres.points), K.diagonal(), means)
     K -= means
     K -= (means - means.mean())[:, None]
     values, vectors = leading_pairs(K, count, noise, accuracy)
@@ -113,27 +146,31 @@ def _from_matrix(K: Floats, centres: Centres, count: int, accuracy: float) -> Co
     return Components(values, function, accuracy, noise, K @ function.coefficients)
 
 
-def _from_products(X: Array, centres: Centres, count: int, accuracy: float) -> Components:
-    kernel = centres.kernel(X)
+def _from_products(K: Any, centres: Centres, count: int, accuracy: float) -> Components:
+    """The components of a `Kernel` or a NumPy matrix, which is only multiplied by."""
+    n = len(centres)
+    reference = K.reference if isinstance(K, Kernel) else K
+
+    def product(block: Floats) -> Floats:
+        return on_host(K @ like(block, reference))
 
     def centred_product(block: Floats) -> Floats:
-        block = block - block.mean(axis=0)
-        product = on_host(kernel @ like(block, kernel.reference))
-        return product - product.mean(axis=0)
+        result = product(block - block.mean(axis=0))
+        return result - result.mean(axis=0)
 
-    n = len(centres)
-    means = on_host(kernel @ like(np.full(n, 1 / n), kernel.reference))
-    noise = _noise(centres, on_host(kernel.function.diagonal(kernel.points)), means)
+    means = product(np.full(n, 1 / n))
+    diagonal = K.function.diagonal(K.points) if isinstance(K, Kernel) else K.diagonal()
+    noise = _noise(epsilon(reference), on_host(diagonal), means)
     values, vectors = leading_eigenpairs(centred_product, count, n=n, accuracy=accuracy)
     kept = values > noise
     function = _extension(centres, values[kept], vectors[:, kept], means)
-    return Components(values[kept], function, accuracy, noise)
+    scores = centred_product(function.coefficients) if kept.any() else None
+    return Components(values[kept], function, accuracy, noise, scores)
 
 
-def _noise(centres: Centres, diagonal: Floats, means: Floats) -> float:
+def _noise(eps: float, diagonal: Floats, means: Floats) -> float:
     """The rounding level of the eigenvalues. An indefinite kernel may have a zero diagonal."""
-    size = max(abs(diagonal).sum(), abs(means).sum())
-    return float(4 * epsilon(centres.points) * size)
+    return float(4 * eps * max(abs(diagonal).sum(), abs(means).sum()))
 
 
 def _extension(centres: Centres, values: Floats, vectors: Floats, means: Floats) -> Expansion:
