@@ -77,11 +77,11 @@ def test_inverse_transform_is_scikit_learns():
     [
         (1500, [0.05] * 300, 1 / 300, False),
         (1501, [0.05] * 300, 1 / 300, False),
-        (1501, [1, 1], 1e-7, False),  # too wide for single precision
+        (1501, [1, 1], 1e-5, False),  # too wide for single precision
         (1501, [1e4, 1], 1e-2, False),  # too spread out for it
         (2500, [1, 0.7], 0.3, False),
         (2501, [1, 0.7], 0.3, True),
-        (2501, [1, 0.7], 1e-7, True),
+        (2501, [1, 0.7], 1e-5, True),
         (2501, [1, 0.7], 100, False),
         (2501, [0.05] * 19, 1e-2, True),
         (2501, [1] * 19, 0.05, False),

@@ -160,7 +160,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         if _needs_double(shards, found, count):
             assert isinstance(shards, InMemory)
             found = self._components(InMemory(Shard(0, shards.whole.X.astype(float))), count)
-        self.error_ = found.error
+        self.error_ = max(found.error, found.rounding_error)
         if count is None or self.remove_zero_eig:
             count = len(found.values)
         self._keep(shards, found, count)
@@ -205,7 +205,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         if self.n_landmarks is not None or self.landmarks is not None:
             return from_landmarks(self._select(shards, self.n_landmarks))
         if self.kernel == "linear" and n_features <= min(n, _MOST_AXES):
-            return from_landmarks(self._axes(shards))
+            # The mean is taken out first, so only the spread adds rounding errors.
+            found = from_landmarks(self._axes(shards))
+            return found._replace(noise=float(np.finfo(shards.dtype).eps * found.values.sum()))
 
         exact = self.eigen_solver in ("dense", "arpack") or n <= FEW_ROWS
         if not exact:
@@ -239,7 +241,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         table = None
         if isinstance(shards, InMemory):
             kernel_of(shards.whole.X).diagonal()  # which refuses entries that underflow
-            table = shards.whole.X if is_numpy(shards.whole.X) else None
+            table = shards.whole.X if isinstance(shards.whole.X, np.ndarray) else None
         identity = np.eye(shards.shape[1])
         centres = Centres(kernel_of, identity.astype(shards.dtype), None)
         return Landmarks(FeatureMap(centres, identity, True), 0.0, None, "rank", table)
@@ -264,7 +266,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         self._scores = Expansion(function.centres, coefficients, padded(function.offset * signs))
         self._n_features_out = count
         self.eigenvalues_ = padded(found.values)
-        vars(self).pop("eigenvectors_", None)
+        self.__dict__.pop("eigenvectors_", None)
         if len(scores) == shards.shape[0]:
             vectors = padded(scores * (signs / np.sqrt(found.values)))
             self.eigenvectors_ = vectors.astype(shards.dtype, copy=False)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colsel._base.arrays import Array, epsilon, is_numpy, like, on_host
+from colsel._base.arrays import Array, epsilon, like, on_host
 from colsel._base.memory import memory_limit, require_memory
 from colsel._base.types import Floats
 from colsel.decompositions.embeddings.residual import (
@@ -43,6 +43,11 @@ class Components(NamedTuple):
     """What rounding in the kernel's entries can add to an eigenvalue."""
     scores: Floats | None = None
     """`function` at the training rows, where it came cheaply."""
+
+    @property
+    def rounding_error(self) -> float:
+        """The share of the least eigenvalue that may be noise."""
+        return float(self.noise / self.values.min(initial=np.inf))
 
     def is_near_noise(self, count: int) -> bool:
         """Whether rounding may have spoilt or hidden one of the first `count` eigenvalues."""
@@ -126,7 +131,7 @@ def _in_single(X: Array, centres: Centres) -> Kernel | None:
     """A Gaussian kernel in single precision, if rounding the points hardly changes it."""
     assert centres.kernel_of is not None
     settings = centres.kernel_of.keywords
-    if not is_numpy(X) or settings["kernel"] != "rbf" or "gamma" not in settings:
+    if not isinstance(X, np.ndarray) or settings["kernel"] != "rbf" or "gamma" not in settings:
         return None
     points = centres.points - centres.points.mean(axis=0)
     points *= settings["gamma"] ** 0.5
