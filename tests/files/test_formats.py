@@ -55,6 +55,19 @@ def test_a_restart_begins_a_new_trajectory(write, text):
     assert found.dt == 0.5
 
 
+def test_a_column_may_name_the_runs(write):
+    runs = io.read_trajectories(write("runs.csv", "replica,state\n0,a\n0,b\n1,b\n1,b\n"))
+    assert [run.tolist() for run in runs] == [["a", "b"], ["b", "b"]]
+
+
+def test_names_may_start_as_comments_do(write):
+    edges = io.read_edges(write("e.txt", "# who\n@ann @bob\n@bob @cat\ndan @ann\n"))
+    assert edges.row_labels.tolist() == ["@ann", "@bob", "@cat", "dan"]
+    for text in ("#1,1,2\n#2,3,4\nlast,5,6\n", "id,x,y\n#1,1,2\n#2,3,4\n3,5,6\n"):
+        matrix = io.read_matrix(write("t.csv", text), row_names=0)
+        assert matrix.values.tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
 def test_fields_that_change_are_refused(write):
     with pytest.raises(InputError, match="fields time a b"):
         io.read_matrix(write("COLVAR", TIMED["COLVAR"] + "#! FIELDS time b a\n" + ROWS))

@@ -15,7 +15,7 @@ _HEADING = re.compile(
 )
 _RISING_SHARE = 0.75
 """Times rise at this share of their steps or more: they fall back only where a run restarts."""
-_STEP_TOLERANCE = 0.25
+_STEP_TOLERANCE = 0.5
 """Printed times are rounded, so equal steps may differ by this share."""
 
 
@@ -68,4 +68,4 @@ def unbroken_runs(times: NDArray[Any]) -> tuple[list[int], float | None]:
     if regular.sum() < _RISING_SHARE * rising.size:
         return [], None
     breaks = np.flatnonzero(~regular) + 1
-    return breaks.tolist(), float(f"{steps[regular].mean():.9g}")
+    return breaks.tolist(), float(f"{steps[regular].mean():.12g}")

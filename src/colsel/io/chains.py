@@ -155,9 +155,11 @@ def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs
             matrix, declared = edge_matrix(path, table, how, kind != "graph" if kind else None)
             kind = kind or declared
         else:
-            first = table.kept(path, how)[0]
-            if how.row_names is None and table.index is None and first in table.text:
-                how = replace(how, row_names=first)
+            kept = table.kept(path, how)
+            if gaps := [j for j in kept if j in table.gaps]:
+                raise InputError(f"{path}: {table.fault(gaps[0])}; write 0 for no transition")
+            if how.row_names is None and table.index is None and kept[0] in table.text:
+                how = replace(how, row_names=kept[0])
             matrix = table_to_matrix(path, table, how)
     return matrix_chain(path, matrix, kind, meaning.step, meaning.reversibilize)
 

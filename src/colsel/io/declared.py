@@ -7,7 +7,7 @@ from pathlib import Path
 
 from colsel._base.clock import is_time_heading
 from colsel._base.errors import InputError
-from colsel.io.cells import Table
+from colsel.io.cells import Table, counts_evenly
 from colsel.io.files import suffix
 
 _HEAD = re.compile(rb"(?:[ \t]*+(?:[#%@].*+)?\n)*+")
@@ -84,6 +84,8 @@ def _grace(path: Path, text: bytes, head: bytes, table: Table) -> Table:
     names = [label[1].decode() if label else "time"]
     names += [legends.get(j, str(j)) for j in range(1, width)]
     declared = "times" if label and is_time_heading(names[0]) else None
+    if label and not declared and counts_evenly(table.column(0)):
+        names[0] = ""  # residues or distances, which name the rows
     return replace(table, names=names, declared=declared, restarts=restarts)
 
 

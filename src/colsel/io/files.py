@@ -24,7 +24,8 @@ _BANNERS = {
     ".mat": rb"MATLAB \d\.\d MAT-file",
     ".parquet": rb"PAR1\x15",
 }
-_LIBSVM = re.compile(rb"^[-+.,\deE]+([ \t]+(\d+|qid):[-+.\deE]+(?!\S)){2}", re.MULTILINE)
+# A label, then two pairs such as 3:0.5 that are not times of day.
+_LIBSVM = re.compile(rb"^[-+.\deE]+([ \t]+(?!\d\d?:\d\d\s)(\d+|qid):[-+.\deE]+(?!\S)){2}", re.M)
 _SYNONYMS = {".mm": ".mtx", ".pq": ".parquet", ".svm": ".libsvm", ".svmlight": ".libsvm"}
 
 

@@ -1,12 +1,13 @@
 """Work out from its first lines how a text table is laid out."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
 
 from colsel._base.clock import is_time_heading
@@ -209,6 +210,7 @@ def find_layout(
     """The layout of the table in `text`. Arguments that are not None are taken as given."""
     # Pass over the comments at the top.
     lines = islice(map(bytes.decode, BytesIO(text)), skip, None)
+    skipped = skip
     comment = line = ""
     for line in lines:
         if line.strip() and not re.match(COMMENT_AMONG_NUMBERS, line):
@@ -228,8 +230,19 @@ def find_layout(
     rows = list(islice(split_rows(text, delimiter, skip), count))
     if not rows:
         raise InputError(f"{path} has no data")
-    if any(is_number(cells[0]) for _, cells in rows):
-        rows = [row for row in rows if not re.match(COMMENT_AMONG_NUMBERS, row[1][0])]
+
+    # Above and among names, `#1` or `@ann` is one more name if its row has the table's width.
+    width = len(rows[-1][1])
+    if is_word(rows[0][1][0]) and is_word(rows[-1][1][0]):
+        above = takewhile(lambda row: row[0] <= skip, split_rows(text, delimiter, skipped))
+        named = [row for row in above if len(row[1]) == width]
+        rows = [row for row in named if row[1][0][:1] == "@" or any(map(is_number, row[1]))] + rows
+    start = next((number for number, cells in rows if is_number(cells[0])), math.inf)
+    rows = [
+        (number, cells)
+        for number, cells in rows
+        if not re.match(COMMENT_AMONG_NUMBERS, cells[0]) or (number < start and len(cells) == width)
+    ]
 
     # Titles, then the header, then perhaps a second row of it.
     titles = 0 if header is False else _count_titles(rows, delimiter)

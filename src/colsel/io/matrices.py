@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.errors import InputError
-from colsel.io.cells import Reading, Table, as_names
+from colsel.io.cells import Reading, Table, as_names, counts_evenly
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,9 @@ def table_to_matrix(path: Path, table: Table, how: Reading) -> Matrix:
     if not kept:
         raise InputError(f"{path} has no columns left to use")
     require_numbers(path, table, kept, how)
+
+    if not (table.names or how.picks_columns) and len(kept) > 1 and counts_evenly(table.column(0)):
+        notes += ("column 0 rises in equal steps: if it holds times or ids, give --drop 0",)
 
     everything = list(range(table.numbers.shape[1]))
     names = table.names

@@ -1,6 +1,7 @@
 """Read trajectories of states or of features, split wherever their times restart."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from colsel.io.files import PathLike, file_format
 from colsel.io.matrices import table_to_matrix
 from colsel.io.readers import any_table, matrix_in
 
+_RUN_HEADING = re.compile(r"(run|traj|trajectory|replica|walker)([ _]?id)?", re.IGNORECASE)
 STATE_HEADINGS = {"state", "states", "microstate", "microstates", "cluster", "label", "dtraj"}
 
 
@@ -40,7 +42,7 @@ def as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
 
 def _joined(parts: list[Runs]) -> Runs:
     steps = [part.dt for part in parts if part.dt]
-    if steps and max(steps) > 1.001 * min(steps):
+    if steps and max(steps) > 1.01 * min(steps):
         raise InputError(f"the files' frames are not equally far apart: {min(steps)}, {max(steps)}")
     runs = [run for part in parts for run in part.runs]
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
@@ -71,9 +73,13 @@ def _timing(path: Path, table: Table, how: Reading) -> tuple[list[int], list[int
     elif how.columns is None and len(kept) > 1:  # no state or feature rises evenly
         clocks = [j for j in kept[:3] if counts_evenly(table.column(j))]
         notes += [f"column {j} is taken as the time; --dt sets its step" for j in clocks]
+    # A column may say which run each row belongs to.
+    ids = [j for j in others if _RUN_HEADING.fullmatch(table.heading(j)) and len(others) > 1]
+    for run in map(table.column, ids):
+        breaks.update(np.flatnonzero(run[1:] != run[:-1]) + 1)
     if breaks:
         notes.append(f"{path.name} restarts or skips frames: it holds {len(breaks) + 1:,} runs")
-    return [j for j in kept if j not in clocks] or kept, sorted(breaks), Runs([], notes, dt)
+    return [j for j in kept if j not in clocks + ids] or kept, sorted(breaks), Runs([], notes, dt)
 
 
 def runs_in_arrays(path: Path, arrays: dict[str, Any]) -> Runs:
