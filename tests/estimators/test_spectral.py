@@ -17,7 +17,7 @@ from sklearn.preprocessing import KernelCenterer, normalize
 
 from colsel import InputError, SizeError
 from colsel.decompositions.embeddings import components
-from colsel.estimators import KernelPCA, SpectralClustering
+from colsel.estimators import KernelPCA, SpectralClustering, _embedding
 
 close = np.testing.assert_allclose
 pytestmark = pytest.mark.filterwarnings("ignore:Graph is not fully connected")
@@ -109,6 +109,24 @@ def test_the_error_of_few_landmarks_is_that_of_the_eigenvalues(d, gamma, size):
     model = KernelPCA(4, kernel="rbf", gamma=gamma, n_landmarks=size, random_state=0).fit(X)
     error = max(1 - model.eigenvalues_ / exact_pairs(X, gamma, 4)[0])
     assert 0.8 * error < model.error_ < 10 * error
+
+
+@pytest.mark.parametrize("n", [6000, 6001])
+def test_a_wide_kernel_on_many_features_is_nearly_linear_pca(n):
+    X = cloud(n, 20)
+    model = KernelPCA(3, kernel="rbf", gamma=5e-5, random_state=0).fit(X)
+    variances = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:3] ** 2
+    assert (len(model.components_) < n) == (n > 6000)
+    close(model.eigenvalues_, 1e-4 * variances, rtol=0.01)
+
+
+@pytest.mark.parametrize("tol", [0, 1e-4])
+def test_landmarks_are_added_until_they_suffice(tol, monkeypatch):
+    monkeypatch.setattr(_embedding, "_FIRST_LANDMARKS", 20)
+    X = cloud(2600, 2)
+    model = KernelPCA(3, kernel="rbf", gamma=1, tol=tol, random_state=0).fit(X)
+    assert 20 < len(model.components_) <= 180
+    close(model.eigenvalues_, exact_pairs(X, 1, 3)[0], rtol=tol or 0.01)
 
 
 def test_a_matrix_with_no_room_is_not_stored(monkeypatch):
@@ -228,6 +246,13 @@ def test_a_smooth_kernel_needs_only_landmarks_and_labels_new_points():
     model = SpectralClustering(2, gamma=30, random_state=0).fit(X[:20_000])
     assert len(model.components_) == 300
     assert adjusted_rand_score(truth, np.append(model.labels_, model.predict(X[20_000:]))) == 1
+
+
+def test_cluster_qr_finds_a_rare_cluster():
+    X, truth = make_blobs([30_000, 3000, 15], centers=[[0, 0], [7, 0], [0, 8]], random_state=0)
+    labels = SpectralClustering(3, assign_labels="cluster_qr", random_state=0).fit_predict(X)
+    assert adjusted_rand_score(truth, labels) > 0.99
+    assert np.bincount(labels).min() == 15
 
 
 def test_landmarks_that_miss_the_clusters_say_so():

@@ -20,8 +20,6 @@ _FIRST_LANDMARKS = 300
 _GROWTH = 3
 _ROWS_PER_LANDMARK = 5
 """With fewer rows than this for each landmark, storing the whole matrix is quicker."""
-_ROWS_PER_RETRY = 12
-"""The same for a further try, which follows one that failed and may fail too."""
 _BREAK_EVEN = 300
 """k landmarks take O(nk²) time, and products with all rows O(n²): equal at k² = this times n."""
 
@@ -32,6 +30,8 @@ class EmbeddingEstimator(LandmarkEstimator):
     n_landmarks: int | None
     _rows_without_landmarks: ClassVar[int] = FEW_ROWS
     """Up to this many rows, the whole matrix costs no more than selecting landmarks."""
+    _rows_per_retry: ClassVar[int] = 7
+    """The rows for each landmark that justify a further try, which may fail too."""
 
     def _landmark_counts(self, shards: RowShards, outputs: int) -> Iterator[int]:
         """The numbers of landmarks to try, for as long as they are cheaper than all the rows."""
@@ -47,7 +47,7 @@ class EmbeddingEstimator(LandmarkEstimator):
             return
         yield count
         count *= _GROWTH
-        while count * _ROWS_PER_RETRY <= n and count**2 <= _BREAK_EVEN * n:
+        while count * self._rows_per_retry <= n and count**2 <= _BREAK_EVEN * n:
             yield count
             count *= _GROWTH
 

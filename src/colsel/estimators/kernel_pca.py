@@ -78,7 +78,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, EmbeddingEstima
         True
     """
 
+    # The whole matrix is cheaper here than in clustering, which may have to factor it.
     _rows_without_landmarks = 2500
+    _rows_per_retry = 12
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **EmbeddingEstimator._parameter_constraints,
         "alpha": [NOT_NEGATIVE],
