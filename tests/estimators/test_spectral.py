@@ -94,6 +94,7 @@ def test_eigenpairs_are_within_a_percent_on_each_route(n, scales, gamma, by_land
     model = KernelPCA(3, kernel="rbf", gamma=gamma, random_state=0)
     scores = model.fit_transform(X)
     assert (len(model.components_) < n) == by_landmarks
+    assert model.error_ < 0.01
     close(model.eigenvalues_, values, rtol=0.01)
     close(np.sum(scores**2, axis=0), values, rtol=0.01)
     residuals = np.linalg.norm(centred @ scores - scores * values, axis=0)

@@ -121,7 +121,8 @@ def exact_components(X: Array, centres: Centres, count: int | None, accuracy: fl
     if accuracy > _SINGLE_ACCURACY and 4 * n**2 < room and (single := _in_single(X, centres)):
         found = _from_products(single.to_dense(), centres, count, accuracy)
         if not found.is_near_noise(count):
-            return found
+            # The entries were rounded independently, so their errors mostly cancel.
+            return found._replace(noise=found.noise / _CLEAR)
     if 8 * n**2 < room:
         return _from_matrix(centres.matrix(X), centres, count, accuracy)
     return _from_products(centres.kernel(X), centres, count, accuracy)
