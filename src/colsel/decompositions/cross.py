@@ -1,25 +1,31 @@
 """Cross (skeleton) approximation of a matrix from few of its entries."""
 
 import math
-import numbers
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, epsilon, expanded, is_sparse, to_host
-from colsel._base.checks import as_floats, as_indices, as_matrix, check_size, require_finite
+from colsel._base.arrays import Array, Indices, epsilon, expanded, largest
+from colsel._base.checks import as_indices, check_size
 from colsel._base.errors import InputError
-from colsel._base.estimate import Estimate, describe
+from colsel._base.estimate import describe
 from colsel._base.memory import require_memory
-from colsel._base.threads import tiles
-from colsel.linalg.maxvol import dominant_rows
+from colsel.decompositions.entries import Entries, Measurement, measure_all, measure_some
+from colsel.linalg.maxvol import Volume, dominant_rows
+from colsel.linalg.sampled_error import LEAST_CHECKED, describe_share, upper_bound
 
 _DOMINANCE = 1.2
+"""The bound on the coefficients. A tighter one costs more lines and gains little error."""
+
 _SWEEPS = 3
+"""The most rounds of maxvol on the rows and columns. Later ones seldom change a pick."""
+
 _LEAST_PROBES = 4096
+"""The entries that steer a round of pivots, in a matrix with few rows and columns."""
+
+_REMEMBERED = 16
+"""The worst entries of a check that stay among the probes, so that a find is never lost."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,187 +42,191 @@ class Cross:
             that played no part in the choice.
         queries: How many entries were read.
         stop_reason: "k", "tol", or "rank" if nothing but rounding errors was left.
+        feature_share: The share of all entries that a feature must cover for the check to have
+            found it, 99 times in 100. It is 0 if every entry was checked.
     """
 
     rows: Indices
     columns: Indices
-    C: NDArray[Any]
-    R: NDArray[Any]
-    coefficients: NDArray[Any]
+    C: Array
+    R: Array
+    coefficients: Array
     error: float
     queries: int
     stop_reason: str
+    feature_share: float = math.nan
 
-    def to_dense(self) -> NDArray[Any]:
+    def to_dense(self) -> Array:
         """The approximation as an m×n array."""
         return expanded(self.coefficients, self.R)
 
-    def __matmul__(self, v: Any) -> NDArray[Any]:
+    def __matmul__(self, v: Any) -> Array:
         return self.coefficients @ (self.R @ v)
 
     def __repr__(self) -> str:
-        (m, k), n = self.C.shape, self.R.shape[1]
-        return f"Cross({m}×{n}, k={k}, error={describe(self.error)}, queries={self.queries:,})"
-
-
-class _Entries:
-    """Checked, counted and cached reads of a matrix."""
-
-    def __init__(self, f: Callable[..., Any], shape: tuple[int, int], stored: Any) -> None:
-        self.f, self.shape, self.stored, self.count = f, shape, stored, 0
-        self._lines: dict[tuple[int, int], NDArray[Any]] = {}
-
-    def read(self, i: Indices, j: Indices) -> NDArray[Any]:
-        values = to_host(as_floats(self.f(i, j), "what f returned"))
-        if values.shape != i.shape:
-            raise InputError(
-                f"f must return one value for each of {i.size} pairs, not {values.shape}"
-            )
-        if not (finite := np.isfinite(values)).all():
-            bad = finite.argmin()
-            raise InputError(f"f({i[bad]}, {j[bad]}) is {values[bad]}: entries must be finite")
-        self.count += values.size
-        return values
-
-    def line(self, axis: int, index: int) -> NDArray[Any]:
-        """A whole row (axis 0) or column (axis 1)."""
-        if (axis, index) not in self._lines:
-            along = np.arange(self.shape[1 - axis])
-            pair = np.full_like(along, index), along
-            self._lines[axis, index] = np.array(self.read(*(pair[::-1] if axis else pair)))
-        return self._lines[axis, index]
-
-    def lines(self, axis: int, indices: Any) -> NDArray[Any]:
-        found = [self.line(axis, int(index)) for index in indices]
-        return np.array(found).reshape(len(found), self.shape[1 - axis])
+        m, k = self.C.shape
+        n = self.R.shape[1]
+        return (
+            f"Cross({m}×{n}, k={k}, error={describe(self.error)}, queries={self.queries:,}"
+            f"{describe_share(self.feature_share)})"
+        )
 
 
 class _Skeleton:
-    """A ≈ left.T @ right, exact on `picks`: grown pivot by pivot, and improved by maxvol."""
+    """A ≈ factors[0].T @ factors[1], exact on `picks`: grown by pivots, and improved by maxvol."""
 
-    def __init__(self, entries: _Entries, seeds: tuple[Indices, Indices], rng: Any) -> None:
-        self.entries, self.seeds, self.rng = entries, seeds, np.random.default_rng(rng)
-        self.picks: tuple[list[int], list[int]] = [], []
+    def __init__(self, entries: Entries, seeds: Indices, rng: np.random.Generator) -> None:
+        self.entries = entries
+        self.known = seeds
+        self.rng = rng
+        self.picks: tuple[list[int], list[int]] = ([], [])
         self.factors = [np.empty((0, size), np.float32) for size in entries.shape]
-        self.largest = 0.0
+        self.largest_entry = 0.0
+        self.checked = 0
 
-    def probe(self) -> tuple[float, float]:
-        """Read fresh entries to guide the next pivots; return the error and the norm they show."""
-        entries, (m, n), k = self.entries, self.entries.shape, len(self.picks[0])
-        left, right = (factor[:k] for factor in self.factors)
-        count = max(_LEAST_PROBES, 2 * (m + n))
-        if entries.stored is not None:
-            return self._scan(entries.stored, left, right)
-        # Every row and every column is probed.
-        i, j = (
-            np.repeat(np.arange(size), count // size + (self.rng.permutation(size) < count % size))
-            for size in (m, n)
-        )
-        self.rng.shuffle(j)
-        self.places = np.append(i, self.seeds[0]), np.append(j, self.seeds[1])
-        values = entries.read(*self.places)
-        self.rest = values.astype(np.result_type(values, left, right))
-        left, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right.T)
-        for tile in tiles(values.size if k else 0, 4096):
-            i, j = (places[tile] for places in self.places)
-            self.rest[tile] -= np.einsum("ik,ik->i", left.take(i, axis=0), right.take(j, axis=0))
-        self.largest = max(self.largest, float(abs(values).max()))
-        weights = np.where(np.arange(values.size) < count, m * n / count, 1.0)
-        unit = self.largest or 1.0
-        whole, rest = (weights * abs(x / unit) ** 2 for x in (values, self.rest))
-        total = whole.sum() or 1.0
-        error = math.sqrt(rest.sum() / total)
-        spread = np.linalg.norm(rest - error**2 * whole) / total / (2 * error or 1.0)
-        return Estimate(error, spread), math.sqrt(total) * unit
+    @property
+    def rank(self) -> int:
+        return len(self.picks[0])
 
-    def _scan(
-        self, A: NDArray[Any], left: NDArray[Any], right: NDArray[Any]
-    ) -> tuple[float, float]:
-        """A stored matrix is checked in full, and the worst entry of each row guides the pivots."""
-        m, n = A.shape
-        if not self.largest:
-            self.largest = max(float(abs(A[tile]).max()) for tile in tiles(m, 2**17 // n))
-        unit, whole, rest = self.largest or 1.0, 0.0, 0.0
-        worst, self.rest = np.empty(m, np.intp), np.empty(m, A.dtype)
-        for tile in tiles(m, max(2**17 // n, 16)):
-            part = A[tile] - left[:, tile].T @ right
-            worst[tile] = abs(part).argmax(axis=1)
-            self.rest[tile] = part[np.arange(len(part)), worst[tile]]
-            whole += float(np.linalg.norm(A[tile] / unit)) ** 2
-            rest += float(np.linalg.norm(part / unit)) ** 2
-        self.places = np.arange(m), worst
-        return math.sqrt(rest / (whole or 1.0)), math.sqrt(whole) * unit
+    def probe(self) -> Measurement:
+        """Measure the error on a few fresh entries, to steer the next pivots."""
+        return self._measure(max(_LEAST_PROBES, sum(self.entries.shape)))
 
-    def _residual(self, axis: int, index: int) -> NDArray[Any]:
-        k, here, there = len(self.picks[0]), self.factors[axis], self.factors[1 - axis]
-        line = self.entries.line(axis, index) - here[:k, index] @ there[:k]
+    def check(self) -> Measurement:
+        """Measure the error on as many fresh entries as the fit has used, or on all."""
+        entries = self.entries
+        before = entries.count
+        count = max(before - self.checked, LEAST_CHECKED)
+        if entries.stored is None and count >= math.prod(entries.shape):
+            entries.store()
+        found = self._measure(count)
+        self.checked += entries.count - before
+        worst = largest(abs(found.residuals), _REMEMBERED)
+        pairs = np.column_stack([found.rows[worst], found.columns[worst]])
+        self.known = np.unique(np.concatenate([self.known, pairs]), axis=0)
+        return found
+
+    def _measure(self, count: int) -> Measurement:
+        factors = [factor[: self.rank] for factor in self.factors]
+        if self.entries.stored is None:
+            found = measure_some(self.entries, factors, count, self.known, self.rng)
+        else:
+            found = measure_all(self.entries.stored, *factors)
+        self.largest_entry = max(self.largest_entry, found.largest_entry)
+        return found
+
+    def _residual(self, axis: int, index: int) -> Array:
+        """A row (axis 0) or column (axis 1) of A less the approximation."""
+        weights = self.factors[axis][: self.rank, index]
+        line = self.entries.line(axis, index) - weights @ self.factors[1 - axis][: self.rank]
         line[self.picks[1 - axis]] = 0
         return line
 
-    def add_pivot(self) -> float:
-        """Pivot on the worst probe's column; return the norm of the new term, or 0 for none."""
-        k, best = len(self.picks[0]), int(abs(self.rest).argmax())
-        floor = 8 * (k + 1) ** 0.5 * np.finfo(self.rest.dtype).eps * self.largest
-        if abs(self.rest[best]) <= floor:
-            return 0.0
-        i = int(abs(self._residual(1, int(self.places[1][best]))).argmax())
-        row = self._residual(0, i)
-        j = int(abs(row).argmax())
-        if abs(row[j]) <= floor:
-            return 0.0
-        self.largest = max(self.largest, float(abs(row[j])))
-        column = self._residual(1, j) / row[j]
-        for axis, (index, line) in enumerate(((i, column), (j, row))):
-            factor, dtype = self.factors[axis], np.result_type(self.factors[axis], row, column)
-            if len(factor) == k or factor.dtype != dtype:
-                size = 16 * (k + 4) * line.size * dtype.itemsize
-                require_memory(size, f"a cross of rank {k + 1}", "lower k or raise tol")
-                self.factors[axis] = np.empty((2 * k + 8, line.size), dtype)
-                self.factors[axis][:k] = factor[:k]
-            self.factors[axis][k] = line
-            self.picks[axis].append(index)
-        self.rest = self.rest - column.take(self.places[0]) * row.take(self.places[1])
-        self.rest[(self.places[0] == i) | (self.places[1] == j)] = 0
-        return float(np.linalg.norm(column) * np.linalg.norm(row / row[j]) * abs(row[j]))
+    def grow(self, probes: Measurement, most: int, least_term: float) -> None:
+        """Add pivots up to the rank `most`, until one adds a term of norm `least_term` or less."""
+        residuals = probes.residuals
+        while self.rank < most and len(residuals):
+            # Rook pivoting: from the worst probe along its column, and then along that row.
+            rounding = 8 * math.sqrt(self.rank + 1) * epsilon(residuals) * self.largest_entry
+            worst = abs(residuals).argmax()
+            if abs(residuals[worst]) <= rounding:
+                return
+            i = int(abs(self._residual(1, int(probes.columns[worst]))).argmax())
+            row = self._residual(0, i)
+            j = int(abs(row).argmax())
+            pivot = row[j]
+            if abs(pivot) <= rounding:
+                return
+
+            # Eliminate the pivot, from the probes too.
+            self.largest_entry = max(self.largest_entry, float(abs(pivot)))
+            column = self._residual(1, j) / pivot
+            dtype = np.result_type(*self.factors, row, column)
+            self._append(0, i, column, dtype)
+            self._append(1, j, row, dtype)
+            residuals = residuals - column.take(probes.rows) * row.take(probes.columns)
+            residuals[(probes.rows == i) | (probes.columns == j)] = 0
+            if np.linalg.norm(column) * np.linalg.norm(row / pivot) * abs(pivot) <= least_term:
+                return
+
+    def _append(self, axis: int, index: int, line: Array, dtype: np.dtype[Any]) -> None:
+        factor = self.factors[axis]
+        k = len(self.picks[axis])
+        if len(factor) == k or factor.dtype != dtype:
+            # Twice the rank is set aside, and maxvol and the cache of lines take several copies.
+            size = 16 * (k + 4) * line.size * dtype.itemsize
+            require_memory(size, f"a cross of rank {k + 1}", "lower k or raise tol")
+            self.factors[axis] = np.empty((2 * k + 8, line.size), dtype)
+            self.factors[axis][:k] = factor[:k]
+        self.factors[axis][k] = line
+        self.picks[axis].append(index)
+
+    def _dominant(self, lines: Array, start: Indices) -> Volume:
+        # A basis that is unitary on the picks, by a rotation, which loses nothing.
+        U, values, _ = np.linalg.svd(lines[:, start] / self.largest_entry)
+        values = np.maximum(values, epsilon(lines) * values[0])
+        basis = U.conj().T @ lines
+        basis /= self.largest_entry * values[:, None]
+        return dominant_rows(basis.T, _DOMINANCE, start=start)
 
     def improve(self) -> None:
         """Alternate maxvol on the columns and on the rows, until neither changes."""
-        rows, columns = (np.array(picks, np.intp) for picks in self.picks)
-
-        def dominant(lines: NDArray[Any], start: Indices) -> Any:
-            # A basis that is unitary on the picks, by a rotation, which loses nothing.
-            U, values, _ = np.linalg.svd(lines[:, start] / self.largest)
-            basis = U.conj().T @ lines
-            basis /= self.largest * np.maximum(values, epsilon(lines) * values[0])[:, None]
-            return dominant_rows(basis.T, _DOMINANCE, start=start)
-
+        rows = np.array(self.picks[0], np.intp)
+        columns = np.array(self.picks[1], np.intp)
         for _ in range(_SWEEPS):
             before = rows
-            columns = dominant(self.entries.lines(0, rows), columns).rows
-            rows, coefficients, _ = dominant(self.entries.lines(1, columns), rows)
+            columns = self._dominant(self.entries.lines(0, rows), columns).rows
+            rows, coefficients, _ = self._dominant(self.entries.lines(1, columns), rows)
             if np.array_equal(before, rows):
                 break
-        self.picks = rows.tolist(), columns.tolist()
+        self.picks = (rows.tolist(), columns.tolist())
         self.factors = [coefficients.T, self.entries.lines(0, rows)]
 
 
-def _as_entries(A: Any, shape: Any) -> _Entries:
-    if not callable(A):
-        if is_sparse(A) or shape is not None:
-            raise InputError("cross takes a dense array, or a function with shape=; see also cur")
-        A = to_host(as_matrix(A, "A"))
-        require_finite(A, "A")
-        return _Entries(lambda i, j: A[i, j], A.shape, A)
-    sizes = tuple(shape) if np.ndim(shape) == 1 else ()
-    if len(sizes) != 2 or not all(isinstance(s, numbers.Integral) and int(s) > 0 for s in sizes):
-        raise InputError(f"a function needs shape=(rows, columns), both positive, not {shape!r}")
-    m, n = map(int, sizes)
-    require_memory(200 * (m + n), f"a cross of a {m:,}×{n:,} matrix", "use a coarser grid")
-    entries = _Entries(A, (m, n), None)
-    if m * n <= 2 * _LEAST_PROBES:
-        stored = entries.read(*np.divmod(np.arange(m * n), n)).reshape(m, n)
-        return _Entries(lambda i, j: stored[i, j], (m, n), stored)
-    return entries
+def _fit(skeleton: _Skeleton, k: int | None, tol: float | None) -> tuple[Measurement, str]:
+    """Grow the skeleton until a full check lets it stop; return that check and the reason."""
+    most = k or min(skeleton.entries.shape)
+
+    def meets_tol(found: Measurement) -> bool:
+        return tol is not None and skeleton.rank > 0 and upper_bound(found.error) <= tol
+
+    found = skeleton.probe()
+    least_term = (tol or 0) * found.norm / 2
+    checked = skeleton.entries.stored is not None
+    while True:
+        before = skeleton.rank
+        skeleton.grow(found, most, least_term)
+        grew = skeleton.rank > before
+        if grew:
+            skeleton.improve()
+        elif checked:
+            return found, "rank"
+
+        # A few probes are enough to show that the fit must go on, but never that it may stop.
+        checked = not grew or skeleton.rank == most or skeleton.entries.stored is not None
+        if not checked:
+            found = skeleton.probe()
+            checked = meets_tol(found)
+        if checked:
+            found = skeleton.check()
+            if meets_tol(found):
+                return found, "tol"
+            if skeleton.rank == most:
+                return found, "k" if most == k else "rank"
+
+        # The last terms were small and yet tol is not met, so go on to smaller ones.
+        if tol:
+            least_term = tol * found.norm / 2 * tol / max(found.error, tol)
+
+
+def _as_seeds(seeds: Any, shape: tuple[int, ...]) -> Indices:
+    pairs = np.asarray(seeds)
+    if pairs.size and pairs.shape[1:] != (2,):
+        raise InputError("seeds must be a list of pairs (row, column)")
+    pairs = pairs.reshape(-1, 2)
+    for axis, size in enumerate(shape):
+        as_indices(pairs[:, axis], size, "seeds")
+    return np.unique(pairs.astype(np.intp), axis=0)
 
 
 def cross(
@@ -230,8 +240,9 @@ def cross(
 ) -> Cross:
     """Approximate a matrix from k rows and k columns that cross in nearly maximal volume.
 
-    A function is asked for O(k(m + n)) entries. A feature so small that none of them touches it,
-    such as one spike, cannot be seen: name it in `seeds`. A stored matrix is checked in full.
+    A function is asked for O(k(m + n)) entries, and the result is checked on as many fresh ones,
+    at least 50,000. A feature smaller than the result's `feature_share`, such as one spike, can be
+    missed: name it in `seeds`. A stored matrix is checked in full.
 
     Args:
         A: A dense array, or a function f(i, j) from two vectors of indices to those entries.
@@ -240,31 +251,28 @@ def cross(
         shape: (m, n), for a function.
         seeds: Pairs (i, j) of entries that are known to matter.
         rng: The seed of the entries that are sampled.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> fit = colsel.cross(lambda i, j: np.sin(i + j), tol=1e-8, shape=(2000, 3000))
+        >>> len(fit.rows), fit.stop_reason
+        (2, 'tol')
     """
-    entries = _as_entries(A, shape)
-    (m, n), seeds = entries.shape, np.asarray(seeds)
-    check_size(k, tol, min(m, n))
-    if seeds.size and seeds.shape[1:] != (2,):
-        raise InputError("seeds must be a list of pairs (row, column)")
-    for axis, size in enumerate((m, n)):
-        as_indices(seeds.reshape(-1, 2)[:, axis], size, "seeds")
-    skeleton = _Skeleton(entries, tuple(seeds.reshape(-1, 2).T.astype(np.intp)), rng)
-    (error, norm), most, reason = skeleton.probe(), k or min(m, n), ""
-    while not reason:
-        before = len(skeleton.picks[0])
-        while len(skeleton.picks[0]) < most and skeleton.add_pivot() > (tol or 0) * norm / 2:
-            pass
-        if count := len(skeleton.picks[0]):
-            if count > before:
-                skeleton.improve()
-            error, norm = skeleton.probe()
-        if tol is not None and count and error + 2 * getattr(error, "standard_error", 0) <= tol:
-            reason = "tol"
-        elif count in (most, before):
-            reason = "k" if count == k else "rank"
-        elif tol:
-            norm *= min(tol / error, 1) if error else 1
-    rows, columns = (np.array(picks, np.intp) for picks in skeleton.picks)
-    C, R = entries.lines(1, columns).T, entries.lines(0, rows)
-    queries = entries.count if entries.stored is None else m * n
-    return Cross(rows, columns, C, R, skeleton.factors[0].T, error, queries, reason)
+    entries = Entries(A, shape)
+    check_size(k, tol, min(entries.shape))
+    skeleton = _Skeleton(entries, _as_seeds(seeds, entries.shape), np.random.default_rng(rng))
+    found, reason = _fit(skeleton, k, tol)
+    rows = np.array(skeleton.picks[0], np.intp)
+    columns = np.array(skeleton.picks[1], np.intp)
+    return Cross(
+        rows,
+        columns,
+        C=entries.lines(1, columns).T,
+        R=entries.lines(0, rows),
+        coefficients=skeleton.factors[0].T,
+        error=found.error,
+        queries=entries.count,
+        stop_reason=reason,
+        feature_share=found.feature_share,
+    )

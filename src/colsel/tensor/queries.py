@@ -10,11 +10,19 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Array, Indices, to_host
 from colsel._base.checks import as_floats
 from colsel._base.errors import InputError
+from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
 
 Keys = NDArray[np.uint64]
 
 _BATCH_INDICES = 2**21
+"""The most indices in one call of the function, which take 16 MiB."""
+
+_RUN_RATIO = 6
+"""Each sorted run is so many times as long as the next, so a look-up searches only a few."""
+
+_PEAK_BYTES = 48
+"""What an entry of the cache takes while two runs are merged."""
 
 
 class OutOfQueries(Exception):
@@ -37,7 +45,10 @@ class Queries:
         rng: np.random.Generator,
         report: Callable[[int], None],
     ) -> None:
-        self.function, self.shape, self.budget, self.report = function, shape, budget, report
+        self.function = function
+        self.shape = shape
+        self.budget = budget
+        self.report = report
         self.count = 0
         self.dtype = np.dtype(np.float32)
         self.epsilon = self.largest = 0.0
@@ -72,7 +83,8 @@ class Queries:
 
         Each of the two holds distinct rows, which are zero in `mode` and in the other's modes.
         """
-        n, start = self.shape[mode], self._starts[mode]
+        n = self.shape[mode]
+        start = self._starts[mode]
         keys = (self.keys(before)[:, None] + self.keys(after)).reshape(-1, 1)
         ends = (before[:, None] + after).reshape(len(keys), -1)
 
@@ -92,12 +104,16 @@ class Queries:
         parts = []
         for known, stored in self._runs:
             slots = known[:-1].searchsorted(keys)
-            if (hit := known[slots] == keys).any():
+            hit = known[slots] == keys
+            if hit.any():
                 parts.append((missing[hit], stored[slots[hit]]))
-                missing, keys = missing[~hit], keys[~hit]
-        if self.count + len(missing) > self.budget:
-            raise OutOfQueries
+                missing = missing[~hit]
+                keys = keys[~hit]
         if len(missing):
+            count = self.count + len(missing)
+            if count > self.budget:
+                raise OutOfQueries
+            require_memory(_PEAK_BYTES * count, f"a cache of {count:,} entries", "lower max_queries")
             batches = tiles(len(missing), _BATCH_INDICES // len(self.shape))
             new = np.concatenate([self._call(locate, missing[batch]) for batch in batches])
             parts.append((missing, new))
@@ -108,11 +124,12 @@ class Queries:
         return values
 
     def _store(self, keys: Keys, values: Array) -> None:
-        while self._runs and len(self._runs[-1][0]) < 6 * len(keys):
+        while self._runs and len(self._runs[-1][0]) < _RUN_RATIO * len(keys):
             known, stored = self._runs.pop()
             keys = np.concatenate([known, keys])
             order = keys.argsort(kind="stable")
-            keys, values = keys[order], np.concatenate([stored, values])[order]
+            keys = keys[order]
+            values = np.concatenate([stored, values])[order]
         self._runs.append((keys, values))
 
     def _call(self, locate: Callable[[Indices], Indices], missing: Indices) -> Array:
@@ -123,7 +140,8 @@ class Queries:
                 f"but gave the shape {values.shape} for {len(missing)} rows"
             )
         values = values.flatten()
-        if not (finite := np.isfinite(values)).all():
+        finite = np.isfinite(values)
+        if not finite.all():
             bad = finite.argmin()
             entry = tuple(locate(missing)[bad].tolist())
             raise InputError(f"f is {values[bad]} at {entry}: entries must be finite")

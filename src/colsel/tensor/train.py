@@ -8,28 +8,39 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Array, Indices, squared_norms, to_host
+from colsel._base.arrays import Array, Indices, to_host
 from colsel._base.checks import as_floats
 from colsel._base.errors import InputError, import_extra
 from colsel._base.estimate import describe
 from colsel._base.threads import tiles
+from colsel.linalg.sampled_error import describe_share
 from colsel.tensor.checks import as_entries, require_dense
 
 _GATHERED = 2**17
+"""The numbers in one batch of partial products, so that they stay in cache."""
+
+_LEAST_GROUP = 4096
+"""The multiplications for each index at which one product for it beats one for each entry."""
 
 
 def advance(rows: Array, core: Array, index: Indices) -> Array:
     """The product of each of `rows` with its own slice `core[:, index[b], :]`."""
     left, n, right = core.shape
-    if left * right * len(rows) <= 4096 * n:
+    if left * right * len(rows) <= _LEAST_GROUP * n:
         return np.matmul(rows[:, None], core.swapaxes(0, 1).take(index, axis=0))[:, 0]
-    order = index.argsort()
-    bounds = np.searchsorted(index[order], np.arange(n + 1))
-    result = np.empty((len(rows), right), np.result_type(rows, core))
-    for i in np.flatnonzero(np.diff(bounds)):
-        group = order[bounds[i] : bounds[i + 1]]
-        result[group] = rows[group] @ core[:, i]
-    return result
+
+    # Group the rows by their index. NumPy sorts small integers stably in linear time.
+    order = index.astype(np.min_scalar_type(n)).argsort(kind="stable")
+    counts = np.bincount(index, minlength=n)
+    ends = np.cumsum(counts)
+    grouped = rows.take(order, axis=0)
+    products = np.empty((len(rows), right), np.result_type(rows, core))
+    for i in np.flatnonzero(counts):
+        group = slice(ends[i] - counts[i], ends[i])
+        np.matmul(grouped[group], core[:, i], out=products[group])
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return products.take(places, axis=0)
 
 
 def evaluate(cores: Sequence[Array], entries: Indices) -> Array:
@@ -59,27 +70,6 @@ def draw_rows(weights: Array, rng: np.random.Generator) -> Indices:
     return (totals[:, :-1] < rng.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1)
 
 
-def sample(cores: Sequence[Array], count: int, rng: np.random.Generator) -> tuple[Indices, float]:
-    """Entries drawn in proportion to their squares, and the root mean square of all entries."""
-    orthogonal, carry = [], np.ones((1, 1))
-    for core in reversed(cores):
-        left, n, _ = core.shape
-        basis, triangle = np.linalg.qr((core @ carry).reshape(left, -1).T)
-        orthogonal.append(basis.T.reshape(basis.shape[1], n, -1))
-        carry = triangle.T / math.sqrt(n)
-    entries = np.empty((count, len(cores)), np.intp)
-    for tile in tiles(count, 16 * _GATHERED // max(core[0].size for core in cores)):
-        rows = np.ones((tile.stop - tile.start, 1))
-        for mode, core in enumerate(reversed(orthogonal)):
-            left, n, right = core.shape
-            branches = (rows @ core.reshape(left, -1)).reshape(-1, right)
-            weights = squared_norms(branches, 1)
-            entries[tile, mode] = draw_rows(weights.reshape(-1, n), rng)
-            taken = np.arange(len(rows)) * n + entries[tile, mode]
-            rows = branches[taken] / np.sqrt(weights[taken, None])
-    return entries, float(abs(carry[0, 0]))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class TensorTrain:
     """`T[i₁, …, i_d] = cores[0][:, i₁, :] @ … @ cores[d−1][:, i_d, :]`.
@@ -91,6 +81,8 @@ class TensorTrain:
         queries: How many entries of f were asked for, the held-out ones included.
         converged: Whether `error`, and the worst entry that a search found, met the tolerance.
         stop_reason: Why the search ended.
+        feature_share: The share of all entries that a feature must cover for the check to have
+            found it, 99 times in 100. It is 0 if every entry was checked.
     """
 
     cores: list[Array]
@@ -98,6 +90,7 @@ class TensorTrain:
     queries: int
     converged: bool
     stop_reason: str
+    feature_share: float = math.nan
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -125,7 +118,8 @@ class TensorTrain:
             ones = np.ones(max(self.shape), self.cores[0].dtype)
             vectors = [ones[: core.shape[1]] for core in self.cores]
         else:
-            weights = [weights] * len(self.cores) if np.ndim(weights[0]) == 0 else weights
+            if np.ndim(weights[0]) == 0:
+                weights = [weights] * len(self.cores)
             vectors = [to_host(as_floats(vector, "weights")) for vector in weights]
             if [vector.shape for vector in vectors] != [(n,) for n in self.shape]:
                 raise InputError(
@@ -149,5 +143,6 @@ class TensorTrain:
     def __repr__(self) -> str:
         return (
             f"TensorTrain(order={len(self.cores)}, largest rank={max(self.ranks)}, "
-            f"error={describe(self.error)}, queries={self.queries:,}, {self.stop_reason})"
+            f"error={describe(self.error)}, queries={self.queries:,}, {self.stop_reason}"
+            f"{describe_share(self.feature_share)})"
         )
