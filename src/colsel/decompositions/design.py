@@ -14,6 +14,18 @@ from colsel.decompositions.maxvol import row_constraints, row_labels, tall_matri
 from colsel.linalg.maxvol import one_pool
 from colsel.linalg.rectangular import exchange, grow, spanning_rows, variances, whiten
 
+_START_WORK = 3 * 10**6
+"""By default, as many starts as have this much n·r·k between them: some tens of milliseconds."""
+
+_MOST_STARTS = 20
+"""The default for a small problem. More seldom find a better design."""
+
+_MOST_RUNS = 10**7
+"""The most runs with repeats, which no number of candidates limits."""
+
+_TIE = 1e-9
+"""A later start must beat the best log det by this much, so that rounding decides nothing."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
@@ -47,6 +59,18 @@ def log_det(A: Array, rows: Indices) -> float:
     return 2 * float(np.log(pivots).sum() + np.log(sizes).sum())
 
 
+def _random_start(
+    B: Array, k: int, include: Indices, exclude: Indices, repeats: bool, rng: np.random.Generator
+) -> Indices:
+    """Dominant rows under random weights, which surely span the columns; then random rows."""
+    n = B.shape[0]
+    weighted = B * like(np.exp(rng.uniform(-3, 0, (n, 1))), B)
+    rows = spanning_rows(weighted, k, include, exclude)[0]
+    barred = exclude if repeats else np.concatenate([exclude, rows])
+    others = np.delete(np.arange(n), barred)
+    return np.concatenate([rows, rng.choice(others, k - rows.size, replace=repeats)])
+
+
 def design(
     A: Any,
     k: int,
@@ -68,31 +92,43 @@ def design(
         starts: How many designs to start from: `rect_maxvol`'s, then random ones. By default from
             20 for a small problem down to 1 for a large one.
         rng: The seed of the random starts.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> levels = np.linspace(-1, 1, 21)
+        >>> runs = colsel.design(np.vander(levels, 3), 6, repeats=True)
+        >>> levels[runs.indices].tolist()
+        [-1.0, -1.0, 0.0, 0.0, 1.0, 1.0]
     """
     matrix = tall_matrix(A)
     n, r = matrix.shape
-    check_size(0 if k is None else k, None, 10**7 if repeats else n, "runs")
+    check_size(0 if k is None else k, None, _MOST_RUNS if repeats else n, "runs")
     include, exclude = row_constraints(include, exclude, (n, r), None if repeats and k >= r else k)
     if starts is None:
-        starts = min(max(3 * 10**6 // (n * r * k), 1), 20)
+        starts = min(max(_START_WORK // (n * r * k), 1), _MOST_STARTS)
     if not (isinstance(starts, numbers.Integral) and int(starts) >= 1):
         raise InputError(f"starts must be a positive integer, not {starts!r}")
-    rng, allowed = np.random.default_rng(rng), np.delete(np.arange(n), exclude)
+    rng = np.random.default_rng(rng)
+    allowed = np.delete(np.arange(n), exclude)
+
+    # The first start is rect_maxvol's, repeated if there are more runs than candidates.
     rows, B = spanning_rows(matrix, k, include, exclude)
     rows = np.resize(grow(B, rows, exclude, k, min(k, allowed.size), 0.0), k)
-    best, volume = rows, -math.inf
+    best = rows
+    best_volume = -math.inf
     with one_pool(B):
         for start in range(starts):
             if start:
-                weighted = B * like(np.exp(rng.uniform(-3, 0, (n, 1))), B)
-                rows = spanning_rows(weighted, k, include, exclude)[0]
-                others = (
-                    allowed if repeats else np.delete(np.arange(n), np.concatenate([exclude, rows]))
-                )
-                rows = np.concatenate([rows, rng.choice(others, k - rows.size, replace=repeats)])
+                rows = _random_start(B, k, include, exclude, repeats, rng)
             rows = exchange(B, rows, include.size, exclude, repeats)
-            if (found := log_det(B, rows)) > volume + 1e-9:
-                best, volume = rows, found
+            volume = log_det(B, rows)
+            if volume > best_volume + _TIE:
+                best = rows
+                best_volume = volume
     best[include.size :].sort()
+
+    # The equivalence theorem bounds the efficiency by the largest variance of any candidate.
     worst = variances(B, whiten(B, best)[0])[allowed].max()
-    return Design(best, log_det(matrix, best), min(r / (k * worst), 1.0), row_labels(A, best))
+    efficiency = min(r / (k * worst), 1.0)
+    return Design(best, log_det(matrix, best), efficiency, row_labels(A, best))

@@ -9,7 +9,7 @@ from colsel._base.arrays import Array, Indices, host_dtype, is_sparse, take, to_
 from colsel._base.checks import as_matrix, check_constraints, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.maxvol import NO_ROWS, Volume, dominant_rows, independent_rows
+from colsel.linalg.maxvol import Volume, dominant_rows, independent_rows
 from colsel.linalg.rectangular import rectangular_rows
 
 
@@ -62,8 +62,6 @@ def row_constraints(
             f"k = {k} rows cannot span the {r} columns of A: "
             'use cx(A, k, axis=0, method="maxvol") for fewer rows than columns'
         )
-    if all(isinstance(given, tuple) and not given for given in (include, exclude)):
-        return NO_ROWS, NO_ROWS
     include, exclude = check_constraints(include, exclude, n, k)
     check_constraints((), exclude, n, r)
     return include, exclude
@@ -97,6 +95,14 @@ def maxvol(
         include: Independent rows that must be picked. The bound leaves out their coefficients.
         exclude: Rows that must not be picked. The bound leaves them out too.
         max_swaps: Stop after this many swaps, converged or not.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> x = np.linspace(-1, 1, 101)
+        >>> rows, coefficients = colsel.maxvol(np.vander(x, 3), tol=1.0)
+        >>> sorted(x[rows].tolist())
+        [-1.0, 0.0, 1.0]
     """
     matrix = tall_matrix(A)
     if not (isinstance(tol, numbers.Real) and float(tol) >= 1):
@@ -104,9 +110,8 @@ def maxvol(
     if max_swaps is not None and not (isinstance(max_swaps, numbers.Integral) and max_swaps >= 0):
         raise InputError(f"max_swaps must be a whole number, not {max_swaps!r}")
     include, exclude = row_constraints(include, exclude, matrix.shape, matrix.shape[1])
-    if include.size and (rank := independent_rows(to_host(take(matrix, include))).size) < len(
-        include
-    ):
+    rank = independent_rows(to_host(take(matrix, include))).size
+    if rank < include.size:
         raise InputError(
             f"the {include.size} rows of include have rank {rank}, so the volume is zero: "
             "include fewer, or use rect_maxvol"
@@ -134,13 +139,22 @@ def rect_maxvol(
         include: Rows that must be picked.
         exclude: Rows that must not be picked. The bound leaves them out.
         refine: Afterwards exchange rows until no single exchange raises the volume.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> A = np.vander(np.linspace(-1, 1, 101), 3)
+        >>> rows, coefficients = colsel.rect_maxvol(A, 5)
+        >>> len(rows), np.allclose(coefficients @ A[rows], A)
+        (5, True)
     """
     matrix = tall_matrix(A)
     n = matrix.shape[0]
-    check_size(k, 1.0 if tol is None else tol, n, "rows")
-    tol = 1.0 if tol is None else float(tol)
+    if tol is None:
+        tol = 1.0
+    check_size(k, tol, n, "rows")
     include, exclude = row_constraints(include, exclude, matrix.shape, k)
     size = n * (k or 0) * host_dtype(matrix).itemsize
     require_memory(size, f"the coefficients of {k} rows", "give a smaller k, or use design", matrix)
     most = k or n - exclude.size
-    return _result(A, rectangular_rows(matrix, k or 0, most, tol, include, exclude, refine))
+    return _result(A, rectangular_rows(matrix, k or 0, most, float(tol), include, exclude, refine))

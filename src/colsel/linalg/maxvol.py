@@ -29,9 +29,24 @@ from colsel._base.errors import InputError
 from colsel._base.threads import serial_blas
 
 NO_ROWS: Indices = np.empty(0, np.intp)
+
 _SMALL = 2**15
+"""A matrix of so few entries stays in cache, and is its own pool."""
+
 _LARGEST_AMPLIFICATION = 2e3
+"""How much the inverse of the picked rows may magnify rounding errors. Past it, A is rotated."""
+
+_POOR_START = 1e6
+"""From coefficients this large, the updates of swaps would lose too many digits."""
+
+_SAFE_UPDATE = 4
+"""Under this size, the coefficients can be updated in place of computed anew, at no loss."""
+
+_PIVOT_SHARE = 1e-2
+"""A pool's pivots are taken down to this share of the longest row; then all are ranked anew."""
+
 _GOLDEN = (5**0.5 - 1) / 2
+"""The step whose multiples, modulo 1, are the most evenly spread."""
 
 
 class RankError(InputError):
@@ -103,7 +118,8 @@ def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
     pool = np.arange(n)
     if include.size or exclude.size:
         pool = np.delete(pool, np.concatenate([include, exclude]))
-    if pool.size > (size := pool_size(n, r)):
+    size = pool_size(n, r)
+    if pool.size > size:
         spread = _spread(pool, size // 2)
         scale = safe_scale(float(abs(to_host(take(A, spread))).max()), arrays.host_dtype(A))
         with np.errstate(over="ignore"):
@@ -112,9 +128,8 @@ def _quick_start(A: Array, include: Indices, exclude: Indices) -> Indices:
     block = to_host(A if pool.size == n else take(A, pool))
     if not include.size:
         return pool[lu_pivots(block)]
-    return np.concatenate(
-        [include, pool[lu_pivots(block @ _complement(to_host(take(A, include))))]]
-    )
+    remainder = block @ _complement(to_host(take(A, include)))
+    return np.concatenate([include, pool[lu_pivots(remainder)]])
 
 
 def _inverse(square: NDArray[Any], limit: float) -> NDArray[Any] | None:
@@ -149,11 +164,13 @@ def independent_rows(block: NDArray[Any]) -> Indices:
 
 def _careful_start(A: Array, include: Indices, exclude: Indices) -> tuple[Array, Indices]:
     """Rows that span `A` by pivoted QR, and a basis of its columns that is unitary on them."""
-    xp, (n, r) = namespace(A), A.shape
+    xp = namespace(A)
+    n, r = A.shape
     sizes = xp.abs(take(A, np.delete(np.arange(n), exclude)) if exclude.size else A)
     scales = _column_scales(to_host(xp.max(sizes, axis=0)))
     del sizes
-    rows, floor = include, _rank_floor(r, scales.dtype) * r**0.5
+    rows = include
+    floor = _rank_floor(r, scales.dtype) * r**0.5
 
     def row_norms(basis: NDArray[Any]) -> NDArray[Any]:
         transform = like(basis / scales[:, None], A)
@@ -162,22 +179,26 @@ def _careful_start(A: Array, include: Indices, exclude: Indices) -> tuple[Array,
         )
         return np.sqrt(to_host(xp.concat(parts)))
 
+    # Each round ranks the rows by their parts outside the span so far, and pivots among the best.
     while rows.size < r:
         complement = _complement(to_host(take(A, rows)) / scales)
         with np.errstate(over="ignore"):
             norms = row_norms(complement)
         norms[exclude] = norms[rows] = 0
-        if (largest := norms.max()) <= floor:
+        largest = norms.max()
+        if largest <= floor:
             raise RankError(
                 f"the {'rows outside exclude have' if exclude.size else 'matrix has'} rank "
                 f"{rows.size} but {r} columns, so every choice of rows has zero volume: "
                 'use cx(A, k, axis=0, method="maxvol"), which takes any rank',
                 rows.size,
             )
-        pool = promising(norms, pool_size(n, r), 1e-2 * largest)
+        pool = promising(norms, pool_size(n, r), _PIVOT_SHARE * largest)
         R, order = qr((to_host(take(A, pool)) / scales @ complement).T, mode="r", pivoting=True)
-        count = np.count_nonzero(abs(R.diagonal()) > max(1e-2 * largest, floor))
+        count = np.count_nonzero(abs(R.diagonal()) > max(_PIVOT_SHARE * largest, floor))
         rows = np.concatenate([rows, pool[order[: max(count, 1)]]])
+
+    # Rotating and then scaling the columns loses nothing, unlike a product with an inverse.
     _, values, Vh = np.linalg.svd(to_host(take(A, rows)) / scales)
     basis = A @ like(Vh.conj().T / scales[:, None], A)
     basis /= like(np.maximum(values, _rank_floor(r, values.dtype) / 8), A)
@@ -186,7 +207,7 @@ def _careful_start(A: Array, include: Indices, exclude: Indices) -> tuple[Array,
 
 def _largest_entries(part: Array) -> Array:
     """The largest magnitude in each column."""
-    if isinstance(part, np.ndarray) and part.size > _SMALL and part.dtype.kind == "f":
+    if isinstance(part, np.ndarray) and part.dtype.kind == "f":
         return np.maximum(part.max(axis=0), -part.min(axis=0))
     xp = namespace(part)
     return xp.max(xp.abs(part), axis=0)
@@ -227,45 +248,35 @@ def _updater(out: Array, rows: Indices, changed: Indices) -> Callable[[slice], N
     return update
 
 
-def _swap(B: NDArray[Any], pool: Indices | None, rows: Indices, tol: float, budget: int) -> int:
+def _swap(B: NDArray[Any], pool: Indices, rows: Indices, tol: float, budget: int) -> int:
     """Swap rows of `pool` into `rows` until no entry of the r×pool `B` exceeds `tol`.
 
-    With no pool, `B` has a column for every row. The arrays are changed in place, and the result is
-    the number of swaps.
+    The arrays are changed in place, and the result is the number of swaps.
     """
-    flat, is_complex = B.reshape(-1), B.dtype.kind == "c"
+    flat = B.reshape(-1)
+    is_complex = B.dtype.kind == "c"
     (add_outer,) = get_blas_funcs(("geru" if is_complex else "ger",), (B,))
     for done in range(budget):
+        # A swap multiplies the volume by its coefficient, so take the largest.
         if is_complex:
             position = abs(flat).argmax()
         else:
-            high, low = flat.argmax(), flat.argmin()
+            high = flat.argmax()
+            low = flat.argmin()
             position = high if flat[high] >= -flat[low] else low
         slot, entering = divmod(int(position), B.shape[1])
         pivot = B[slot, entering]
         if not abs(pivot) > tol:
             return done
-        across, down = B[slot] / pivot, B[:, entering].copy()
+
+        # A rank-one update. The row that leaves takes the place in the pool of the one that enters.
+        across = B[slot] / pivot
+        across[entering] = 1 + 1 / pivot
+        down = B[:, entering].copy()
         down[slot] -= 1
-        if pool is None:
-            rows[slot] = entering
-        else:  # the row that leaves takes the place in the pool of the row that enters
-            across[entering] = 1 + 1 / pivot
-            rows[slot], pool[entering] = pool[entering], rows[slot]
         add_outer(-1, across, down, a=B.T, overwrite_a=True)
+        rows[slot], pool[entering] = pool[entering], rows[slot]
     return budget
-
-
-def _at_once(A: NDArray[Any], tol: float, budget: int) -> Volume | None:
-    """A small matrix is its own pool, and needs one round unless it is badly conditioned."""
-    rows = lu_pivots(A)
-    if (inverse := _inverse(A[rows], _LARGEST_AMPLIFICATION)) is None:
-        return None
-    B = np.matmul(inverse.T, A.T, order="C")
-    B[:, rows] = identity = np.eye(len(rows))
-    converged = _swap(B, None, rows, tol, budget) < budget or bool(abs(B).max() <= tol)
-    B[:, rows] = identity
-    return Volume(rows, B.T, converged)
 
 
 def dominant_rows(
@@ -284,36 +295,41 @@ def dominant_rows(
     n, r = A.shape
     budget = 100 * r + 1000 if max_swaps is None else max_swaps
     tol += 16 * epsilon(A) * r
-    plain = isinstance(A, np.ndarray) and start is None and not include.size + exclude.size
+    fixed = include.size
     with one_pool(A):
-        if plain and n * r <= _SMALL and (volume := _at_once(A, tol, budget)):
-            return volume
         rows = _quick_start(A, include, exclude) if start is None else start.copy()
-        fixed, limit = include.size, _LARGEST_AMPLIFICATION
+        limit = _LARGEST_AMPLIFICATION
         transposed = arrays.empty((r, n), A)
         write: Callable[[slice], None] | None = None
         while True:
+            # Get the coefficients of all rows, from a careful start if the quick one is unsound.
             if write is None:
                 inverse = _inverse(to_host(take(A, rows)), limit)
                 if inverse is None:
                     del transposed
                     A, rows = _careful_start(A, include, exclude)
-                    transposed, limit = arrays.empty((r, n), A), np.inf
+                    transposed = arrays.empty((r, n), A)
+                    limit = np.inf
                     continue
                 write = partial(_recompute, transposed, A, like(inverse, A))
-            merits, write = _rewrite(transposed, write, min(fixed, r - 1)), None
+            merits = _rewrite(transposed, write, min(fixed, r - 1))
+            write = None
+
+            # Stop if no swap gains enough.
             merits[rows] = merits[exclude] = 0
             largest = merits.max()
-            if limit < np.inf and not largest < 1e6:
-                limit = 0  # the start is too poor to swap from
+            if limit < np.inf and not largest < _POOR_START:
+                limit = 0  # which no inverse meets
                 continue
             converged = fixed == r or bool(largest <= tol)
             if converged or budget <= 0:
                 return Volume(rows, with_identity(transposed, rows).T, converged)
+
+            # Swap within a pool. If few rows change, an update is cheaper than a new product.
             pool = promising(merits, pool_size(n, r), tol)
             block = np.array(to_host(take(transposed[fixed:, :], pool, 1)), order="C")
             before = rows.copy()
             budget -= max(_swap(block, pool, rows[fixed:], tol, budget), 1)
             changed = np.flatnonzero(rows != before)
-            if n * r > _SMALL and 0 < 3 * changed.size < r and largest < 4:
+            if n * r > _SMALL and 0 < 3 * changed.size < r and largest < _SAFE_UPDATE:
                 write = _updater(transposed, rows, changed)

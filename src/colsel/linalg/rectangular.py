@@ -23,6 +23,10 @@ from colsel.linalg.maxvol import (
 )
 
 _BATCH = 48
+"""The most picks that one pool predicts. Longer runs are seldom confirmed."""
+
+_TIE = 1e-6
+"""A row outside the pool must beat the pool's pick by this share, or it is a tie."""
 
 
 def whiten(B: Array, rows: Indices) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -34,7 +38,8 @@ def whiten(B: Array, rows: Indices) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def variances(B: Array, whitener: NDArray[Any]) -> NDArray[np.float64]:
     """The squared row norms of B·whitener."""
-    W, (n, r) = like(whitener, B), B.shape
+    W = like(whitener, B)
+    n, r = B.shape
     parts = arrays.map_tiles(lambda tile: arrays.squared_norms(B[tile, :] @ W, 1), n, r, B)
     return to_host(namespace(B).concat(parts)).astype(float)
 
@@ -48,11 +53,16 @@ def _predict(
     updates = np.empty((count, block.shape[1]), block.dtype)
     for step in range(count):
         best = int(left.argmax())
-        if (gain := float(left[best])) <= floors[step]:
+        gain = float(left[best])
+        if gain <= floors[step]:
             break
-        row, earlier = block[best], updates[:step]
+
+        # Sherman and Morrison's formula, with the earlier updates applied to this row only.
+        row = block[best]
+        earlier = updates[:step]
         update = inverse.dot(row.conj()) - earlier.dot(row).conj().dot(earlier)
-        updates[step] = update = update / (1 + gain) ** 0.5
+        update /= (1 + gain) ** 0.5
+        updates[step] = update
         picks.append(best)
         gains.append(gain)
         left -= abs(block.dot(update)) ** 2
@@ -66,16 +76,19 @@ def grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: 
     A batch is predicted in a pool. One product then shows for how many steps no row outside the
     pool would have won, so the picks are those of plain greedy.
     """
-    xp, (n, r) = namespace(B), B.shape
+    xp = namespace(B)
+    n, r = B.shape
     if rows.size == r:
         inverse = np.eye(r, dtype=arrays.host_dtype(B))
         left = to_host(arrays.squared_norms(B, 1)).astype(float)
     else:
         whitener, _ = whiten(B, rows)
-        inverse, left = whitener @ whitener.conj().T, variances(B, whitener)
+        inverse = whitener @ whitener.conj().T
+        left = variances(B, whitener)
     left[rows] = left[exclude] = -np.inf
     batch = _BATCH
     while rows.size < most and (rows.size < least or left.max() > tol**2):
+        # Predict a batch of picks.
         free = np.flatnonzero(left > -np.inf)
         pool = free[promising(np.maximum(left[free], 1e-300), pool_size(n, r), left.max() / 2)]
         count = min(most - rows.size, pool.size, batch)
@@ -83,17 +96,24 @@ def grow(B: Array, rows: Indices, exclude: Indices, least: int, most: int, tol: 
         picks, gains, updates = _predict(to_host(take(B, pool)), left[pool], inverse, count, floors)
         if pool.size == free.size and rows.size + len(picks) == most:
             return np.concatenate([rows, pool[picks]])
+
+        # Keep those before the first step at which a row outside the pool would have won.
         taken = xp.abs(like(updates, B) @ B.T)
         taken *= taken
-        outside, count = left.copy(), len(picks)
+        count = len(picks)
+        outside = left.copy()
         outside[pool] = -np.inf
         if pool.size < free.size and count > 1:
-            running, rivals = like(outside, B), []
+            running = like(outside, B)
+            rivals = []
             for step in range(count - 1):
                 running -= taken[step, :]
                 rivals.append(xp.max(running))
-            beaten = to_host(xp.stack(rivals)) > np.multiply(gains[1:], 1 + 1e-6)
-            count = 1 + int(beaten.argmax()) if beaten.any() else count
+            beaten = to_host(xp.stack(rivals)) > np.multiply(gains[1:], 1 + _TIE)
+            if beaten.any():
+                count = 1 + int(beaten.argmax())
+
+        # Apply them.
         batch = min(2 * count + 4, _BATCH)
         left -= to_host(xp.sum(taken[:count, :], axis=0))
         inverse = inverse - updates[:count].T @ updates[:count].conj()
@@ -110,10 +130,13 @@ def _exchange_in_pool(
     `pool_rows` holds the whitened picks, then the whitened pool. `rows` changes in place.
     """
     k = rows.size
-    names, slots = np.concatenate([rows, pool]), np.arange(k)
+    names = np.concatenate([rows, pool])
+    slots = np.arange(k)
     inverse = np.eye(pool_rows.shape[1], dtype=pool_rows.dtype)
-    variance, cross = arrays.squared_norms(pool_rows, 1), pool_rows[:k].conj() @ pool_rows.T
+    variance = arrays.squared_norms(pool_rows, 1)
+    cross = pool_rows[:k].conj() @ pool_rows.T
     for done in range(4 * k):
+        # The factor on det G of every exchange, by the formula in `exchange`.
         ratios = arrays.squares(cross[fixed:])
         ratios += (1 - variance[slots[fixed:], None]).dot((1 + variance)[None])
         if not repeats:
@@ -123,6 +146,7 @@ def _exchange_in_pool(
             return done
         slot += fixed
         pair = np.array([entering, slots[slot]])
+
         # Woodbury's formula, for one row added and one taken away.
         solved = pool_rows[pair].conj().dot(inverse.T)
         along = solved.dot(pool_rows.T)
@@ -132,7 +156,9 @@ def _exchange_in_pool(
         inverse -= solved.T.dot(middle.T).dot(solved.conj())
         lost = (change * along.conj()).real
         variance -= lost[0] + lost[1]
-        slots[slot], rows[slot], cross[slot] = entering, names[entering], along[0]
+        slots[slot] = entering
+        rows[slot] = names[entering]
+        cross[slot] = along[0]
         cross -= along[:, slots].conj().T.dot(change)
     return 4 * k
 
@@ -143,11 +169,15 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
     Row j in place of pick i multiplies det G by (1 + v_j)(1 − v_i) + |b_j G⁻¹ b_iᴴ|², with v the
     variances. With `repeats` a row may be picked more than once.
     """
-    xp, (n, r), rows = namespace(B), B.shape, rows.copy()
-    least, whole = 1 + max(1e-9, 300 * epsilon(B)), pool_size(n, r) == n
+    xp = namespace(B)
+    n, r = B.shape
+    rows = rows.copy()
+    least = 1 + max(1e-9, 300 * epsilon(B))  # a smaller gain may be rounding, and cycle
+    whole = pool_size(n, r) == n
     while fixed < rows.size:
         whitener, picked = whiten(B, rows)
-        W, free = like(whitener, B), like(picked[fixed:].conj(), B)
+        W = like(whitener, B)
+        free = like(picked[fixed:].conj(), B)
         slack = like(1 - arrays.squared_norms(picked[fixed:], 1)[:, None], B)
 
         def best(tile: slice, W: Array = W, free: Array = free, slack: Array = slack) -> Array:
@@ -155,6 +185,7 @@ def exchange(B: Array, rows: Indices, fixed: int, exclude: Indices, repeats: boo
             ratios = xp.abs(free @ white.T) ** 2 + slack * (1 + arrays.squared_norms(white, 1))
             return xp.max(ratios, axis=0)
 
+        # Rank the rows by their best exchange, unless the pool holds them all.
         merits = np.full(n, np.inf)
         if not whole:
             merits[:] = to_host(xp.concat(arrays.map_tiles(best, n, rows.size, B)))
@@ -176,14 +207,15 @@ def spanning_rows(
 ) -> tuple[Indices, Array]:
     """`include` and the dominant rows that complete its span; and a well-conditioned basis."""
     kept = include[independent_rows(to_host(take(A, include)))] if include.size else include
-    if (needed := include.size + A.shape[1] - kept.size) > most:
+    needed = include.size + A.shape[1] - kept.size
+    if needed > most:
         raise InputError(
             f"the {include.size} rows of include have rank {kept.size}, so {needed} rows are "
             f"needed to span the {A.shape[1]} columns, not {most}: raise k or include fewer"
         )
     rows, B, _ = dominant_rows(A, 1.05, kept, exclude)
     added = rows[kept.size :]
-    return np.concatenate([include, added[~np.isin(added, include)] if include.size else added]), B
+    return np.concatenate([include, added[~np.isin(added, include)]]), B
 
 
 def interpolate(B: Array, rows: Indices) -> Array:
