@@ -50,6 +50,59 @@ def test_it_stops_at_the_rank(rank, dtype):
         assert np.allclose(result.to_dense(), A, atol=1e3 * np.finfo(dtype).eps)
 
 
+def hilbert(i, j):
+    return 1 / (i + j + 1)
+
+
+@pytest.mark.parametrize(
+    ("f", "k"),
+    [
+        (hilbert, 8),
+        (lambda i, j: np.exp(-(((i - j) / 60) ** 2)), 12),
+        (lambda i, j: np.log(1e-3 + np.hypot(i - 700.3, j - 300.1)) * np.exp(1j * j), 6),
+    ],
+    ids=["corner", "band", "singularity"],
+)
+def test_standard_errors_cover(f, k):
+    scores = []
+    for seed in range(12):
+        result = colsel.cross(f, k, shape=SHAPE, rng=seed)
+        assert result.error.standard_error < 0.05 * result.error
+        scores.append((result.error - true_error(f, result)) / result.error.standard_error)
+    assert np.abs(scores).max() < 3.5 and np.mean(np.square(scores)) < 2.5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_block_is_found_and_fitted(seed):
+    top, side = np.random.default_rng(seed).integers(100, 2900, 2)
+
+    def f(i, j):
+        return hilbert(i, j) + 0.1 * ((abs(i - top) < 10) & (abs(j - side) < 10))
+
+    result = colsel.cross(f, tol=1e-6, shape=(3000, 3000), rng=seed)
+    block = result.coefficients[top - 20 : top + 20] @ result.R[:, side - 20 : side + 20]
+    expected = f(*np.ogrid[top - 20 : top + 20, side - 20 : side + 20])
+    assert result.stop_reason == "tol" and np.allclose(block, expected, atol=1e-6)
+    assert 0 < result.feature_share < 19**2 / 3000**2 and "may miss" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "exact"),
+    [
+        ((200, 250), 3, True),
+        ((201, 250), 3, False),
+        ((40_000, 4), 3, True),
+        ((50, 40_000), 3, False),
+    ],
+)
+def test_all_entries_are_checked_if_there_are_fewer_than_a_sample(shape, k, exact):
+    result = colsel.cross(hilbert, k, shape=shape)
+    A = hilbert(*np.indices(shape))
+    error = np.linalg.norm(A - result.to_dense()) / np.linalg.norm(A)
+    assert isinstance(result.error, Estimate) != exact and (result.feature_share == 0) == exact
+    assert result.error == pytest.approx(error, rel=1e-9 if exact else 0.05)
+
+
 def test_a_spike_is_found_when_stored_or_seeded():
     def f(i, j):
         return 1.0 + 50 * ((i == 601) & (j == 77))

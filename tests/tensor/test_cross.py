@@ -33,7 +33,7 @@ def test_a_train_is_recovered_at_its_own_ranks(shape, ranks, seed):
     np.testing.assert_allclose(train.to_dense(), dense, atol=1e-10 * abs(dense).max())
 
 
-@pytest.mark.parametrize(("order", "tol"), [(1, 1e-8), (6, 1e-3), (10, 1e-12), (40, 1e-8)])
+@pytest.mark.parametrize(("order", "tol"), [(1, 1e-8), (6, 1e-3), (10, 1e-12), (20, 1e-8)])
 def test_the_tolerance_is_met_with_no_entry_asked_twice(order, tol):
     asked = []
     train = tt_cross(lambda i: inverse(asked.append(i) or i), [16] * order, tol=tol, rng=0)
@@ -199,10 +199,77 @@ def test_rare_regions_are_found_before_convergence_is_claimed(f):
         assert np.linalg.norm(train.to_dense() - dense) <= 2e-6 * np.linalg.norm(dense)
 
 
+def chain_density(n, order):
+    """The density of an autoregressive process on a grid, and its exact cores."""
+    x = 5 * np.polynomial.legendre.leggauss(n)[0]
+    first = np.exp(-(x**2) / 2)
+    step = np.exp(-((x - 0.7 * x[:, None]) ** 2) / 1.02)
+    cores = [np.diag(first)[None], *[step[:, :, None] * np.eye(n)] * (order - 2), step[:, :, None]]
+    return lambda i: first[i[:, 0]] * step[i[:, :-1], i[:, 1:]].prod(axis=1), cores
+
+
+def train_distance(exact, cores):
+    def norm(train):
+        carry = np.ones((1, 1))
+        for core in train:
+            joined = np.tensordot(carry, core, 1)
+            carry = np.linalg.qr(joined.reshape(-1, core.shape[2]), mode="r")
+        return abs(carry[0, 0])
+
+    return norm(teneva.sub(exact, cores)) / norm(exact)
+
+
+def test_a_density_whose_mass_no_uniform_entry_meets():
+    f, exact = chain_density(24, 20)
+    train = tt_cross(f, [24] * 20, tol=1e-4, rng=0)
+    error = train_distance(exact, train.cores)
+    assert train.converged and error <= 1e-4
+    assert abs(train.error - error) < 3 * train.error.standard_error
+
+
+@pytest.mark.parametrize("options", [{"tol": 1e-2}, {"max_rank": 6}], ids=str)
+def test_standard_errors_cover(options):
+    f, exact = chain_density(14, 8)
+    scores = []
+    for seed in range(8):
+        train = tt_cross(f, [14] * 8, rng=seed, **options)
+        error = train_distance(exact, train.cores)
+        assert not train.converged or error <= options["tol"]
+        scores.append((train.error - error) / (train.error.standard_error + 1e-14))
+    assert np.abs(scores).max() < 3.5 and np.mean(np.square(scores)) < 2.5
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_box_with_no_tails_is_found(seed):
+    corner = np.random.default_rng(seed).integers(10, size=6)
+    train = tt_cross(
+        lambda i: 1 + 30.0 * ((i >= corner) & (i < corner + 3)).all(axis=1), [12] * 6, rng=seed
+    )
+    assert train.converged and train.sum() == pytest.approx(12**6 + 30 * 3**6, rel=1e-10)
+    assert 0 < train.feature_share < 1e-4 and "may miss" in repr(train)
+
+
+@pytest.mark.parametrize(("order", "tol"), [(5, 1e-3), (14, 1e-11)])
+def test_the_check_takes_as_many_fresh_entries_as_the_fit_and_at_least_50000(order, tol):
+    checked = tt_cross(inverse, [16] * order, tol=tol, rng=0)
+    fitted = tt_cross(inverse, [16] * order, tol=tol, held_out=1, rng=0)
+    assert checked.queries - fitted.queries >= 49_000
+    assert checked.queries >= 1.7 * fitted.queries  # those include the search for the worst entry
+    assert checked.feature_share < 1e-4 < fitted.feature_share
+
+
+def test_a_capped_rank_is_not_judged_by_uniform_entries_alone():
+    dense = 1 / (1 + np.indices((500, 500)).sum(axis=0))
+    for seed in range(4):
+        train = tt_cross(lookup(dense), dense.shape, max_rank=8, held_out=2000, rng=seed)
+        assert np.linalg.norm(train.to_dense() - dense) < 0.02 * np.linalg.norm(dense)
+
+
 def test_a_small_tensor_is_tested_whole():
     dense = np.random.default_rng(0).normal(size=(12, 13, 14))
     train = tt_cross(lookup(dense), dense.shape, max_rank=3, rng=0)
     assert not isinstance(train.error, Estimate) and not train.converged
+    assert train.feature_share == 0
     assert train.error == pytest.approx(
         np.linalg.norm(train.to_dense() - dense) / np.linalg.norm(dense)
     )

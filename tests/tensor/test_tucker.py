@@ -8,6 +8,7 @@ import sparse
 import tensorly
 
 from colsel import Estimate, InputError, NumericalError, SizeError, io
+from colsel._base import memory
 from colsel.tensor import CPTensor, SparseTensor, core_id, hosvd, moment, satellite_id
 
 FUNCTIONS = [core_id, satellite_id, hosvd]
@@ -257,6 +258,42 @@ def test_terms_that_cancel_exactly_leave_a_zero_approximation():
     x = np.random.default_rng(3).normal(size=(200, 6))
     result = core_id(moment(np.vstack([x, -x]), 3), 4, rng=0)
     assert np.isfinite(result.error) and abs(result.to_dense()).max() < 1e-12
+
+
+@pytest.mark.parametrize("order", [2, 4, 7, 10])
+def test_standard_errors_cover_at_any_order(order):
+    # With orthonormal terms the error is the weight left out. Rank one is the probes' worst case.
+    rng = np.random.default_rng(order)
+    factors = [np.linalg.qr(rng.normal(size=(20, 3)))[0] for _ in range(order)]
+    T = CPTensor(factors, [0.8, 0.6, 1e-8])
+    errors = [hosvd(T, 2, rng=seed).error for seed in range(16)]
+    scores = [(error - 1e-8) / error.standard_error for error in errors]
+    assert np.abs(scores).max() < 3.5 and np.mean(np.square(scores)) < 2.5
+    assert errors == pytest.approx([1e-8] * 16, rel=0.15)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize("order", [3, 6])
+def test_standard_errors_cover_for_a_sparse_tensor(function, order):
+    T = SparseTensor(np.tile(np.arange(4) * 9, (order, 1)), [0.8, 0.6, 3e-9, 4e-9], [99] * order)
+    errors = [function(T, 2, rng=seed).error for seed in range(10)]
+    scores = [(error - 5e-9) / error.standard_error for error in errors]
+    assert np.abs(scores).max() < 3.5 and np.mean(np.square(scores)) < 2.5
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_ranks_that_cannot_fit_are_refused_before_any_work(function, monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 2.5e9)
+    coords = np.random.default_rng(0).integers(20_000, size=(3, 60_000))
+    T = SparseTensor(coords, np.ones(60_000), [20_000] * 3)
+    with pytest.raises(SizeError, match=r"\(1500, 1500, 1500\).*lower the ranks"):
+        function(T, 1500)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_mistyped_keyword_names_the_function(function):
+    with pytest.raises(TypeError, match=rf"{function.__name__}\(\).*tolerance"):
+        function(np.ones((3, 3)), tolerance=0.1)
 
 
 def test_moments():

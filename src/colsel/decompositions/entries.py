@@ -12,7 +12,7 @@ from colsel._base.checks import as_floats, as_matrix, require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
-from colsel.linalg.sampled_error import LEAST_CHECKED, MOST_WEIGHTED, ErrorSample, detectable_share
+from colsel.linalg.sampled_error import LEAST_CHECKED, WEIGHTED_DRAWS, ErrorSample, detectable_share
 
 _TILE = 2**16
 """The entries that are worked on at once, so that they stay in cache."""
@@ -189,7 +189,7 @@ def measure_some(
     m, n = entries.shape
     diagonals = min(math.ceil(count / max(m, n)), m, n)
     uniform = diagonals * max(m, n)
-    weighted = min(count // 2, MOST_WEIGHTED)
+    weighted = min(count // 2, WEIGHTED_DRAWS)
     row_chances = _line_chances(left, right)
     column_chances = _line_chances(right, left)
     sample = ErrorSample()

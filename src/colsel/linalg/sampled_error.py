@@ -10,7 +10,7 @@ from colsel._base.estimate import Estimate
 LEAST_CHECKED = 50_000
 """The uniform draws of a final check. They find a feature that covers one entry in 10,000."""
 
-MOST_WEIGHTED = 20_000
+WEIGHTED_DRAWS = 20_000
 """The draws that go where the approximation is large. They measure its error to about 2%."""
 
 _STANDARD_ERRORS = 3
@@ -73,7 +73,11 @@ class ErrorSample:
         # The delta method: a draw moves the squared error by its miss less its share of the whole.
         gradient = np.array([1.0, -missed / whole])
         variance = max(gradient @ self.products @ gradient, 0.0)
-        spread = error * math.sqrt(variance) / (2 * missed)
+        spread = math.sqrt(variance) / (2 * missed)
+
+        # A sum that rests on few draws is skewed: when it misses a large one, it is low and seems
+        # precise. With n effective draws the skewness is about 2/√n, and the spread 1/(2√n).
+        spread *= 1 + 4 * spread
 
         # The misses themselves are known only to rounding.
-        return Estimate(error, math.hypot(spread, np.finfo(float).eps))
+        return Estimate(error, math.hypot(error * spread, np.finfo(float).eps))

@@ -20,9 +20,10 @@ def as_count(value: Any, name: str) -> int:
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """`shape` as a tuple of one or more positive integers."""
-    if not np.iterable(shape) or not len(shape := tuple(shape)):
+    sizes = tuple(shape) if np.iterable(shape) else ()
+    if not sizes:
         raise InputError(f"shape must list the size of each mode, not {shape!r}")
-    return tuple(as_count(size, f"shape[{mode}]") for mode, size in enumerate(shape))
+    return tuple(as_count(size, f"shape[{mode}]") for mode, size in enumerate(sizes))
 
 
 def as_entries(values: Any, shape: tuple[int, ...], name: str) -> Indices:
@@ -37,13 +38,14 @@ def as_entries(values: Any, shape: tuple[int, ...], name: str) -> Indices:
         raise InputError(f"{name} must have the shape (count, {len(shape)}), not {entries.shape}")
     if entries.dtype.kind not in "iu":
         raise InputError(f"{name} must hold integer positions, not {entries.dtype} values")
-    if (outside := (entries < 0) | (entries >= np.array(shape))).any():
+    outside = (entries < 0) | (entries >= np.array(shape))
+    if outside.any():
         row = entries[outside.any(axis=1).argmax()]
         raise InputError(f"{name} has the entry {tuple(row.tolist())}, outside the shape {shape}")
     return entries.astype(np.intp, copy=False)
 
 
-def require_dense(shape: tuple[int, ...], itemsize: int, way_out: str) -> None:
-    """Refuse a dense array of `shape` that cannot fit."""
+def require_dense(shape: tuple[int, ...], itemsize: int, way_out: str, beside: Any = None) -> None:
+    """Refuse a dense array of `shape` that cannot fit, `itemsize` being all its copies together."""
     size = min(math.prod(shape) * itemsize, 10**300)
-    require_memory(size, f"a dense tensor of shape {shape}", way_out)
+    require_memory(size, f"a dense tensor of shape {shape}", way_out, beside)

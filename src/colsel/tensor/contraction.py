@@ -13,9 +13,10 @@ _CALL = 4e5
 """The multiplications that take as long as one more round of NumPy calls."""
 
 
-def _plan(coords: Indices, sizes: Sequence[int]) -> tuple[float, int | None]:
+def _cheapest_route(coords: Indices, sizes: Sequence[int]) -> tuple[float, int | None]:
     """The multiplications needed, and the mode to go through slice by slice, if any."""
-    count, volume = coords.shape[1], math.prod(sizes)
+    count = coords.shape[1]
+    volume = math.prod(sizes)
     options: list[tuple[float, int | None]] = [(float(count * volume), None)]
     if len(sizes) > 2 and count * volume > 8 * _CALL:
         for mode, size in enumerate(sizes):
@@ -26,15 +27,22 @@ def _plan(coords: Indices, sizes: Sequence[int]) -> tuple[float, int | None]:
 
 def product_cost(coords: Indices, sizes: Sequence[int]) -> float:
     """About how many multiplications `mode_products` takes, for matrices with `sizes` rows."""
-    return _plan(coords, sizes)[0]
+    return _cheapest_route(coords, sizes)[0]
+
+
+def require_product(shape: tuple[int, ...], itemsize: int) -> None:
+    """Refuse a result of `mode_products` that cannot fit beside each thread's part of it."""
+    require_dense(shape, (2 + core_count()) * itemsize, "lower the ranks")
 
 
 def mode_products(coords: Indices, data: Array, matrices: Sequence[Array]) -> Array:
     """The dense tensor Σ_e data[e] · ⊗_mode matrices[mode][:, coords[mode, e]]."""
     dtype = np.result_type(data, *matrices)
     shape = tuple(len(matrix) for matrix in matrices)
-    require_dense(shape, (2 + core_count()) * dtype.itemsize, "lower the ranks")
+    require_product(shape, dtype.itemsize)
     tables = [np.ascontiguousarray(matrix.T, dtype) for matrix in matrices]
+
+    # An entry that meets a column of zeros adds nothing.
     used = [
         np.asarray(table.any(axis=1))[index] for table, index in zip(tables, coords, strict=True)
     ]
@@ -54,13 +62,13 @@ def kronecker_columns(columns: Array, tables: Sequence[Array], coords: Indices) 
 
 def _outer_sum(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
     """Sum the entries' outer products by a matrix product of two halves of the modes."""
-    sizes, half = [table.shape[1] for table in tables], len(tables) // 2
+    sizes = [table.shape[1] for table in tables]
+    half = len(tables) // 2
 
     def part_of(part: slice) -> Array:
         if len(tables) == 2:
-            left, right = (
-                x.take(index, axis=0) for x, index in zip(tables, coords[:, part], strict=True)
-            )
+            left = tables[0].take(coords[0, part], axis=0)
+            right = tables[1].take(coords[1, part], axis=0)
             return (left * data[part, None]).T @ right
         left = kronecker_columns(data[None, part], tables[:half], coords[:half, part])
         right = np.ascontiguousarray(tables[half].take(coords[half, part], axis=0).T)
@@ -72,16 +80,21 @@ def _outer_sum(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
 
 def _accumulate(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
     sizes = [table.shape[1] for table in tables]
-    mode = _plan(coords, sizes)[1] if len(sizes) > 2 else None
+    mode = _cheapest_route(coords, sizes)[1] if len(sizes) > 2 else None
     if mode is None:
         return _outer_sum(coords, data, tables)
+
+    # Sum each slice of `mode` over the other modes, then combine the slices by one product.
     order = coords[mode].argsort()
-    coords, data = coords.take(order, axis=1), data[order]
+    coords = coords.take(order, axis=1)
+    data = data[order]
     index, starts = np.unique(coords[mode], return_index=True)
     bounds = [*starts.tolist(), len(data)]
-    coords, others = np.delete(coords, mode, axis=0), [*tables[:mode], *tables[mode + 1 :]]
-    table, width = tables[mode], math.prod(sizes) // sizes[mode]
-    batch = min(max(2**20 // width, min(sizes[mode], 128)), -(-len(index) // core_count()))
+    coords = np.delete(coords, mode, axis=0)
+    others = [*tables[:mode], *tables[mode + 1 :]]
+    table = tables[mode]
+    width = math.prod(sizes) // sizes[mode]
+    batch = min(max(2**20 // width, min(sizes[mode], 128)), math.ceil(len(index) / core_count()))
 
     def part_of(part: slice) -> Array:
         slices = np.empty((part.stop - part.start, width), table.dtype)
@@ -90,7 +103,8 @@ def _accumulate(coords: Indices, data: Array, tables: Sequence[Array]) -> Array:
             slices[row] = _accumulate(coords[:, entries], data[entries], others).ravel()
         return table[index[part]].T @ slices
 
-    parts, result = tiles(len(index), batch), np.zeros((sizes[mode], width), table.dtype)
+    parts = tiles(len(index), batch)
+    result = np.zeros((sizes[mode], width), table.dtype)
     for wave in tiles(len(parts), core_count()):
         for addend in thread_map(part_of, parts[wave]):
             result += addend

@@ -12,15 +12,30 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, adjoint, conj, squared_norms, to_host
 from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError, import_extra
-from colsel._base.threads import thread_map, tiles
+from colsel._base.memory import require_memory
+from colsel._base.threads import core_count, thread_map, tiles
 from colsel.tensor.checks import as_count, require_dense
 
 _TILE = 2**18
+"""The numbers in one batch of intermediate products, so that they stay in cache."""
 
 
 def product(arrays: Any) -> Array:
     """The entrywise product of one or more arrays."""
     return functools.reduce(np.multiply, arrays)
+
+
+def mix(values: Array, mixer: Array) -> Array:
+    """Multiply each group of neighbours along the last axis by the square matrix `mixer`."""
+    return (values.reshape(-1, len(mixer)) @ mixer).reshape(values.shape)
+
+
+def mixed_product(blocks: Sequence[Array], mixer: Array) -> Array:
+    """`product` from the last block to the first, with a `mix` before each but the last two."""
+    values = blocks[-1] * blocks[-2]
+    for block in reversed(blocks[:-2]):
+        values = mix(values, mixer) * block
+    return values
 
 
 def khatri_rao(matrices: Sequence[Array]) -> Array:
@@ -39,6 +54,11 @@ class CPTensor:
     Args:
         factors: For each mode, a matrix with one column for each term.
         weights: One for each term; ones by default.
+
+    Examples:
+        >>> from colsel.tensor import CPTensor
+        >>> CPTensor([[[1], [2]], [[3], [4]]]).to_dense().tolist()
+        [[3.0, 4.0], [6.0, 8.0]]
     """
 
     factors: list[Array]
@@ -61,7 +81,8 @@ class CPTensor:
     @staticmethod
     def _of(factors: Sequence[Array], weights: Array) -> "CPTensor":
         """The tensor of arrays that need no check."""
-        tensor, dtype = object.__new__(CPTensor), np.result_type(weights, *factors)
+        tensor = object.__new__(CPTensor)
+        dtype = np.result_type(weights, *factors)
         factors = [x.astype(dtype, copy=False) for x in factors]
         vars(tensor).update(factors=factors, weights=weights.astype(dtype, copy=False))
         return tensor
@@ -89,9 +110,10 @@ class CPTensor:
 
     def to_dense(self) -> Array:
         """The whole tensor."""
-        require_dense(self.shape, self.dtype.itemsize, "work with its factors")
+        require_dense(self.shape, 2 * self.dtype.itemsize, "work with its factors")
         half = len(self.shape) // 2
-        rows, columns = math.prod(self.shape[:half]), math.prod(self.shape[half:])
+        rows = math.prod(self.shape[:half])
+        columns = math.prod(self.shape[half:])
 
         def part_of(part: slice) -> Array:
             factors = [self.weights[None, part]] + [factor[:, part] for factor in self.factors]
@@ -109,11 +131,13 @@ class CPTensor:
     def normalized(self) -> tuple["CPTensor", float]:
         """A double-precision copy with unit columns and weights up to 1, and what restores it."""
         require_finite(self.weights, "weights")
-        dtype, tiny = np.result_type(self.dtype, float), np.finfo(float).tiny
+        dtype = np.result_type(self.dtype, float)
+        tiny = np.finfo(float).tiny
         units: dict[int, tuple[Array, Array]] = {}
         for mode, factor in enumerate(self.factors):
             if id(factor) not in units:
                 require_finite(factor, f"factors[{mode}]")
+                require_dense(factor.shape, 2 * dtype.itemsize, "use fewer terms")
                 largest = np.maximum(abs(factor).max(axis=0, initial=0), tiny, dtype=float)
                 unit = factor / largest
                 norms = np.sqrt(squared_norms(unit, 0))
@@ -123,7 +147,8 @@ class CPTensor:
         mantissas, exponents = np.frexp(
             [abs(self.weights), *(units[id(x)][1] for x in self.factors)]
         )
-        sizes, exponent = mantissas.prod(axis=0), exponents.sum(axis=0)
+        sizes = mantissas.prod(axis=0)
+        exponent = exponents.sum(axis=0)
         top = int(exponent[sizes > 0].max()) if sizes.any() else 0
         weights = np.sign(self.weights.astype(dtype)) * np.ldexp(sizes, exponent - top)
         scale = math.ldexp(1.0, max(min(top, 1023), -1074)) if sizes.any() else 0.0
@@ -145,20 +170,22 @@ class CPTensor:
 
     def multiply(self, matrices: Sequence[Array]) -> "CPTensor":
         """The product of each mode with its matrix."""
+        height = sum(len(matrix) for matrix in matrices)
+        require_dense((height, self.rank), self.dtype.itemsize, "lower the ranks")
         return self._of([M @ x for M, x in zip(matrices, self.factors, strict=True)], self.weights)
 
     def terms(self, width: int) -> list[slice]:
         """Tiles of the terms, for work that makes `width` numbers from each."""
         return tiles(self.rank, max(_TILE // width, 64))
 
-    def contract(self, probes: Sequence[Array]) -> Array:
-        """For each t, the sum of all entries times `probes[mode][index, t]` for every mode."""
+    def contract(self, probes: Sequence[Array], mixer: Array) -> Array:
+        """The sum of all entries times the `mixed_product` of their rows of `probes`."""
 
         def part_of(part: slice) -> Array:
-            pairs = zip(self.factors, probes, strict=True)
-            return self.weights[part] @ product(x[:, part].T @ probe for x, probe in pairs)
+            blocks = [x[:, part].T @ probe for x, probe in zip(self.factors, probes, strict=True)]
+            return self.weights[part] @ mixed_product(blocks, mixer)
 
-        return sum(thread_map(part_of, self.terms(probes[0].shape[1])))
+        return sum(thread_map(part_of, self.terms(len(probes) * probes[0].shape[1])))
 
     def inner(self, other: "CPTensor") -> float:
         """The real part of the inner product."""
@@ -166,14 +193,16 @@ class CPTensor:
         def part_of(part: slice) -> float:
             # A norm needs only a triangle, and the modes of a moment share one factor.
             reach = slice(part.stop if other is self else None)
-            weights, last = other.weights[reach].copy(), (0, 0)
+            weights = other.weights[reach].copy()
+            last = (0, 0)
             weights[: part.start] *= 2 if other is self else 1
             overlaps = np.ones(
                 (part.stop - part.start, len(weights)), np.result_type(self.dtype, other.dtype)
             )
             for x, y in zip(self.factors, other.factors, strict=True):
                 if last != (id(x), id(y)):
-                    last, block = (id(x), id(y)), adjoint(x[:, part]) @ y[:, reach]
+                    last = (id(x), id(y))
+                    block = adjoint(x[:, part]) @ y[:, reach]
                 overlaps *= block
             return float((conj(self.weights[part]) @ overlaps @ weights).real)
 
@@ -210,6 +239,10 @@ class CPTensor:
 
     def gram(self, mode: int) -> Array:
         """The inner products of the slices of `mode`, conjugate in the first."""
+        n = self.shape[mode]
+        parts = self.terms(self.rank)
+        size = self.dtype.itemsize * n * (self.rank + (2 + core_count()) * n)
+        require_memory(size, f"the Gram matrix of mode {mode}", 'use scores="sketched"')
         others = [m for m in range(len(self.factors)) if m != mode]
         own = self.factors[mode] * self.weights
 
@@ -217,7 +250,9 @@ class CPTensor:
             overlaps = product(self._overlaps(m, part) for m in others)
             return conj(own[:, part]) @ (overlaps @ own.T)
 
-        gram = sum(thread_map(part_of, self.terms(self.rank)))
+        # Each part is as large as the result, so only one for each thread is held at once.
+        waves = tiles(len(parts), core_count())
+        gram = sum(addend for wave in waves for addend in thread_map(part_of, parts[wave]))
         return (gram + adjoint(gram)) / 2
 
     def sketch(self, mode: int, size: int, rng: np.random.Generator) -> Array:
@@ -225,6 +260,7 @@ class CPTensor:
 
         Each row contracts the other modes with random vectors of their own: a Kronecker sketch.
         """
+        require_dense((size, sum(self.shape)), 2 * self.dtype.itemsize, "lower the ranks")
         others = self.factors[:mode] + self.factors[mode + 1 :]
         probes = [random_probes(rng, (size, len(x))) for x in others]
         own = self.factors[mode] * (self.weights / math.sqrt(size))
@@ -255,6 +291,11 @@ def moment(samples: Any, order: int, *, weights: Any = None, center: bool = Fals
         order: The number of modes.
         weights: How much each sample counts; they are scaled to sum to 1.
         center: Subtract the mean first.
+
+    Examples:
+        >>> from colsel.tensor import moment
+        >>> moment([[1, 0], [3, 2]], 2).to_dense().tolist()
+        [[5.0, 3.0], [3.0, 2.0]]
     """
     samples = to_host(as_floats(samples, "samples"))
     if samples.ndim != 2 or not samples.size:
@@ -266,5 +307,7 @@ def moment(samples: Any, order: int, *, weights: Any = None, center: bool = Fals
     if shares.shape != (len(samples),) or not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
         raise InputError(f"weights must be {len(samples)} numbers, none negative and not all zero")
     shares = (shares / shares.sum()).astype(samples.dtype)
-    samples = samples - shares @ samples if center else samples
+    if center:
+        require_dense(samples.shape, samples.itemsize, "centre the samples in place")
+        samples = samples - shares @ samples
     return CPTensor._of([samples.T] * as_count(order, "order"), shares)

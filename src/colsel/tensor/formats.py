@@ -10,6 +10,8 @@ from colsel._base.arrays import Array, adjoint, is_sparse, namespace
 from colsel._base.checks import as_floats
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
+from colsel.linalg.sampled_error import ErrorSample
+from colsel.tensor.checks import require_dense
 from colsel.tensor.contraction import product_cost
 from colsel.tensor.cp import CPTensor, random_probes
 from colsel.tensor.dense import DenseTensor
@@ -19,6 +21,24 @@ Tensor: TypeAlias = DenseTensor | SparseTensor | CPTensor
 
 _RESOLVED = 1e-12
 """A difference of inner products has lost its digits under this share of their size."""
+
+_MOST_TERMS = 8192
+"""The exact norm of a CP tensor costs the square of its terms: about a second for so many."""
+
+_MOST_CORE = 2**26
+"""The most entries of a sparse core that is multiplied out, in 512 MiB."""
+
+_MOST_PRODUCTS = 1e12
+"""The most multiplications for the exact error of a sparse tensor, about a minute."""
+
+_PRECISION = 0.025
+"""The relative standard error at which probing stops."""
+
+_LEAST_GROUPS = 32
+"""Fewer independent groups of probes would not tell their own standard error."""
+
+_PROBING_WORK = 2**28
+"""The gathered numbers that probing may cost, about a second."""
 
 
 def _is_matrix_list(x: Any) -> bool:
@@ -94,18 +114,22 @@ def relative_error(
     Inner products give it soonest. Where they cancel or are too dear, a dense residual is formed
     in tiles, and that of a structured tensor is estimated with random rank-one probes.
     """
+    # `terms` is the size of what the inner products subtract, which sets their rounding error.
     if isinstance(T, DenseTensor):
         affordable = np.finfo(T.dtype).bits > 32 and math.prod(T.shape) > 2**18
         terms = 1e3 * T.squared_norm
     elif isinstance(T, CPTensor):
-        affordable, terms = T.rank <= 8192, float(np.linalg.norm(T.weights)) ** 2
+        affordable = T.rank <= _MOST_TERMS
+        terms = float(np.linalg.norm(T.weights)) ** 2
     else:
-        volume, terms = math.prod(core.shape), 0.0
-        affordable = projection or (volume <= 2**26 and product_cost(T.coords, core.shape) < 1e12)
+        small = math.prod(core.shape) <= _MOST_CORE
+        affordable = projection or (small and product_cost(T.coords, core.shape) < _MOST_PRODUCTS)
+        terms = 0.0
     if affordable:
         if projection:
             missed = T.squared_norm - core.squared_norm
         else:
+            # ‖T − F‖² = ‖T‖² − 2⟨T, F⟩ + ‖F‖², with F in orthonormal bases of its factors.
             bases, triangles = zip(*(namespace(x).linalg.qr(x) for x in factors), strict=True)
             fitted: Any = core.multiply(triangles)
             if isinstance(fitted, CPTensor):  # large factors magnify the core's own cancellation
@@ -124,20 +148,39 @@ def relative_error(
 def _probed_error(
     T: Tensor, core: Tensor, factors: Sequence[Array], rng: np.random.Generator
 ) -> Estimate:
-    """Probe until the error is known to 2.5%, or more probes would take long or tell nothing."""
-    work = T.rank * sum(T.shape) / 30 if isinstance(T, CPTensor) else len(getattr(T, "data", ()))
-    most = np.clip(2**28 / (work + sum(T.shape)), 2048 if isinstance(T, CPTensor) else 512, 2**14)
-    width = int(np.clip(2**22 // sum(T.shape), 4, 256))
-    wholes = misses = np.empty(0)
+    """Estimate the error by contracting both tensors with the same random vectors in each mode.
+
+    A product of d random numbers has tails that grow like 3ᵈ, so plain probes of a high order
+    mostly see too little. Mixing groups of them by a rotation after each mode keeps the mean of
+    their sum of squares, and thins its tails. Each group is then one draw.
+    """
+    from scipy.linalg import hadamard
+
+    group = 16 if len(T.shape) <= 8 else 64
+    mixer = hadamard(group) / math.sqrt(group)
+    length = sum(T.shape)
+    width = group * int(np.clip(2**22 // length // group, 1, 256 // group))
+    require_dense((length, width), 8, "number each mode's indices without gaps")
+
+    # A CP tensor is contracted by matrix products, some 30 times as fast as gathered entries.
+    least = _LEAST_GROUPS * group
+    if isinstance(T, CPTensor):
+        most = np.clip(_PROBING_WORK / (T.rank * length / 30 + length), 3 * least, 32 * least)
+    else:
+        most = np.clip(_PROBING_WORK / (getattr(T, "nnz", 0) + length), least, 32 * least)
+
+    sample = ErrorSample()
+    count = 0
     while True:
         probes = [random_probes(rng, (n, width)) for n in T.shape]
-        exact = T.contract(probes)
-        fitted = core.contract([x.T @ z for x, z in zip(factors, probes, strict=True)])
-        wholes = np.append(wholes, abs(exact) ** 2)
-        misses = np.append(misses, abs(exact - fitted) ** 2)
-        if not (misses.any() and wholes.any()):
+        exact = T.contract(probes, mixer)
+        fitted = core.contract([x.T @ z for x, z in zip(factors, probes, strict=True)], mixer)
+        misses, values = np.linalg.norm(np.reshape([exact - fitted, exact], (2, -1, group)), axis=2)
+        sample.add(misses, values)
+        count += width
+        if not sample.norm:
             return Estimate(0.0)
-        error = math.sqrt(misses.mean() / wholes.mean())
-        share = np.std(misses / misses.mean() - wholes / wholes.mean()) / (2 * len(misses) ** 0.5)
-        if len(misses) >= most or error < 1e-14 or (len(misses) >= 512 and share < 0.025):
-            return Estimate(error, error * share)
+        error = sample.error
+        precise = count >= least and error.standard_error < _PRECISION * error
+        if precise or count >= most or error < _RESOLVED / 100:
+            return error

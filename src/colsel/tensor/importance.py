@@ -16,6 +16,9 @@ from colsel.tensor.train import advance, draw_rows
 _TILE = 2**18
 """The numbers in the branches of one batch of draws, so that they stay in cache."""
 
+_GAPS = {0: 1 / 3, 1: 1 / 6, 2: 1 / 18, 4: 1 / 18, 8: 1 / 18}
+"""The share of the draws that have a run of so many uniform indices between head and tail."""
+
 _TINY = float(np.finfo(float).tiny)
 
 
@@ -68,11 +71,11 @@ class _Tails:
 
 
 class Importance:
-    """An even mixture of three kinds of draw.
+    """A mixture of three kinds of draw, a third of each.
 
     One is in proportion to the train's square. One is by the leverage on each side of a random
-    bond. One is by the leverage on each side of a random mode, whose own index is uniform, which
-    reaches places where the function is large although the train is not.
+    bond. One is by the leverage on each side of a short run of uniform indices, which reaches
+    places where the function is large although the train is not.
     """
 
     def __init__(self, cores: Sequence[Array]) -> None:
@@ -81,11 +84,18 @@ class Importance:
         self.heads = _Tails([core.T for core in reversed(cores)])
 
         # A kind of draw is where its head stops and its tail starts. The square is all tail.
-        modes = np.arange(len(cores))
-        self.stops = np.concatenate([[0], modes, modes])
-        self.starts = np.concatenate([[0], modes, modes + 1])
-        self.chances = np.full(len(self.stops), 1 / (3 * len(cores)))
-        self.chances[0] = 1 / 3
+        stops = [0]
+        starts = [0]
+        chances = [1 - sum(_GAPS.values())]
+        for gap, share in _GAPS.items():
+            length = min(gap, len(cores))
+            places = range(len(cores) - max(length, 1) + 1)
+            stops += places
+            starts += [place + length for place in places]
+            chances += [share / len(places)] * len(places)
+        self.stops = np.array(stops)
+        self.starts = np.array(starts)
+        self.chances = np.array(chances)
 
     def draw(self, count: int, rng: np.random.Generator) -> Indices:
         """`count` independent entries."""

@@ -113,7 +113,9 @@ class Queries:
             count = self.count + len(missing)
             if count > self.budget:
                 raise OutOfQueries
-            require_memory(_PEAK_BYTES * count, f"a cache of {count:,} entries", "lower max_queries")
+            require_memory(
+                _PEAK_BYTES * count, f"a cache of {count:,} entries", "lower max_queries"
+            )
             batches = tiles(len(missing), _BATCH_INDICES // len(self.shape))
             new = np.concatenate([self._call(locate, missing[batch]) for batch in batches])
             parts.append((missing, new))

@@ -15,7 +15,8 @@ def _deferred(name: str) -> property:
     """Lets the field `name` be given a `functools.partial`, which runs when it is first read."""
 
     def read(result: Any) -> Any:
-        if isinstance(value := vars(result)[name], functools.partial):
+        value = vars(result)[name]
+        if isinstance(value, functools.partial):
             value = vars(result)[name] = value()
         return value
 

@@ -3,25 +3,25 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from colsel._base.arrays import Array, Indices, adjoint, is_sparse, like, on_host, take
 from colsel._base.errors import InputError, NumericalError
 from colsel.decompositions.cx import cx
-from colsel.selection.loop import Options
-from colsel.tensor.checks import as_entries
+from colsel.tensor.checks import as_entries, require_dense
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
 from colsel.tensor.fibres import CPFibres, DenseFibres, SparseFibres, extend, pick_fibres
 from colsel.tensor.formats import Tensor, as_checked_tensor, cast, formed, public, relative_error
-from colsel.tensor.plan import Plan
+from colsel.tensor.quotas import Quotas
 from colsel.tensor.results import SatelliteID
 from colsel.tensor.sparse import SparseTensor, is_among, row_keys
-from colsel.tensor.unfoldings import compact, cp_targets
+from colsel.tensor.unfoldings import GRAM_FLOOR, compact, cp_targets
 
 _FEW_FIBRES = 512
+"""So few fibres are all scored, since a pool would hold half of them anyway."""
 
 
 class _Picks(NamedTuple):
@@ -37,16 +37,27 @@ def _others(shape: tuple[int, ...], mode: int) -> tuple[int, ...]:
     return shape[:mode] + shape[mode + 1 :]
 
 
+def _as_places(given: Any, sizes: tuple[int, ...], name: str) -> Indices:
+    """The distinct fibres of `given`, in their order."""
+    places = as_entries(list(given), sizes, name)
+    _, first = np.unique(row_keys(places)[0], return_index=True)
+    return places[np.sort(first)]
+
+
 def _from_matrix(unfolding: Any, request: dict[str, Any]) -> tuple[Indices, float, str]:
     """Picks among the columns: from pools if there are many, and else from them all."""
-    k, scores = request["k"], request.pop("scores", "auto")
-    if not (left := unfolding.shape[1] - len(request["exclude"])):
+    k = request["k"]
+    scores = request.pop("scores")
+    left = unfolding.shape[1] - len(request["exclude"])
+    if not left:
         raise InputError("exclude leaves no fibre that is not empty")
-    sparse = is_sparse(unfolding)
-    poolable = request.get("method", "nuclear") == "nuclear"
+    poolable = request["method"] == "nuclear"
     if poolable and scores != "exact" and (scores != "auto" or left > _FEW_FIBRES):
-        rng, tol = request["rng"], request["tol"]
-        fibres = SparseFibres(unfolding.T, k, rng) if sparse else DenseFibres(unfolding, tol, rng)
+        fibres: SparseFibres | DenseFibres
+        if is_sparse(unfolding):
+            fibres = SparseFibres(unfolding.T, k, request["rng"])
+        else:
+            fibres = DenseFibres(unfolding, request["tol"], request["rng"])
         request |= {name: request[name].reshape(-1, 1) for name in ("include", "exclude")}
         names, error, reason = pick_fibres(fibres, **request)
         return names[:, 0], error, reason
@@ -56,7 +67,8 @@ def _from_matrix(unfolding: Any, request: dict[str, Any]) -> tuple[Indices, floa
 
 
 def _dense_picks(tensor: DenseTensor, mode: int, request: dict[str, Any]) -> _Picks:
-    sizes, unfolding = _others(tensor.shape, mode), tensor.unfolding(mode)
+    sizes = _others(tensor.shape, mode)
+    unfolding = tensor.unfolding(mode)
     for name in ("include", "exclude"):
         request[name] = np.ravel_multi_index(tuple(request[name].T), sizes)
     numbers, error, reason = _from_matrix(unfolding, request)
@@ -66,8 +78,10 @@ def _dense_picks(tensor: DenseTensor, mode: int, request: dict[str, Any]) -> _Pi
 
 def _sparse_picks(tensor: SparseTensor, mode: int, request: dict[str, Any]) -> _Picks:
     matrix, places = tensor.fibres(mode)
-    include, exclude = request["include"], request["exclude"]
+    include = request["include"]
+    exclude = request["exclude"]
     if len(include) or len(exclude):
+        # Give empty fibres that are included a row too, and turn places into row numbers.
         places = np.concatenate([places, include[~is_among(include, places)]])
         matrix.resize((len(places), matrix.shape[1]))
         keys, wanted, unwanted = row_keys(places, include, exclude)
@@ -80,11 +94,12 @@ def _sparse_picks(tensor: SparseTensor, mode: int, request: dict[str, Any]) -> _
 
 
 def _cp_picks(tensor: CPTensor, mode: int, request: dict[str, Any]) -> _Picks:
-    scores = request.pop("scores", "auto")
+    scores = request.pop("scores")
+    # A sketch has 16 rows for each pick. For few terms a Gram matrix is cheaper.
     size = 16 * max(request["k"] or min(tensor.shape[mode], 64), 32)
     # Only fibres that are drawn are ever formed, so even "exact" means exact within the pools.
     exact = scores == "exact" or (scores == "auto" and tensor.rank <= 2 * size)
-    exact = exact and not (request["tol"] is not None and request["tol"] < 1e-5)
+    exact = exact and not (request["tol"] is not None and request["tol"] < 10 * GRAM_FLOOR)
     fibres = CPFibres(
         tensor, mode, cp_targets(tensor, mode, None if exact else size, request["rng"])
     )
@@ -92,8 +107,8 @@ def _cp_picks(tensor: CPTensor, mode: int, request: dict[str, Any]) -> _Picks:
     return _Picks(places, fibres.columns(places), error, reason)
 
 
-def _pick(tensor: Tensor, scale: float, mode: int, plan: Plan) -> _Picks:
-    request = plan.request(mode)
+def _pick(tensor: Tensor, scale: float, mode: int, quotas: Quotas) -> _Picks:
+    request = quotas.request(mode)
     if not scale:
         zeros = np.zeros((tensor.shape[mode], len(request["include"])), tensor.dtype)
         zeros = like(zeros, tensor.array) if isinstance(tensor, DenseTensor) else zeros
@@ -107,8 +122,13 @@ def _pick(tensor: Tensor, scale: float, mode: int, plan: Plan) -> _Picks:
 
 def _basis(columns: Any) -> tuple[Array, Array]:
     """An orthonormal basis Q of the columns U, and the W with pinv(U) = W Qᴴ."""
-    rows = np.unique(columns.indices) if is_sparse(columns) else slice(None)
-    block = on_host(columns.tocsr()[rows] if is_sparse(columns) else columns)
+    require_dense(columns.shape, 32, "lower the ranks or raise tol")
+    rows: Any = slice(None)
+    block = columns
+    if is_sparse(columns):
+        rows = np.unique(columns.indices)
+        block = columns.tocsr()[rows]
+    block = on_host(block)
     inner, kept = extend(block[:, :0], block)
     basis = np.zeros((columns.shape[0], len(kept)), block.dtype)
     basis[rows] = inner
@@ -121,7 +141,10 @@ class _Fit:
     """T's projection on the bases, made once and only when it is needed."""
 
     def __init__(self, tensor: Tensor, scale: float, dtype: Any, bases: Sequence[Array]) -> None:
-        self.tensor, self.scale, self.dtype, self.bases = tensor, scale, dtype, bases
+        self.tensor = tensor
+        self.scale = scale
+        self.dtype = dtype
+        self.bases = bases
 
     @functools.cached_property
     def projected(self) -> Any:
@@ -136,6 +159,7 @@ class _Fit:
         return relative_error(self.tensor, self.projected, self.bases, seed, projection=True)
 
     def core(self, inverses: Sequence[Array]) -> Any:
+        # T carries its scale once, and each of the d pseudoinverses divides by it.
         decades = (1 - len(inverses)) * math.log10(self.scale or 1)
         if abs(decades) > 0.9 * math.log10(np.finfo(self.dtype).max):
             raise NumericalError(
@@ -145,20 +169,25 @@ class _Fit:
         return public(self.projected.multiply(inverses).scaled(10.0**decades), self.dtype)
 
 
-def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> SatelliteID:
-    picks, whole = [], formed(tensor, plan.scores)
+def _decompose(original: Tensor, tensor: Tensor, scale: float, quotas: Quotas) -> SatelliteID:
+    whole = formed(tensor, quotas.scores)
+    picks = []
     for mode in range(len(tensor.shape)):
-        picks.append(_pick(whole, scale, mode, plan))
-        plan.errors.append(picks[-1].error)
+        picks.append(_pick(whole, scale, mode, quotas))
+        quotas.errors.append(picks[-1].error)
     bases, inverses = zip(*(_basis(found.columns) for found in picks), strict=True)
     if isinstance(tensor, DenseTensor):
-        bases, inverses = (tuple(like(x, tensor.array) for x in xs) for xs in (bases, inverses))
+        bases = tuple(like(x, tensor.array) for x in bases)
+        inverses = tuple(like(x, tensor.array) for x in inverses)
+
+    # The core and the error of a structured tensor are dear, so they wait until they are read.
     fit = _Fit(tensor, scale, original.dtype, bases)
-    error: Any = functools.partial(fit.error, plan.seed())
+    error: Any = functools.partial(fit.error, quotas.seed())
     if whole is not tensor:
         error = _Fit(whole, scale, original.dtype, bases).error(0)
     if isinstance(tensor, DenseTensor):  # the user's own array is not held on to
-        error, fit.tensor = error(), fit.projected
+        error = error()
+        fit.tensor = fit.projected
     satellites = [found.columns * (scale or 1) for found in picks]
     return SatelliteID(
         functools.partial(fit.core, inverses),
@@ -171,7 +200,19 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, plan: Plan) -> Sa
     )
 
 
-def satellite_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> SatelliteID:
+def satellite_id(
+    T: Any,
+    ranks: Any = None,
+    *,
+    tol: float | None = None,
+    method: str = "nuclear",
+    scores: str = "auto",
+    refine: bool = False,
+    include: Any = (),
+    exclude: Any = (),
+    rng: Any = None,
+    progress: bool | None = None,
+) -> SatelliteID:
     """Pick fibres of `T` in each mode, and fit a core to them.
 
     T ≈ core ×₁ U₁ … ×_d U_d, where the columns of Uᵢ are fibres along mode i and the core is
@@ -181,23 +222,50 @@ def satellite_id(T: Any, ranks: Any = None, **options: Unpack[Options]) -> Satel
     Args:
         T: A tensor in any format that `core_id` takes.
         ranks: How many fibres to pick in each mode, or one number for all.
-        **options: As for `core_id`. `include` and `exclude` name a fibre by its indices in the
-            other modes: `include={0: [(j, k)]}` asks for `T[:, j, k]`.
+        tol: The relative error of the whole approximation, in the Frobenius norm.
+        method: The rule that picks in each mode, as for `cx`.
+        scores: "exact", "sketched", or "auto" for whichever pays.
+        refine: Improve each mode's picks by swaps.
+        include: Fibres that must be picked, by mode, each named by its indices in the other
+            modes: `{0: [(j, k)]}` asks for `T[:, j, k]`.
+        exclude: Fibres that must not be picked, likewise.
+        rng: A seed or a NumPy generator.
+        progress: Whether to show a bar. By default one appears on a terminal for long work.
+
+    Examples:
+        >>> import numpy as np
+        >>> from colsel.tensor import satellite_id
+        >>> T = np.sin(np.indices((20, 30, 40)).sum(axis=0))
+        >>> fit = satellite_id(T, 2, rng=0)
+        >>> j, k = fit.indices[0][0]
+        >>> np.array_equal(fit.factors[0][:, 0], T[:, j, k]), fit.error < 1e-8
+        (True, True)
     """
     original = as_checked_tensor(T)
-    plan = Plan.of(original.shape, ranks, options)
-    for mode, k in enumerate(plan.ranks):
+    quotas = Quotas.of(
+        original.shape,
+        ranks,
+        tol,
+        rng,
+        include,
+        exclude,
+        method=method,
+        scores=scores,
+        refine=refine,
+        progress=progress,
+    )
+    for mode, k in enumerate(quotas.ranks):
         sizes = _others(original.shape, mode)
-        for name, given in (("include", plan.include), ("exclude", plan.exclude)):
-            given[mode] = places = as_entries(list(given[mode]), sizes, f"{name}[{mode}]")
-            if len(places):
-                given[mode] = places[np.sort(np.unique(row_keys(places)[0], return_index=True)[1])]
-        include, exclude = plan.include[mode], plan.exclude[mode]
-        if (both := include[is_among(include, exclude)]).size:
+        wanted = _as_places(quotas.include[mode], sizes, f"include[{mode}]")
+        unwanted = _as_places(quotas.exclude[mode], sizes, f"exclude[{mode}]")
+        both = wanted[is_among(wanted, unwanted)]
+        if both.size:
             fibre = tuple(both[0].tolist())
             raise InputError(f"in mode {mode}, the fibre {fibre} is in both include and exclude")
-        if k is not None and len(include) > k:
-            raise InputError(
-                f"in mode {mode}, include has {len(include)} fibres, over the rank {k}"
-            )
-    return plan.meet(functools.partial(_decompose, original, *original.normalized()))
+        if k is not None and len(wanted) > k:
+            raise InputError(f"in mode {mode}, include has {len(wanted)} fibres, over the rank {k}")
+        quotas.include[mode] = wanted
+        quotas.exclude[mode] = unwanted
+    quotas.require_room(original, dense_core=True)
+    tensor, scale = original.normalized()
+    return quotas.meet(functools.partial(_decompose, original, tensor, scale))

@@ -10,21 +10,26 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, to_host
 from colsel._base.checks import as_floats, safe_scale
 from colsel._base.errors import InputError, import_extra
+from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
 from colsel.tensor.checks import as_entries, as_shape, require_dense
 from colsel.tensor.contraction import mode_products
-from colsel.tensor.cp import product
+from colsel.tensor.cp import mixed_product
 from colsel.tensor.dense import DenseTensor, squared_norm
 
 
 def sort_keys(coords: Sequence[Indices], shape: Sequence[int], count: int) -> Indices:
     """One integer for each of `count` multi-indices, in their lexicographic order."""
-    keys, span = np.zeros(count, np.intp), 1
+    keys = np.zeros(count, np.intp)
+    span = 1
     for index, size in zip(coords, shape, strict=True):
         if span * size >= 2**63:
-            keys, index = (np.unique(x, return_inverse=True)[1] for x in (keys, index))
+            # The keys would overflow, so keep only their order.
+            keys = np.unique(keys, return_inverse=True)[1]
+            index = np.unique(index, return_inverse=True)[1]
             span = size = count
-        keys, span = keys * size + index, span * size
+        keys = keys * size + index
+        span *= size
     return keys
 
 
@@ -63,6 +68,11 @@ class SparseTensor:
             sparse. The transpose is understood too, unless it is square. Repeated entries add up.
         data: The values.
         shape: The size of each mode; by default the least that holds `coords`.
+
+    Examples:
+        >>> from colsel.tensor import SparseTensor
+        >>> SparseTensor([[0, 1, 1], [2, 0, 0]], [5, 1, 2]).to_dense().tolist()
+        [[0.0, 0.0, 5.0], [3.0, 0.0, 0.0]]
     """
 
     coords: Indices
@@ -70,7 +80,8 @@ class SparseTensor:
     shape: tuple[int, ...]
 
     def __init__(self, coords: Any, data: Any, shape: Any = None) -> None:
-        coords, data = to_host(coords), to_host(as_floats(data, "data"))
+        coords = to_host(coords)
+        data = to_host(as_floats(data, "data"))
         if data.ndim != 1 or coords.ndim != 2 or len(data) not in coords.shape:
             raise InputError(
                 f"coords must have the shape (order, count) and data (count,), not {coords.shape} "
@@ -83,6 +94,8 @@ class SparseTensor:
         if max(shape) >= 2**62:
             raise InputError(f"the shape {shape} is too large to index")
         coords = as_entries(entries, shape, "coords").T
+
+        # Sort the entries, add up repeats and drop zeros.
         numbers, members = group(sort_keys(list(coords), shape, len(data)))
         if len(members) < len(data):
             values = np.zeros(len(members), data.dtype)
@@ -92,8 +105,10 @@ class SparseTensor:
             values = data[members]
         kept = values != 0
         self._fill(coords.take(members[kept], axis=1), values[kept], shape)
-        if not (finite := np.isfinite(self.data)).all():
-            entry, value = self.coords[:, finite.argmin()], self.data[finite.argmin()]
+        finite = np.isfinite(self.data)
+        if not finite.all():
+            entry = self.coords[:, finite.argmin()]
+            value = self.data[finite.argmin()]
             raise InputError(f"T{entry.tolist()} is {value}: entries must be finite")
 
     def _fill(self, coords: Indices, data: Array, shape: tuple[int, ...]) -> "SparseTensor":
@@ -169,13 +184,15 @@ class SparseTensor:
 
     def groups(self, modes: Sequence[int]) -> tuple[Indices, Indices]:
         """`group`, of the entries by their indices in `modes`."""
-        coords, shape = [self.coords[m] for m in modes], [self.shape[m] for m in modes]
+        coords = [self.coords[m] for m in modes]
+        shape = [self.shape[m] for m in modes]
         return group(sort_keys(coords, shape, self.nnz))
 
     def matrix(self, rows: Indices, count: int, mode: int) -> Any:
         """A CSR matrix of `count` rows, with the entries in `rows` and `mode` across."""
         from scipy.sparse import csr_array
 
+        require_memory(8 * count, f"an unfolding of {count:,} rows", "lower the ranks")
         kind = np.int32 if max(count, self.shape[mode], self.nnz) < 2**31 else np.int64
         coords = rows.astype(kind), self.coords[mode].astype(kind)
         return csr_array((self.data, coords), shape=(count, self.shape[mode]))
@@ -184,20 +201,19 @@ class SparseTensor:
         """The non-empty fibres along `mode` as the rows of a CSR matrix, and where each lies."""
         others = [m for m in range(len(self.shape)) if m != mode]
         numbers, members = self.groups(others)
-        return self.matrix(numbers, len(members), mode), np.array(
-            [self.coords[m][members] for m in others]
-        ).T
+        places = np.array([self.coords[m][members] for m in others]).T
+        return self.matrix(numbers, len(members), mode), places
 
     def multiply(self, matrices: Sequence[Array]) -> DenseTensor:
         """The product of each mode with its matrix."""
         return DenseTensor(mode_products(self.coords, self.data, matrices))
 
-    def contract(self, probes: Sequence[Array]) -> Array:
-        """For each t, the sum of all entries times `probes[mode][index, t]` for every mode."""
+    def contract(self, probes: Sequence[Array], mixer: Array) -> Array:
+        """The sum of all entries times the `mixed_product` of their rows of `probes`."""
 
         def part_of(part: slice) -> Array:
             pairs = zip(probes, self.coords[:, part], strict=True)
-            return self.data[part] @ product(probe[index] for probe, index in pairs)
+            return self.data[part] @ mixed_product([probe[index] for probe, index in pairs], mixer)
 
         width = probes[0].shape[1]
-        return sum(thread_map(part_of, tiles(self.nnz, 2**17 // width)), np.zeros(width))
+        return sum(thread_map(part_of, tiles(self.nnz, 2**16 // width)), np.zeros(width))

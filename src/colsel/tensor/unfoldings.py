@@ -15,11 +15,21 @@ from colsel._base.arrays import (
 )
 from colsel._base.memory import require_memory
 from colsel.linalg.qr import triangle_of
+from colsel.tensor.checks import require_dense
 from colsel.tensor.cp import CPTensor, product
 from colsel.tensor.sparse import SparseTensor
 
 GRAM_FLOOR = 1e-6
 """Relative errors under this cannot be told from a Gram matrix."""
+
+MOST_CANCELLATION = 100
+"""Terms so many times larger than their sum cost a Gram matrix four digits."""
+
+_TINY = 2**18
+"""So few entries are handled faster as an array than as a sparse matrix."""
+
+_MOST_EXPLICIT = 2**22
+"""The most entries of a mixed unfolding that is formed unasked. A larger one stays an operator."""
 
 
 def cancellation(tensor: CPTensor, squared_norm: float) -> float:
@@ -39,14 +49,15 @@ def gram_root(gram: Array) -> Array:
 
 def _by_terms(tensor: CPTensor, mode: int) -> CPTensor:
     """The tensor whose slices of `mode` are the terms themselves."""
+    require_dense((tensor.rank, tensor.rank), 2 * tensor.dtype.itemsize, "use fewer terms")
     return tensor.replaced(mode, np.eye(tensor.rank))
 
 
 def cp_root(tensor: CPTensor, mode: int) -> Array:
     """A matrix with the Gram matrix `tensor.gram(mode)`, and no more rows than there are terms."""
-    narrow = tensor.rank < tensor.shape[mode]
-    root = gram_root((_by_terms(tensor, mode) if narrow else tensor).gram(mode))
-    return root @ tensor.factors[mode].T if narrow else root
+    if tensor.rank < tensor.shape[mode]:
+        return gram_root(_by_terms(tensor, mode).gram(mode)) @ tensor.factors[mode].T
+    return gram_root(tensor.gram(mode))
 
 
 def cp_sketch(tensor: CPTensor, mode: int, size: int, rng: np.random.Generator) -> Array:
@@ -54,7 +65,6 @@ def cp_sketch(tensor: CPTensor, mode: int, size: int, rng: np.random.Generator) 
     if tensor.rank < min(tensor.shape[mode], size):
         root = triangle_of(_by_terms(tensor, mode).sketch(mode, size, rng))
         return root @ tensor.factors[mode].T
-    require_memory(2 * size * tensor.shape[mode] * tensor.dtype.itemsize, "a sketch", "lower ranks")
     return tensor.sketch(mode, size, rng)
 
 
@@ -62,7 +72,7 @@ def cp_targets(tensor: CPTensor, mode: int, size: int | None, rng: np.random.Gen
     """A narrow matrix with the unfolding's left singular vectors: exact, or from a sketch."""
     if size is None:
         root = cp_root(tensor, mode)
-        if cancellation(tensor, float(np.linalg.norm(root)) ** 2) < 100:
+        if cancellation(tensor, float(np.linalg.norm(root)) ** 2) < MOST_CANCELLATION:
             return root.T
     sketch = cp_sketch(tensor, mode, size or 1024, rng)
     return triangle_of(sketch).T if len(sketch) > sketch.shape[1] else sketch.T
@@ -70,7 +80,7 @@ def cp_targets(tensor: CPTensor, mode: int, size: int | None, rng: np.random.Gen
 
 def is_small(stored: Any) -> bool:
     """Whether a sparse matrix or tensor would be tiny as an array, or no larger than it is now."""
-    return math.prod(stored.shape) <= max(2**18, 3 * stored.nnz)
+    return math.prod(stored.shape) <= max(_TINY, 3 * stored.nnz)
 
 
 def compact(matrix: Any) -> Any:
@@ -86,7 +96,8 @@ def sparse_slices(tensor: SparseTensor, triangles: Sequence[Array], explicit: bo
     Cholesky factor; where they are full, by mode products. The result is a matrix if `explicit`
     or if that is small, and else a `LinearOperator`.
     """
-    mode, order = len(triangles), len(tensor.shape)
+    mode = len(triangles)
+    order = len(tensor.shape)
     ranks = tensor.shape[:mode]
     groups, members = tensor.groups(range(mode + 1, order))
     if not mode:
@@ -94,15 +105,17 @@ def sparse_slices(tensor: SparseTensor, triangles: Sequence[Array], explicit: bo
     rows, leaders = tensor.groups([*range(mode + 1, order), *range(mode)])
     sizes = np.bincount(groups[leaders]).astype(float)
     height = len(members) * math.prod(ranks)
+    # Mode products cost the ranks' sum for each row of the full height; blocks cost their squares.
     if height * (sum(ranks) + 32) < 16 * (sizes @ sizes):
         rows = np.ravel_multi_index((*tensor.coords[:mode], groups), (*ranks, len(members)))
-        matrix, entries = tensor.matrix(rows, height, mode), height * tensor.shape[mode]
+        matrix = tensor.matrix(rows, height, mode)
+        entries = height * tensor.shape[mode]
         mix = _kronecker(triangles, len(members))
     else:
         matrix = tensor.matrix(rows, len(leaders), mode)
         entries = int(sizes @ np.bincount(groups)) // 2
         mix = _blocks(triangles, tensor.coords[:mode, leaders], sizes.astype(np.intp))
-    if explicit or entries <= 2**22:
+    if explicit or entries <= _MOST_EXPLICIT:
         require_memory(32 * entries, "an exact unfolding", 'use scores="sketched"')
         return mix @ (matrix if hasattr(mix, "nnz") else matrix.toarray())
     from scipy.sparse.linalg import aslinearoperator
@@ -115,10 +128,14 @@ def _blocks(triangles: Sequence[Array], coords: Indices, sizes: Indices) -> Any:
     from scipy.sparse import csr_array
 
     require_memory(48 * float(sizes @ sizes), "the weights of an unfolding", "lower the ranks")
-    grams, starts = [adjoint(R) @ R for R in triangles], np.cumsum(sizes) - sizes
+    grams = [adjoint(R) @ R for R in triangles]
+    starts = np.cumsum(sizes) - sizes
     lengths = np.repeat(starts + sizes, sizes) - np.arange(coords.shape[1])
     pointers = np.append(0, np.cumsum(lengths))
-    data, columns = np.empty(pointers[-1], grams[0].dtype), np.empty(pointers[-1], np.intp)
+    data = np.empty(pointers[-1], grams[0].dtype)
+    columns = np.empty(pointers[-1], np.intp)
+
+    # Groups of one size are factored together.
     for size in np.unique(sizes):
         rows = starts[sizes == size][:, None] + np.arange(size)
         blocks = math.prod(
@@ -137,7 +154,8 @@ def _kronecker(triangles: Sequence[Array], groups: int) -> Any:
     from scipy.sparse.linalg import LinearOperator
 
     def apply(matrices: Sequence[Array], block: Array) -> Array:
-        shape, before = block.shape, 1
+        shape = block.shape
+        before = 1
         for matrix in matrices:
             block = matrix @ block.reshape(before, len(matrix), -1)
             before *= len(matrix)

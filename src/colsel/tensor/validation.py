@@ -11,7 +11,7 @@ from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas, tiles
 from colsel.linalg.sampled_error import (
     LEAST_CHECKED,
-    MOST_WEIGHTED,
+    WEIGHTED_DRAWS,
     ErrorSample,
     detectable_share,
     upper_bound,
@@ -33,11 +33,11 @@ _PILOT = 1024
 _FLAT = 8
 """A train is flat if most weighted draws are at most so many times as likely as uniform ones."""
 
-_THINNED = 1024
+_THINNED = 256
 """About how many of a batch of uniform entries are weighed. Weighing costs more than reading."""
 
-_WEIGHTED_WORK = 2**33
-"""The most multiplications for the weighted draws, about a second. One draw reads every core."""
+_WEIGHTED_WORK = 2**34
+"""The most multiplications for the weighted draws, about two seconds. One draw reads every core."""
 
 _LEAST_WALKERS = 12
 _MOST_WALKERS = 1024
@@ -123,7 +123,7 @@ class Checker:
             return trains[0]
         queries.budget = self.budget
         errors = [
-            upper_bound(_sample(queries, cores, Importance(cores), size, size, self.sweeper.rng)[0])
+            _sample(queries, cores, Importance(cores), size, size, self.sweeper.rng)[0]
             for cores in trains
         ]
         self.spent += queries.count - before
@@ -190,13 +190,27 @@ def _weighted_draws(importance: Importance, most: int, rng: np.random.Generator)
     if most <= _PILOT:
         return pilot
     if np.median(importance.log_ratios(pilot)) <= math.log(_FLAT):
-        most = min(most, 4 * _PILOT)
+        most = min(most, 2 * _PILOT)
     return np.concatenate([pilot, importance.draw(most - _PILOT, rng)])
 
 
 def _shares(sizes: Array) -> Array:
     """Each one's part of the sum of squares."""
     return (sizes / (rms(sizes) or 1.0)) ** 2 / len(sizes)
+
+
+def _widened(error: Estimate, frontier: float) -> Estimate:
+    """`error`, allowing for more of the function beyond a frontier that holds `frontier` of it.
+
+    The train guides the draws, so they thin out where it has lost track of the function, and
+    their spread cannot tell how much lies there. That part is taken as uncertain by half its size.
+    """
+    if not 0 < error < 1:
+        return error
+
+    # Unseen squares u add to the misses and to the whole, so error² moves by u·(1 − error²).
+    shift = frontier**2 / 2 * (1 - error**2) / (2 * error)
+    return Estimate(error, math.hypot(error.standard_error, shift))
 
 
 def _sample(
@@ -213,11 +227,12 @@ def _sample(
     of those it knows, which in many dimensions no uniform entry ever meets. Returns the error,
     the entries that hold most of it, and the share of a feature that would have been found.
     """
-    most = min(MOST_WEIGHTED, count // 2, room // 2)
+    most = min(max(WEIGHTED_DRAWS, count // 8), count // 2, room // 2)
     weighted = _weighted_draws(importance, most, rng)
     count = min(count, room - len(weighted))
     log_share = math.log(max(len(weighted), 1) / count)
     sample = ErrorSample()
+    frontier = ErrorSample()
     worst_entries = []
     worst_misses = []
 
@@ -237,7 +252,12 @@ def _sample(
         log_counts = np.logaddexp(0, importance.log_ratios(entries) + log_share)
         weights = np.exp(-log_counts / 2) / np.sqrt(chances[kept])
         misses = misses[kept] * weights
-        sample.add(misses, values[kept] * weights)
+        values = values[kept] * weights
+        sample.add(misses, values)
+
+        # The frontier: where the train is far off, and uniform draws are the rarer kind.
+        at_frontier = (misses > values / 2) & (log_counts > math.log(2))
+        frontier.add(np.where(at_frontier, misses, 0), values)
         worst = np.argsort(-misses)[:_KEPT]
         worst_entries.append(entries[worst])
         worst_misses.append(misses[worst])
@@ -246,9 +266,10 @@ def _sample(
         add(weighted[part], thin=False)
     for part in tiles(count, _BATCH):
         by_mode = [rng.integers(n, size=part.stop - part.start) for n in queries.shape]
-        add(np.array(by_mode, np.intp).T, thin=count > _THINNED)
+        add(np.array(by_mode, np.intp).T, thin=count > _PILOT)
     order = np.argsort(-np.concatenate(worst_misses))
-    return sample.error, np.concatenate(worst_entries)[order[:_KEPT]], detectable_share(count)
+    error = _widened(sample.error, frontier.error)
+    return error, np.concatenate(worst_entries)[order[:_KEPT]], detectable_share(count)
 
 
 def _walk(

@@ -10,17 +10,27 @@ import numpy as np
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.selection.loop import Options
+from colsel.linalg.sampled_error import upper_bound
 from colsel.tensor.checks import as_count
+from colsel.tensor.contraction import require_product
+from colsel.tensor.formats import Tensor
 from colsel.tensor.results import Tucker
+from colsel.tensor.sparse import SparseTensor
 
 Result = TypeVar("Result", bound=Tucker)
+
+_LEAST_TIGHTENING = 1e-3
+"""If shares this far under `tol` do not meet it, rounding errors are the cause."""
+
+_WORKING_COPIES = 6
+"""The measured peak of a selection among sparse slices, in copies of its factor."""
 
 
 def per_mode(values: Any, order: int, name: str) -> list[Any]:
     """A list with one collection for each mode, from such a list or from a dict by mode."""
     if isinstance(values, Mapping):
-        if unknown := [mode for mode in values if mode not in range(order)]:
+        unknown = [mode for mode in values if mode not in range(order)]
+        if unknown:
             raise InputError(f"{name} names the mode {unknown[0]!r}; modes are 0 to {order - 1}")
         values = [values.get(mode) for mode in range(order)]
     if values is None or (hasattr(values, "__len__") and not len(values)):
@@ -36,7 +46,8 @@ def _as_ranks(ranks: Any, tol: Any, shape: tuple[int, ...]) -> list[int | None]:
         raise InputError("give ranks (how many to pick in each mode), tol or both")
     check_size(1, tol, 1)
     if ranks is not None and not np.iterable(ranks):
-        if (rank := as_count(ranks, "ranks")) > max(shape):
+        rank = as_count(ranks, "ranks")
+        if rank > max(shape):
             raise InputError(f"ranks = {rank} is more than any size in the shape {shape}")
         return [min(rank, n) for n in shape]
     ranks = [None] * len(shape) if ranks is None else list(ranks)
@@ -51,7 +62,7 @@ def _as_ranks(ranks: Any, tol: Any, shape: tuple[int, ...]) -> list[int | None]:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Quotas:
     """What each mode is asked for. `options` holds the keywords that all modes share."""
 
     ranks: list[int | None]
@@ -64,28 +75,49 @@ class Plan:
     """The relative error that each finished mode added."""
 
     @staticmethod
-    def of(shape: tuple[int, ...], ranks: Any, options: Options) -> "Plan":
+    def of(
+        shape: tuple[int, ...],
+        ranks: Any,
+        tol: float | None,
+        rng: Any,
+        include: Any = (),
+        exclude: Any = (),
+        **shared: Any,
+    ) -> "Quotas":
         """Check the arguments of a public function."""
-        shared: dict[str, Any] = dict(options)
-        if unknown := shared.keys() - Options.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if shared.get("scores", "auto") not in ("auto", "exact", "sampled", "sketched"):
             raise InputError(f"scores={shared['scores']!r} is not auto, exact, sampled or sketched")
-        tol = shared.pop("tol", None)
-        ranks = _as_ranks(ranks, tol, shape)
+        quotas = Quotas(
+            _as_ranks(ranks, tol, shape),
+            tol,
+            per_mode(include, len(shape), "include"),
+            per_mode(exclude, len(shape), "exclude"),
+            np.random.default_rng(rng),
+            shared,
+        )
         require_memory(
-            16 * sum(n * (2 + (rank or 1)) for n, rank in zip(shape, ranks, strict=True)),
+            quotas._factor_bytes(shape),
             f"a factor for each mode of the shape {shape}",
             "lower the ranks, or number each mode's indices without gaps",
         )
-        return Plan(
-            ranks,
-            tol,
-            per_mode(shared.pop("include", None), len(shape), "include"),
-            per_mode(shared.pop("exclude", None), len(shape), "exclude"),
-            np.random.default_rng(shared.pop("rng", None)),
-            shared,
-        )
+        return quotas
+
+    def _factor_bytes(self, shape: tuple[int, ...]) -> int:
+        """Each factor is held twice: as it is, and as an orthonormal basis or in another dtype."""
+        return 16 * sum(n * (2 + (rank or 1)) for n, rank in zip(shape, self.ranks, strict=True))
+
+    def require_room(self, tensor: Tensor, dense_core: bool) -> None:
+        """Refuse, before any work, fixed ranks whose results would dwarf a sparse tensor."""
+        if not isinstance(tensor, SparseTensor) or self.tol is not None:
+            return
+        used = [len(tensor.support(mode)) for mode in range(len(tensor.shape))]
+        ranks = [min(rank or n, n) for rank, n in zip(self.ranks, used, strict=True)]
+        itemsize = np.result_type(tensor.dtype, float).itemsize
+        if dense_core:
+            require_product(tuple(ranks), itemsize)
+        widest = max(n * rank for n, rank in zip(used, ranks, strict=True))
+        size = self._factor_bytes(tensor.shape) + _WORKING_COPIES * itemsize * widest
+        require_memory(size, f"a decomposition of ranks {tuple(ranks)}", "lower the ranks")
 
     @property
     def scores(self) -> str:
@@ -96,7 +128,8 @@ class Plan:
         """The next mode's tolerance: an equal part of the squared error that is left to spend."""
         if self.tol is None:
             return None
-        order, left = len(self.ranks), self.tol**2 - sum(error**2 for error in self.errors)
+        order = len(self.ranks)
+        left = self.tol**2 - sum(error**2 for error in self.errors)
         return math.sqrt(max(left / (order - len(self.errors)), self.tol**2 / order))
 
     def request(self, mode: int) -> dict[str, Any]:
@@ -108,13 +141,16 @@ class Plan:
         """A seed for work that may be done later."""
         return int(self.rng.integers(2**63))
 
-    def meet(self, decompose: Callable[["Plan"], Result]) -> Result:
+    def meet(self, decompose: Callable[["Quotas"], Result]) -> Result:
         """Decompose, and again with smaller shares while the whole error is over `tol`."""
-        plan, result = self, decompose(self)
-        while self.tol and plan.tol and "tol" in result.stop_reasons:
-            error = result.error + 2 * getattr(result.error, "standard_error", 0)
-            if error <= self.tol or plan.tol < 1e-3 * self.tol:
+        quotas = self
+        result = decompose(quotas)
+        while self.tol and quotas.tol and "tol" in result.stop_reasons:
+            error = upper_bound(result.error)
+            if error <= self.tol or quotas.tol < _LEAST_TIGHTENING * self.tol:
                 break
-            plan = replace(plan, tol=plan.tol * min(0.95 * self.tol / error, 0.9), errors=[])
-            result = decompose(plan)
+            # Aim a little under `tol`, and by enough to change the ranks.
+            tighter = quotas.tol * min(0.95 * self.tol / error, 0.9)
+            quotas = replace(quotas, tol=tighter, errors=[])
+            result = decompose(quotas)
         return result
