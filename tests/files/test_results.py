@@ -44,6 +44,7 @@ RESULTS = {
     "Diagnostics": lambda: colsel.diagnose(K, 2),
     "Chain": lambda: CHAIN,
     "Compression": lambda: markov.compress(CHAIN, 3),
+    "Lumping": lambda: markov.lump(CHAIN, assignments=list("abcd") * 5),
     "Projection": lambda: markov.project(CHAIN, A[:, :2]),
     "TimescaleBounds": lambda: markov.compress(CHAIN, 3).timescale_bounds(),
     "Kinetics": kinetics,

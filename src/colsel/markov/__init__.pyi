@@ -12,5 +12,7 @@ from .estimate.validation import advise_k as advise_k
 from .estimate.validation import implied_timescales as implied_timescales
 from .estimate.validation import local_equilibrium as local_equilibrium
 from .estimate.validation import relaxation as relaxation
+from .lumping.lump import lump as lump
+from .lumping.model import Lumping as Lumping
 from .projection import Projection as Projection
 from .projection import project as project

@@ -1,0 +1,69 @@
+"""Merging sets by Ward's rule.
+
+Joining sets of masses m and m′ at resistance R lowers the sum of the coarse timescales by
+R·m·m′/(m + m′). The pair that loses least is joined first.
+"""
+
+import numpy as np
+
+from colsel._base.arrays import Indices
+from colsel._base.types import Floats, Mask
+
+
+class Merger:
+    """Sets that are joined two at a time. A union keeps the lower of its parts' numbers."""
+
+    def __init__(self, resistances: Floats, mass: Floats, components: Indices) -> None:
+        self.mass = mass.copy()
+        self.groups = np.arange(len(mass))
+        """The union that each of the first sets is now in."""
+        self.losses = resistances / (1 / mass[:, None] + 1 / mass)
+        self.losses[components[:, None] != components] = np.inf
+        self.open = ~np.eye(len(mass), dtype=bool)
+        """The pairs that are left to join."""
+
+    def cheapest(self, allowed: Mask) -> tuple[int, int]:
+        """The `allowed` pair that loses least."""
+        pairs = np.flatnonzero(self.open & allowed)
+        first, second = divmod(int(pairs[self.losses.flat[pairs].argmin()]), len(self.mass))
+        return min(first, second), max(first, second)
+
+    def join(self, kept: int, absorbed: int) -> None:
+        """Join two sets, and find the union's losses by the formula of Lance and Williams."""
+        mass = self.mass
+        losses = self.losses
+        total = mass + mass[kept] + mass[absorbed]
+        joined = (mass + mass[kept]) / total * losses[kept]
+        joined += (mass + mass[absorbed]) / total * losses[absorbed]
+        if np.isfinite(losses[kept, absorbed]):
+            joined -= mass / total * losses[kept, absorbed]
+        losses[kept] = losses[:, kept] = np.maximum(joined, 0)
+        mass[kept] += mass[absorbed]
+        self.open[absorbed] = self.open[:, absorbed] = False
+        self.groups[self.groups == absorbed] = kept
+
+
+def merge_tree(resistances: Floats, mass: Floats, components: Indices) -> Floats:
+    """All the merges down to one set, as a linkage matrix of `scipy.cluster.hierarchy`."""
+    count = len(mass)
+    merger = Merger(resistances, mass, components)
+    nodes = np.arange(count)
+    tree = np.empty((count - 1, 4))
+    for step in range(count - 1):
+        kept, absorbed = merger.cheapest(merger.open)
+        tree[step, :2] = np.sort(nodes[[kept, absorbed]])
+        tree[step, 2] = merger.losses[kept, absorbed]
+        merger.join(kept, absorbed)
+        tree[step, 3] = np.count_nonzero(merger.groups == kept)
+        nodes[kept] = count + step
+    return tree
+
+
+def cut_tree(tree: Floats, k: int) -> Indices:
+    """The number of each leaf's group once `k` are left, in the order of their first leaves."""
+    count = len(tree) + 1
+    nodes = np.arange(count)
+    for step, pair in enumerate(tree[: count - k, :2]):
+        nodes[np.isin(nodes, pair)] = count + step
+    _, firsts, groups = np.unique(nodes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[groups]

@@ -1,0 +1,259 @@
+"""The result of `lump`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colsel._base.arrays import Indices, to_host
+from colsel._base.checks import as_floats, require_finite
+from colsel._base.errors import InputError
+from colsel._base.types import Floats
+from colsel.markov.bounds import TimescaleBounds
+from colsel.markov.build.trajectories import as_frames, split
+from colsel.markov.chain import Chain
+from colsel.markov.checks import check_count, state_vector
+from colsel.markov.compression import Compression, compress
+from colsel.markov.graphs import leaders
+from colsel.markov.lumping.coarse import coarse_chain
+from colsel.markov.lumping.dynamics import lumping_error
+from colsel.markov.lumping.green import distributions
+from colsel.markov.lumping.merges import cut_tree, merge_tree
+from colsel.markov.lumping.resistances import resistances
+from colsel.markov.solve.propagation import check_start
+
+_SHOWN_SETS = 30
+_SHOWN_TIMESCALES = 5
+"""The most rows of each kind in a summary."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lumping:
+    """Sets of a chain's states, and a valid chain between them. `print` it for a summary.
+
+    Attributes:
+        full: The chain that was lumped.
+        assignments: The number of each state's set, from 0 to k − 1.
+        chain: The chain between the sets. Its stationary distribution is their populations, and
+            its labels are your own names for them, or else `labels`.
+        indices: The position of a representative state in each set.
+        committors: Entry [x, a] is the chance that representative a is the first reached from x.
+        set_aside: The population of the rare traps, which count in their sets but not in the rates.
+        min_population: The floor that the sets were held to; None for your own sets.
+        lowered: Whether that floor is lower than the one asked for, which k sets could not meet.
+        start: The distribution that `lump` was given to start from, if any.
+    """
+
+    full: Chain
+    assignments: Indices
+    chain: Chain
+    indices: Indices
+    committors: Floats
+    set_aside: float = 0.0
+    min_population: float | None = None
+    lowered: bool = False
+    start: Floats | None = None
+
+    def __repr__(self) -> str:
+        populations = self.populations
+        facts = [f"{len(self.full):,} states in {len(self.chain):,} sets"]
+        facts.append(f"populations {populations.max():.3g} to {populations.min():.3g}")
+        if len(self.chain) > 1:
+            facts.append(f"slowest timescale {self.chain.timescales()[0]:.4g}")
+        if self.lowered:
+            facts.append(f"floor lowered to {self.min_population:.2g}")
+        return f"Lumping({', '.join(facts)})"
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The representatives, by the full chain's own names."""
+        return self.full.labels[self.indices]
+
+    @property
+    def populations(self) -> Floats:
+        """The equilibrium population of each set."""
+        return self.chain.stationary
+
+    @property
+    def lifetimes(self) -> Floats:
+        """The mean time that the coarse chain stays in each set."""
+        with np.errstate(divide="ignore"):
+            return 1 / self.chain.exit_rates
+
+    @cached_property
+    def error(self) -> float:
+        """How far the coarse chain's populations get from the full chain's, between 0 and 1.
+
+        It is their total-variation distance after a start at equilibrium within one set, averaged
+        over the starts by population, at the worst time from a third of the fastest coarse
+        timescale to three times the slowest. It is found when first read, to about 0.0002.
+        """
+        return lumping_error(self.full, self.assignments, self.chain)
+
+    @cached_property
+    def tree(self) -> Floats:
+        """How the sets merge as k falls, as a linkage matrix of `scipy.cluster.hierarchy`.
+
+        The height of a merge is what it takes from the sum of the timescales. It is infinite
+        between sets that no path joins.
+        """
+        components = self.chain.components
+        distances = resistances(self.chain.flux.toarray(), components)
+        return merge_tree(distances, self.populations, components)
+
+    def merged(self, k: int) -> "Lumping":
+        """The model whose `k` sets are unions of these, as `tree` joins them.
+
+        Examples:
+            >>> from colsel import gallery
+            >>> from colsel.markov import lump
+            >>> model = lump(gallery.birth_death(6), assignments=[0, 0, 1, 1, 2, 2])
+            >>> len(model.merged(2).chain)
+            2
+        """
+        groups = cut_tree(self.tree, check_count(k, "k", len(self.chain)))
+        largest = leaders(self.populations, groups)
+        assignments = groups[self.assignments]
+        names = self.chain.labels[largest]
+        coarse = coarse_chain(self.full, assignments, self.indices[largest], names)
+        return replace(self, assignments=assignments, **coarse._asdict())
+
+    def average(self, values: Any) -> Floats:
+        """The equilibrium mean of an observable within each set.
+
+        `values` has a number or a row for each state: an array in the order of `full.labels`, or a
+        mapping, Series or DataFrame by label.
+
+        Examples:
+            >>> from colsel.markov import Chain, lump
+            >>> chain = Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]])
+            >>> lump(chain, assignments=[0, 0, 1]).average([2, 6, 5]).round(2)
+            array([3., 5.])
+        """
+        directory = self.full.directory
+        if hasattr(values, "keys") and np.ndim(values) != 2:
+            values = state_vector(values, directory, "values", least=-np.inf)
+        values = to_host(as_floats(directory.in_order(values, "values"), "values"))
+        if values.shape[:1] != (len(self.full),):
+            raise InputError(
+                f"values must have an entry for each of the {len(self.full):,} states, but has "
+                f"shape {values.shape}"
+            )
+        require_finite(values, "values")
+        weights, _ = distributions(self.assignments, self.full.stationary)
+        return (weights @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+    def restrict(self, p: Any) -> Floats:
+        """The probability of each set, for a state or a distribution of the full chain."""
+        return np.bincount(self.assignments, check_start(self.full, p)).astype(float)
+
+    def lift(self, p: Any) -> Floats:
+        """The distribution over all states that gives the sets probabilities `p`, or each row.
+
+        Each set is at equilibrium within itself.
+        """
+        if getattr(p, "ndim", 0) == 1:
+            p = self.chain.directory.in_order(p, "p")
+        p = np.asarray(as_floats(p, "p"))
+        if p.shape[-1:] != (len(self.chain),):
+            raise InputError(
+                f"p must have {len(self.chain)} entries a row, but has shape {p.shape}"
+            )
+        return (p / self.populations)[..., self.assignments] * self.full.stationary
+
+    def propagate(self, p0: Any, times: Any) -> Floats:
+        """The sets' populations at each of `times`, as rows; `lift` spreads them over the states.
+
+        `p0` is a state or a distribution of the full chain, as in `Chain.propagate`. To start from
+        a set, use `chain.propagate`.
+
+        Examples:
+            >>> from colsel.markov import Chain, lump
+            >>> chain = Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]], labels=list("abc"))
+            >>> lump(chain, assignments=[0, 0, 1]).propagate("c", [0, 100]).round(2)
+            array([[0. , 1. ],
+                   [0.8, 0.2]])
+        """
+        return self.chain.propagate(self.restrict(p0), times)
+
+    def transform(self, trajectory: Any) -> Any:
+        """The number of the set that each frame of a trajectory of state labels is in.
+
+        Missing frames and frames in states that the chain lacks are masked. Several trajectories,
+        given as to `Chain.from_trajectories`, give a list.
+
+        Examples:
+            >>> from colsel.markov import Chain, lump
+            >>> chain = Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]], labels=list("abc"))
+            >>> lump(chain, assignments=[0, 0, 1]).transform(list("abczb")).tolist()
+            [0, 0, 1, None, 0]
+        """
+        runs, many = split(trajectory)
+        numbers = np.append(self.assignments, len(self.chain))
+        marks = []
+        for run in runs:
+            values, present = as_frames(run)
+            states = self.full.directory.search(values)
+            if present is not None:
+                known = states
+                states = np.full(len(present), -1)
+                states[present] = known
+            marks.append(np.ma.masked_array(numbers[states], states < 0))
+        return marks if many else marks[0]
+
+    @cached_property
+    def _compression(self) -> Compression:
+        return compress(self.full, len(self.indices), include=self.labels, rng=0, progress=False)
+
+    def timescale_bounds(self, m: int | None = None) -> TimescaleBounds:
+        """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default.
+
+        They count the rare traps too, which `chain.timescales` leaves out.
+        """
+        return self._compression.timescale_bounds(m)
+
+    def to_deeptime(self, lag: float | None = None) -> Any:
+        """The coarse chain as a deeptime `MarkovStateModel`; see `Chain.to_deeptime`."""
+        return self.chain.to_deeptime(lag)
+
+    def summary(self) -> str:
+        """The sets with their populations and lifetimes, the timescales and the error."""
+        k = len(self.chain)
+        lines = [f"{len(self.full):,} states in {k:,} sets, with an error of {self.error:.2g}"]
+        lines += self._set_lines()
+        if k > 1:
+            lines += self._timescale_lines(min(k - 1, _SHOWN_TIMESCALES))
+        if self.lowered:
+            lines.append(
+                f"fewer than {k} sets met the floor on their population, so it was lowered to "
+                f"{self.min_population:.2g}"
+            )
+        if self.set_aside:
+            lines.append(f"the rates leave out rare traps that hold {self.set_aside:.2g} in all")
+        return "\n".join([*lines, *self.full.notes])
+
+    def _set_lines(self) -> list[str]:
+        sizes = np.bincount(self.assignments)
+        lines = ["  set  population    lifetime    states  label"]
+        for a, name in enumerate(self.chain.labels[:_SHOWN_SETS].tolist()):
+            figures = f"{self.populations[a]:11.4g} {self.lifetimes[a]:11.4g} {sizes[a]:9,}"
+            lines.append(f"{a:5} {figures}  {name}")
+        if len(sizes) > _SHOWN_SETS:
+            lines.append(f"  and {len(sizes) - _SHOWN_SETS:,} more")
+        return lines
+
+    def _timescale_lines(self, count: int) -> list[str]:
+        brackets = self.timescale_bounds(count)
+        lines = ["the slowest timescales, and brackets on those of the full chain"]
+        if brackets.estimated:
+            lines[0] += " (estimated)"
+        for i, own in enumerate(self.chain.timescales(count)):
+            lines.append(
+                f"{i + 1:5} {own:11.4g}   {brackets.lower[i]:.4g} to {brackets.upper[i]:.4g}"
+            )
+        return lines
