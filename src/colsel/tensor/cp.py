@@ -30,11 +30,12 @@ def mix(values: Array, mixer: Array) -> Array:
     return (values.reshape(-1, len(mixer)) @ mixer).reshape(values.shape)
 
 
-def mixed_product(blocks: Sequence[Array], mixer: Array) -> Array:
-    """`product` from the last block to the first, with a `mix` before each but the last two."""
-    values = blocks[-1] * blocks[-2]
-    for block in reversed(blocks[:-2]):
-        values = mix(values, mixer) * block
+def mixed_product(blocks: Iterator[Array], mixer: Array) -> Array:
+    """The `product` of a block for each mode, last mode first, with a `mix` before the third on."""
+    values = next(blocks) * next(blocks)
+    for block in blocks:
+        values = mix(values, mixer)
+        values *= block
     return values
 
 
@@ -182,10 +183,11 @@ class CPTensor:
         """The sum of all entries times the `mixed_product` of their rows of `probes`."""
 
         def part_of(part: slice) -> Array:
-            blocks = [x[:, part].T @ probe for x, probe in zip(self.factors, probes, strict=True)]
+            pairs = zip(reversed(self.factors), reversed(probes), strict=True)
+            blocks = (x[:, part].T @ probe for x, probe in pairs)
             return self.weights[part] @ mixed_product(blocks, mixer)
 
-        return sum(thread_map(part_of, self.terms(len(probes) * probes[0].shape[1])))
+        return sum(thread_map(part_of, self.terms(4 * probes[0].shape[1])))
 
     def inner(self, other: "CPTensor") -> float:
         """The real part of the inner product."""

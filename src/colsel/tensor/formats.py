@@ -162,10 +162,11 @@ def _probed_error(
     width = group * int(np.clip(2**22 // length // group, 1, 256 // group))
     require_dense((length, width), 8, "number each mode's indices without gaps")
 
-    # A CP tensor is contracted by matrix products, some 30 times as fast as gathered entries.
+    # A CP tensor is contracted and mixed by matrix products, 30 times as fast as by gathering.
     least = _LEAST_GROUPS * group
     if isinstance(T, CPTensor):
-        most = np.clip(_PROBING_WORK / (T.rank * length / 30 + length), 3 * least, 32 * least)
+        work = T.rank * (length + 2 * group * len(T.shape)) / 30
+        most = np.clip(_PROBING_WORK / (work + length), 3 * least, 32 * least)
     else:
         most = np.clip(_PROBING_WORK / (getattr(T, "nnz", 0) + length), least, 32 * least)
 

@@ -212,8 +212,8 @@ class SparseTensor:
         """The sum of all entries times the `mixed_product` of their rows of `probes`."""
 
         def part_of(part: slice) -> Array:
-            pairs = zip(probes, self.coords[:, part], strict=True)
-            return self.data[part] @ mixed_product([probe[index] for probe, index in pairs], mixer)
+            pairs = zip(reversed(probes), self.coords[::-1, part], strict=True)
+            return self.data[part] @ mixed_product((probe[index] for probe, index in pairs), mixer)
 
         width = probes[0].shape[1]
         return sum(thread_map(part_of, tiles(self.nnz, 2**16 // width)), np.zeros(width))
