@@ -112,6 +112,13 @@ def test_the_budget_holds(budget):
     assert 0.3 < train.error / sampled_error(train, inverse) < 3
 
 
+@pytest.mark.parametrize("budget", [200, 789, 4000, 12_095, 12_096])
+def test_a_budget_under_the_size_of_a_small_tensor(budget):
+    train = tt_cross(inverse, [12, 2, 2, 7, 12, 3], tol=1e-2, max_queries=budget, rng=0)
+    assert train.queries <= budget and (train.feature_share == 0) == (budget == 12_096)
+    assert train.error == pytest.approx(sampled_error(train, inverse), rel=0.6)
+
+
 def test_noise_is_reported_as_such():
     noise = np.random.default_rng(0)
     train = tt_cross(lambda i: noise.normal(size=len(i)), [8] * 8, max_queries=30_000, rng=0)

@@ -108,7 +108,8 @@ class Checker:
         else:
             # Some draws repeat an entry, or meet one that has been read.
             if total < 1000 * (count + before):
-                count = math.ceil(-total * math.log1p(-count / (total - before)))
+                fresh_share = min(count / (total - before), 0.5)
+                count = math.ceil(-total * math.log1p(-fresh_share))
             verdict = self._check_some(cores, known, count, walkers, tol)
         queries.budget = self.budget - self.reserve
         self.spent += queries.count - before
