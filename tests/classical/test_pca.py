@@ -7,7 +7,7 @@ from scipy import sparse
 
 import colsel
 from colsel import InputError
-from colsel.linalg.marchenko_pastur import density, edges
+from colsel.linalg.marchenko_pastur import Noise, density, edges, equal_limit, unequal_limits
 
 
 def factor_model(shape, factors, seed=0):
@@ -138,8 +138,12 @@ def test_sparse_data_stays_sparse():
 
 def test_bad_input():
     table = pd.DataFrame(factor_model((20, 3), 1), columns=list("abc"))
-    with pytest.raises(InputError, match="name or order"):
-        colsel.pca(table, 1).transform(table[list("bac")])
+    with pytest.raises(InputError, match="lacks 1 of the columns .* 'c'"):
+        colsel.pca(table, 1).transform(table.rename(columns={"c": "d"}))
+    with pytest.raises(InputError, match="repeated"):
+        colsel.pca(table, 1).transform(table[list("abca")])
+    with pytest.raises(InputError, match=r"pass tol=0\.2"):
+        colsel.pca(table, 0.96)
     for call in (colsel.pca, colsel.pca(table, 1).transform):
         with pytest.raises(InputError, match=r"X\[4, 1\] is inf"):
             call(table.mask(table == table.iloc[4, 1], np.inf))
@@ -154,4 +158,67 @@ def test_the_law_is_a_density_that_the_plot_shows(shape):
     x = np.linspace(*edges(2, *shape), 5000)
     assert np.trapezoid(density(x, 2, *shape), x) == pytest.approx(1, rel=1e-3)
     result = colsel.pca(factor_model(shape, 2))
-    assert result.plot().axes[1].lines[0].get_xdata()[-1] == pytest.approx(result.edge)
+    assert result.plot().axes[1].lines[0].get_xdata()[-1] == pytest.approx(result.edge, rel=0.03)
+
+
+NOISES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "heavy": lambda rng, shape: rng.standard_t(3, shape) / 3**0.5,
+    "counts": lambda rng, shape: 2.0 * rng.poisson(np.geomspace(0.003, 0.3, shape[1]), shape),
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("spread", [3, 1000])
+@pytest.mark.parametrize("shape", [(1000, 64), (60, 400), (150, 150), (3000, 6)])
+def test_shuffled_columns_of_unequal_variance_are_noise(shape, spread, noise):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = NOISES[noise](rng, shape)
+        X *= (1 + rng.random((shape[0], 1))) * spread ** rng.random(shape[1])
+        X = rng.permuted(X, axis=0)
+        for scale in False, True:
+            assert colsel.pca(X, scale=scale).significant == 0
+        assert colsel.pca(sparse.csr_array(X), 3).significant == 0
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("shape", [(1000, 64), (60, 400), (200, 200), (1100, 1050)])
+def test_factors_are_found_in_noise_of_unequal_variance(shape, noise):
+    rng = np.random.default_rng(0)
+    X = NOISES[noise](rng, shape) * 3 ** rng.random(shape[1])
+    assert colsel.pca(X).significant == 0
+    X += rng.normal(size=(shape[0], 3)) * [30, 3, 1.2] @ rng.normal(size=(3, shape[1]))
+    assert colsel.pca(X).significant == colsel.pca(X, 5).significant == 3
+
+
+def test_a_feature_in_large_units_neither_makes_nor_hides_a_factor():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 20))
+    X[:, 0] *= 1e3
+    assert colsel.pca(X).significant == 0
+    X[:, 1:] += rng.normal(size=(500, 1))
+    assert colsel.pca(X).significant == 2  # the first component is that one feature
+
+
+def test_the_edge_of_unequal_noise_is_where_its_variances_end():
+    rng = np.random.default_rng(0)
+    deviations = np.repeat([1.0, 2.0], 150)
+    X = rng.normal(size=(1000, 300)) * deviations
+    result = colsel.pca(X, 1)
+    assert result.edge == pytest.approx(result.explained_variance[0], rel=0.04)
+    assert result.noise_variance == pytest.approx(2.5, rel=0.01)
+    noise = Noise(np.array([1000]), np.array([300]), 0.0)
+    edge, limit = unequal_limits(np.ones((1, 300)), noise)
+    assert edge / 1000 == pytest.approx(edges(1, 1000, 300)[1])
+    assert limit == pytest.approx(equal_limit(noise))
+
+
+def test_times_are_left_out_and_columns_are_matched_by_label():
+    table = pd.DataFrame(factor_model((50, 3), 1), columns=list("abc"))
+    timed = table.assign(time=10.0 * np.arange(50))[["a", "time", "b", "c"]]
+    with pytest.warns(UserWarning, match="'time' holds times"):
+        result = colsel.pca(timed, 2)
+    assert list(result.labels) == list("abc")
+    assert np.allclose(result.scores, colsel.pca(table.to_numpy(), 2).scores)
+    assert np.allclose(result.transform(timed[["c", "b", "time", "a"]]), result.scores)

@@ -1,6 +1,19 @@
-"""How many principal components are more than noise."""
+"""How many principal components are more than noise.
+
+Noise means features that are independent of each other, whatever their variances. A component is
+more than that if it passes either of two tests:
+
+- *Correlation.* Its squared correlations with the features sum to more than the largest eigenvalue
+  that the correlation matrix of noise has. The features' units do not matter to this test.
+- *Variance.* It follows a significant component, or is the first, and its variance is more than
+  noise would give if each feature had the variance that the earlier components leave in it. This
+  finds a weak factor beside strong ones. Scaled data takes only the first test.
+
+The count ends at the last component that passes, and that a few large entries do not explain.
+"""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,19 +21,80 @@ from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, epsilon, is_sparse, on_host
-from colsel.linalg.marchenko_pastur import Noise, count_significant, spike
+from colsel.linalg.marchenko_pastur import Floats, Noise, edges, equal_limit, spike, unequal_limits
 from colsel.linalg.products import Products
-from colsel.linalg.svd import gram_is_cheaper, truncate
+from colsel.linalg.svd import DEFAULT_ACCURACY, Triplets, gram_is_cheaper, truncate
 
-Floats = NDArray[np.float64]
+_LOOK_AHEAD = 16
+"""How many components in a row must be noise before the rest are taken to be."""
+_WHOLE_SPECTRUM_RANK = 60
+"""The whole spectrum is found where this many components would go through the Gram matrix."""
+_BLOCK_ENTRIES = 2**20
+"""Components are tested in blocks of at most this many entries: 8 MB for each temporary."""
+_KURTOSIS_ROWS = 2**13
+_KURTOSIS_ENTRIES = 2**16
+"""A sample of this size takes under a millisecond."""
+_GRAM_ROUNDING = 30
+"""Eigenvalues of a Gram matrix under this many eps times the largest are rounding errors."""
+_SHIFT_ROUNDING = 21
+"""Rounding errors grow by this if the mean, of up to 20 times the spread in squares, is pending."""
 
 
-class Spectrum(NamedTuple):
-    """Falling squared singular values, the sum of the others, and whether there are none."""
+@dataclass(frozen=True)
+class Spectrum:
+    """Falling squared singular values, with the vectors that the tests read.
+
+    Attributes:
+        squares: The values.
+        rest: The sum of the others.
+        complete: Whether no other could be significant.
+        short: The singular vectors of the short side, as rows.
+        long: Those of the long side, if they are known.
+    """
 
     squares: Floats
     rest: float
     complete: bool
+    short: Array
+    long: Array = None
+
+    @staticmethod
+    def of(A: Products, found: Triplets, error: float, reason: str) -> "Spectrum":
+        """From a truncated SVD of `A`."""
+        exhausted = reason == "rank"
+        rest = 0.0 if exhausted else (error * (A.norm or 0.0)) ** 2
+        if A.wide is A:
+            return Spectrum(found.values**2, rest, exhausted, found.left, found.right)
+        return Spectrum(found.values**2, rest, exhausted, found.right, found.left)
+
+    def long_vectors(self, A: Products, part: slice) -> Array:
+        """Some singular vectors of the long side, as rows."""
+        if self.long is not None:
+            return self.long[part, :]
+        images = A.wide.left(self.short[part, :])
+        return images / arrays.like(np.sqrt(self.squares[part, None]), images)
+
+    def feature_shares(self, A: Products, part: slice) -> Floats:
+        """The share that each feature has in each of some components."""
+        if A.wide is A:
+            return arrays.squares(on_host(self.long_vectors(A, part)))
+        return arrays.squares(on_host(self.short[part, :]))
+
+    def tails(self) -> Floats:
+        """The sum of the squares that 0, 1, 2, … components leave."""
+        return self.rest + np.append(np.cumsum(self.squares[::-1])[::-1], 0)
+
+
+class Verdict(NamedTuple):
+    """How many components are significant, and the noise that each count would leave."""
+
+    count: int
+    complete: bool
+    """Whether further components could not raise the count."""
+    variances: Floats
+    """The mean variance of an entry, after 0, 1, … `count` components."""
+    edges: Floats
+    """Where the variances of its components end."""
 
 
 def kurtosis(X: Any) -> float:
@@ -28,44 +102,180 @@ def kurtosis(X: Any) -> float:
     samples, features = X.shape
     if is_sparse(X):
         squares = abs(X).astype(float).power(2)
-        second, fourth = squares.sum(axis=0), squares.power(2).sum(axis=0)
+        second = squares.sum(axis=0)
+        fourth = squares.power(2).sum(axis=0)
     else:
-        X = X[:: -(-samples // 2**13), :]
+        X = X[:: math.ceil(samples / _KURTOSIS_ROWS), :]
         samples = X.shape[0]
-        X = on_host(X[:, :: -(-features * samples // 2**16)])
+        X = on_host(X[:, :: math.ceil(features * samples / _KURTOSIS_ENTRIES)])
         ones = np.ones(samples)
         squares = arrays.squares(X - ones @ X / samples)
-        second, fourth = ones @ squares, ones @ (squares * squares)
-    ratios = fourth[fourth > 0] / second[fourth > 0] ** 2
-    return max(samples * float(ratios.sum()) / ratios.size - 3, 0.0) if ratios.size else 0.0
+        second = ones @ squares
+        fourth = ones @ (squares * squares)
+    varies = fourth > 0
+    if not varies.any():
+        return 0.0
+    ratios = fourth[varies] / second[varies] ** 2
+    return max(samples * float(ratios.mean()) - 3, 0.0)
 
 
 def whole_spectrum(A: Products) -> Spectrum | None:
     """What the Gram matrix resolves, if that is cheap."""
-    short = A.wide
-    if not gram_is_cheaper(short, 60):
+    if not gram_is_cheaper(A.wide, _WHOLE_SPECTRUM_RANK):
         return None
-    squares = short.eigenpairs[0]
-    floor = 30 * epsilon(A.reference) * squares[0] * (1 + 20 * bool(A.shift))
-    count = np.count_nonzero(squares > floor)
-    return Spectrum(squares[:count], squares[count:].sum(), count == squares.size)
+    squares, vectors = A.wide.eigenpairs
+    floor = _GRAM_ROUNDING * epsilon(A.reference) * squares[0]
+    if A.shift:
+        floor *= _SHIFT_ROUNDING
+    count = int(np.count_nonzero(squares > floor))
+    complete = count == squares.size
+    return Spectrum(squares[:count], squares[count:].sum(), complete, vectors[:, :count].T)
 
 
-def above_noise(
-    A: Products, model: Noise, spectrum: Spectrum | None, search: bool, rng: Any
-) -> tuple[Spectrum, int, Floats]:
-    """The spectrum, how many of its values exceed the noise's, and its variance past each count.
+def _noise_profiles(left: Floats, leverage: Floats, lost: Floats) -> Floats:
+    """Each feature's variance of noise over the mean one, a row for each count of components.
 
-    With `search`, more values are found until one proves to be noise.
+    Removed components leave the sum of squares `left` in a feature of that `leverage` h. Up to
+    `lost`, this is rounding error, and the feature is taken to be like the others.
     """
-    squares, rest, complete = spectrum or (np.empty(0), A.norm or 0.0, False)
-    while True:
-        count, variances = count_significant(squares, rest, model)
-        complete = complete or count < squares.size or count >= min(model[:2]) or not rest
-        if complete or not search:
-            return Spectrum(squares, rest, complete), count, variances
-        found, error, reason = truncate(A, min(max(3 * count, 16), *A.shape), None, 1e-2, rng)
-        squares, rest, complete = found.values**2, (error * (A.norm or 0)) ** 2, reason == "rank"
+    # Equal noise leaves squares in proportion to 1 − h.
+    room = (1 - leverage).clip(min=np.finfo(float).eps)
+    known = left > lost
+    left = left * known
+    mean = left.sum(axis=1) / (room * known).sum(axis=1).clip(min=np.finfo(float).eps)
+    deviations = left / (room * mean[:, None].clip(min=np.finfo(float).tiny)) - 1
+    # A feature's own excess is damped by 1 − h once more. Past h = ½ what it has left is mostly
+    # the others' noise, so its evidence is faded out instead.
+    deviations *= known * np.minimum(1 / room, 4 * room)
+    return (1 + deviations).clip(min=0)
+
+
+def _test_unscaled(A: Products, noise: Noise, totals: Floats, spectrum: Spectrum) -> Verdict:
+    """Both tests, on features whose sums of squares are `totals`."""
+    size = min(spectrum.squares.size, noise.samples, noise.features)
+    varies = totals > 0
+    totals = totals[varies]
+    lost = _GRAM_ROUNDING * _SHIFT_ROUNDING * epsilon(A.reference) * totals
+    correlation_limit = equal_limit(noise) / noise.samples
+    tails = spectrum.tails()
+
+    # Row i of `removed` and of `leverage` describes the data without its first start + i components.
+    removed = leverage = np.zeros((1, totals.size))
+    variances = np.zeros(size + 1)
+    noise_edges = np.zeros(size + 1)
+    count = start = 0
+    while start < min(size, count + _LOOK_AHEAD):
+        height = min(max(start // 2, _LOOK_AHEAD), max(_BLOCK_ENTRIES // totals.size, 1))
+        stop = min(start + height, size)
+        squares = spectrum.squares[start:stop]
+        shares = spectrum.feature_shares(A, slice(start, stop))[:, varies]
+        loadings = squares[:, None] * shares
+        removed = np.cumsum(np.vstack([removed[-1:], loadings]), axis=0)
+        leverage = np.cumsum(np.vstack([leverage[-1:], shares]), axis=0)
+
+        # The noise that is left at each count. Nothing is left once a side is used up.
+        counts = np.arange(start, min(stop + 1, noise.samples, noise.features))
+        rest = noise.without(counts)
+        profiles = _noise_profiles(totals - removed, leverage, lost)[: counts.size]
+        variances[counts] = tails[counts] / rest.samples / rest.features
+        edge, limit = unequal_limits(profiles, rest)
+        noise_edges[counts] = variances[counts] * edge / rest.samples
+
+        by_correlation = loadings @ (1 / totals) > correlation_limit
+        by_variance = squares > (variances[counts] * limit)[: squares.size]
+        for i in range(start, stop):
+            follows = i == count
+            within_reach = i < count + _LOOK_AHEAD
+            if (within_reach and by_correlation[i - start]) or (follows and by_variance[i - start]):
+                count = i + 1
+        start = stop
+    return Verdict(count, False, variances, noise_edges)
+
+
+def _test_scaled(noise: Noise, variance: float, spectrum: Spectrum) -> Verdict:
+    """The test of correlation, where every feature has this `variance`."""
+    size = min(spectrum.squares.size, noise.samples, noise.features)
+    limits = variance * equal_limit(noise.without(np.arange(size)))
+    passed = spectrum.squares[:size] > limits
+    count = int(np.append(passed, False).argmin())
+    edge = edges(variance, noise.samples, noise.features)[1]
+    return Verdict(count, False, np.full(size + 1, variance), np.full(size + 1, edge))
+
+
+@dataclass(frozen=True)
+class NoiseTest:
+    """The tests for the centred data `A`.
+
+    Attributes:
+        A: The data.
+        noise: Its degrees of freedom, its number of varying features and its kurtosis.
+        totals: Each feature's sum of squares.
+        scaled: Whether those were made equal.
+    """
+
+    A: Products
+    noise: Noise
+    totals: Floats
+    scaled: bool
+
+    def judge(self, spectrum: Spectrum) -> Verdict:
+        """Count the significant components among those of `spectrum`."""
+        noise = self.noise
+        if self.scaled:
+            verdict = _test_scaled(noise, self.totals.max() / noise.samples, spectrum)
+        else:
+            verdict = _test_unscaled(self.A, noise, self.totals, spectrum)
+        size = spectrum.squares.size
+        full_rank = min(noise.samples, noise.features)
+        exhausted = spectrum.complete or not spectrum.rest
+        # Noise has full rank, so data of at most half that has none.
+        if exhausted and not self.scaled and 2 * size <= full_rank:
+            return Verdict(size, True, np.zeros(size + 1), np.zeros(size + 1))
+        return verdict._replace(complete=exhausted or verdict.count < size or size >= full_rank)
+
+    def search(self, rng: Any) -> tuple[Spectrum, Verdict]:
+        """Find more and more components, until one proves to be noise."""
+        spectrum = whole_spectrum(self.A)
+        count = 0
+        while True:
+            if spectrum is not None:
+                verdict = self.judge(spectrum)
+                if verdict.complete and not self._may_lack_noise(spectrum):
+                    return spectrum, verdict
+                count = spectrum.squares.size
+            wanted = min(max(3 * count, _LOOK_AHEAD), *self.A.shape)
+            found, error, reason = truncate(self.A, wanted, None, DEFAULT_ACCURACY, rng)
+            spectrum = Spectrum.of(self.A, found, error, reason)
+
+    def _may_lack_noise(self, spectrum: Spectrum) -> bool:
+        """Whether the Gram matrix ran out of digits so soon that the data may have a low rank."""
+        from_gram = spectrum.long is None and not spectrum.complete
+        return from_gram and 2 * spectrum.squares.size <= min(self.noise[:2])
+
+    def without_outliers(self, spectrum: Spectrum, verdict: Verdict) -> int:
+        """The count up to the last significant component that a few large entries do not explain.
+
+        Heavy-tailed noise has such entries, and each makes a component that is concentrated on its
+        row and column.
+        """
+        end = verdict.count
+        height = 1
+        while end and verdict.variances[end - 1]:
+            part = slice(max(end - height, 0), end)
+            squares = spectrum.squares[part]
+            variances = verdict.variances[part]
+            # The short side is at hand, and usually settles it.
+            shares, _ = _concentration(spectrum.short[part, :])
+            if squares[-1] > spike(squares[-1] * shares[-1], variances[-1], self.noise):
+                return end
+            long_shares, peaked = _concentration(spectrum.long_vectors(self.A, part))
+            explained = spike(squares * np.minimum(shares, long_shares), variances, self.noise)
+            real = ~peaked | (squares > explained)
+            if real.any():
+                return part.start + int(np.flatnonzero(real)[-1]) + 1
+            end = part.start
+            height = min(8 * height, max(4 * _BLOCK_ENTRIES // max(self.A.shape), 2))
+        return end
 
 
 def _concentration(rows: Array) -> tuple[Floats, NDArray[np.bool_]]:
@@ -77,32 +287,12 @@ def _concentration(rows: Array) -> tuple[Floats, NDArray[np.bool_]]:
     """
     squares = arrays.squares(on_host(rows))
     squares /= np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-    shares, length = 4 * np.sqrt(arrays.squared_norms(squares, 1)), squares.shape[1]
-    if shares.max() > 0.1:
+    length = squares.shape[1]
+    shares = 4 * np.sqrt(arrays.squared_norms(squares, 1))
+    if shares.max() > 0.1:  # the largest tenth never holds less
         most = max(length // 10, min(length, 3))
         squares.partition(-most)
         shares = np.minimum(shares, squares[:, -most:].sum(axis=1))
-    return shares, length * squares.max(axis=1) > 2 * math.log(10 * length)
-
-
-def without_outliers(
-    A: Products, model: Noise, squares: Floats, variances: Floats, known: Array
-) -> int:
-    """How many of `squares` there are up to the last one that a few large entries do not explain.
-
-    Heavy-tailed noise has such entries, and each makes a component that is concentrated on its row
-    and column. `known` holds, as rows, the leading singular vectors of the short side.
-    """
-    short, end, size = A.wide, squares.size, 1
-    while end:
-        part = slice(max(end - size, 0), end)
-        vectors = known[part, :] if end <= known.shape[0] else short.eigenpairs[1][:, part].T
-        values, noise, shares = squares[part], variances[part], _concentration(vectors)[0]
-        if values[-1] > spike(values[-1] * shares[-1], noise[-1], model):
-            return end
-        long_shares, peaked = _concentration(short.left(vectors))
-        real = ~peaked | (values > spike(values * np.minimum(shares, long_shares), noise, model))
-        if real.any():
-            return part.start + int(np.flatnonzero(real)[-1]) + 1
-        end, size = part.start, min(8 * size, max(2**22 // short.shape[1], 2))
-    return 0
+    # Under one Gaussian vector in ten has a squared entry over 2·log(10·length) times the mean.
+    peaked = length * squares.max(axis=1) > 2 * math.log(10 * length)
+    return shares, peaked

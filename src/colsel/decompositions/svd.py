@@ -10,7 +10,7 @@ from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel.linalg.products import Products, as_products
-from colsel.linalg.svd import truncate
+from colsel.linalg.svd import DEFAULT_ACCURACY, truncate
 from colsel.selection.loop import REASONS
 
 
@@ -40,7 +40,8 @@ class SVD:
         return expanded(self.U * self.s, self.Vh)
 
     def __repr__(self) -> str:
-        (m, k), n = self.U.shape, self.Vh.shape[1]
+        m, k = self.U.shape
+        n = self.Vh.shape[1]
         return f"SVD({m}×{n}, k={k}, error={describe(self.error)}, {REASONS[self.stop_reason]})"
 
 
@@ -48,17 +49,31 @@ def phases(rows: Array) -> Array:
     """The phase of the largest entry of each row, as a column."""
     xp = namespace(rows)
     if not is_complex(rows):
+        # The entry of largest size is negative if the least outweighs the greatest.
         balance = xp.max(rows, axis=1, keepdims=True) + xp.min(rows, axis=1, keepdims=True)
         return 1 - 2 * xp.astype(balance < 0, rows.dtype)
     largest = xp.take_along_axis(rows, xp.argmax(xp.abs(rows), axis=1, keepdims=True), axis=1)
     return largest / xp.abs(largest)
 
 
+def choose_accuracy(accuracy: float | None, k: Any, tol: Any) -> float:
+    """The checked `accuracy`, or its default.
+
+    Beside k, SciPy's `svds` and scikit-learn's `PCA` take `tol` as the accuracy of the values. A
+    call that was written for them gets at least that.
+    """
+    if accuracy is None:
+        if k is not None and isinstance(tol, numbers.Real) and 0 <= float(tol) < DEFAULT_ACCURACY:
+            return float(tol)
+        return DEFAULT_ACCURACY
+    if not (isinstance(accuracy, numbers.Real) and 0 <= accuracy < 1):
+        raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
+    return accuracy
+
+
 def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rng: Any) -> SVD:
     """`svd` of a matrix that has been checked, with the values of the scaled matrix."""
     check_size(k, tol, min(A.shape), "singular values")
-    if not (isinstance(accuracy, numbers.Real) and 0 <= accuracy < 1):
-        raise InputError(f"accuracy must be at least 0 and under 1, not {accuracy!r}")
     (left, values, right), error, reason = truncate(A, k, tol, accuracy, rng)
     if values.size:
         turns = phases(right)
@@ -68,7 +83,12 @@ def decompose(A: Products, k: int | None, tol: float | None, accuracy: float, rn
 
 
 def svd(
-    A: Any, k: int | None = None, *, tol: float | None = None, accuracy: float = 1e-2, rng: Any = 0
+    A: Any,
+    k: int | None = None,
+    *,
+    tol: float | None = None,
+    accuracy: float | None = None,
+    rng: Any = 0,
 ) -> SVD:
     """The best approximation of `A` of rank `k`, or of the least rank that reaches `tol`.
 
@@ -82,9 +102,21 @@ def svd(
         tol: Stop at this relative error in the Frobenius norm.
         accuracy: The relative error to allow in any singular value; those that stand apart are
             much better. `error` exceeds the least possible by about a fortieth of this share.
-            0 asks for all the digits of the values.
+            0 asks for all the digits of the values. By default it is 1e-2, or `tol` if that is
+            less and comes with `k`.
         rng: The seed of the starting vectors. It changes the result only within `accuracy`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> A = np.diag([1.0, 4.0, 0.01, 2.0])
+        >>> U, s, Vh = colsel.svd(A, 2)
+        >>> s.round(6)
+        array([4., 2.])
+        >>> len(colsel.svd(A, tol=0.01).s)
+        3
     """
+    accuracy = choose_accuracy(accuracy, k, tol)
     if is_dask(A):
         from colsel.decompositions.distributed import svd_on_cluster
 

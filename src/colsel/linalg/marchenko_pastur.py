@@ -1,12 +1,18 @@
-"""Which singular values of a data matrix stand above those of pure noise."""
+"""How large the singular values of pure noise get, if its columns are alike or are not."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+Floats = NDArray[np.float64]
+
 _TRACY_WIDOM = 4.0
 """The largest eigenvalue of noise lies this many scales past the edge under once in 1,000 draws."""
+_ODDS = 1e3
+"""The limits for heavy tails are set for the same odds."""
+_NEWTON_STEPS = 3
+"""The edge is a minimum over θ, so a θ that is 1% off gives four digits, and errs upwards."""
 
 
 def edges(variance: float, samples: int, features: int) -> tuple[float, float]:
@@ -15,7 +21,7 @@ def edges(variance: float, samples: int, features: int) -> tuple[float, float]:
     return variance * (1 - root) ** 2, variance * (1 + root) ** 2
 
 
-def density(x: Any, variance: float, samples: int, features: int) -> NDArray[np.float64]:
+def density(x: Any, variance: float, samples: int, features: int) -> Floats:
     """The Marchenko–Pastur density of those nonzero eigenvalues, at positive `x`."""
     low, high = edges(variance, samples, features)
     share = min(features / samples, 1)
@@ -23,30 +29,76 @@ def density(x: Any, variance: float, samples: int, features: int) -> NDArray[np.
 
 
 class Noise(NamedTuple):
-    """Independent entries of a samples×features matrix."""
+    """Independent entries of a samples×features matrix. The sides may be arrays of cases."""
 
-    samples: int
-    features: int
-    variance: float | None
-    """None if it is to be estimated."""
+    samples: Any
+    features: Any
     kurtosis: float
     """The excess over a Gaussian's, which is large for sparse data."""
 
+    def without(self, components: Any) -> "Noise":
+        """What is left once so many principal components are removed."""
+        return Noise(self.samples - components, self.features - components, self.kurtosis)
 
-def _spike(length: Any, count: Any, kurtosis: float) -> Any:
+
+def _longest_line(length: Any, count: Any, kurtosis: float) -> Any:
     """The squared singular value that the longest of `count` lines of heavy-tailed noise makes."""
-    share = kurtosis * np.log(1e3 * count) / length
-    excess = np.maximum(np.sqrt(2 * share) + share, np.sqrt(count / length))
+    # Bernstein's inequality bounds the share by which a line's squared norm exceeds its mean.
+    share = kurtosis * np.log(_ODDS * count) / length
+    excess = np.sqrt(2 * share) + share
+    # A smaller excess than this makes no value outside the bulk.
+    excess = np.maximum(excess, np.sqrt(count / length))
     return (1 + excess) * (length + count / excess)
 
 
-def _limit(samples: Any, features: Any, kurtosis: float) -> Any:
+def _with_tails(gaussian_limit: Any, noise: Noise) -> Any:
+    """Kurtosis moves the edge out by its ratio to √(samples·features)."""
+    return gaussian_limit * (1 + noise.kurtosis / np.sqrt(noise.samples * noise.features))
+
+
+def equal_limit(noise: Noise) -> Any:
     """A squared singular value that noise of variance one hardly ever exceeds."""
-    rows, columns = np.sqrt(samples), np.sqrt(features)
-    spread = _TRACY_WIDOM * (1 / rows + 1 / columns) ** (1 / 3)
-    bulk = (rows + columns) * (rows + columns + spread) * (1 + kurtosis / (rows * columns))
-    spikes = _spike(samples, features, kurtosis), _spike(features, samples, kurtosis)
-    return np.maximum.reduce([bulk, *spikes])
+    rows = np.sqrt(noise.samples)
+    columns = np.sqrt(noise.features)
+    margin = _TRACY_WIDOM * (1 / rows + 1 / columns) ** (1 / 3)
+    bulk = _with_tails((rows + columns) * (rows + columns + margin), noise)
+    longest_column = _longest_line(noise.samples, noise.features, noise.kurtosis)
+    longest_row = _longest_line(noise.features, noise.samples, noise.kurtosis)
+    return np.maximum.reduce([bulk, longest_column, longest_row])
+
+
+def unequal_limits(variances: Floats, noise: Noise) -> tuple[Floats, Floats]:
+    """Where the squared singular values of noise end, and one that it hardly ever exceeds.
+
+    Each row of `variances` is one case, with a variance d for each column. For n samples the edge
+    is the least of θ·(n + Σ d/(θ − d)) over θ > max d. There, with t = d/(θ − d), Σt² = n, and
+    the Tracy–Widom scale is θ·∛(n + Σt³). Equal variances give the Marchenko–Pastur edge.
+    """
+    samples = noise.samples
+    weight = noise.features / variances.shape[1]  # removed components take a share of each column
+    largest = np.maximum(variances.max(axis=1), np.finfo(float).tiny)
+    relative = variances / largest[:, None]
+
+    # (Σt²)^−½ is concave and nearly linear in θ, so Newton's steps rise quickly to the root.
+    theta = 1 + np.sqrt(weight / samples)
+    for step in range(_NEWTON_STEPS + 1):
+        ratios = relative / (theta[:, None] - relative)
+        squares = ratios * ratios
+        second = weight * squares.sum(axis=1) + np.finfo(float).tiny
+        third = weight * np.einsum("ij,ij->i", squares, ratios)
+        if step < _NEWTON_STEPS:
+            theta = theta * (1 + (np.sqrt(second / samples) - 1) * second / (second + third)).clip(
+                1
+            )
+    edge = largest * theta * (samples + weight * ratios.sum(axis=1))
+    margin = _TRACY_WIDOM * largest * theta * np.cbrt(samples + third)
+
+    # A row's squared norm has the mean and the spread of so many equal columns.
+    total = relative.sum(axis=1).clip(1)
+    typical = np.einsum("ij,ij->i", relative, relative).clip(1) / total
+    alike = weight * total / typical
+    longest_row = largest * typical * _longest_line(alike, samples, noise.kurtosis)
+    return edge, np.maximum(_with_tails(edge + margin, noise), longest_row)
 
 
 def spike(weight: Any, variance: Any, noise: Noise) -> Any:
@@ -58,25 +110,3 @@ def spike(weight: Any, variance: Any, noise: Noise) -> Any:
     least = variance * (noise.samples * noise.features) ** 0.5
     square = weight + least
     return square + variance * (noise.samples + noise.features) + least * (least / square)
-
-
-def count_significant(
-    squares: NDArray[np.float64], rest: float, noise: Noise
-) -> tuple[int, NDArray[np.float64]]:
-    """How many of the falling squared singular values are not noise; and the noise's variance if
-    none, one, two or more of them are not.
-
-    `rest` is the sum of the squares not listed. Each value is tested against the largest that
-    noise would give, once the components before it are removed. An unknown variance is estimated
-    from what those components leave.
-    """
-    removed = np.arange(min(squares.size + 1, noise.samples, noise.features))
-    tails = rest + np.append(np.cumsum(squares[::-1])[::-1], 0)[: removed.size]
-    samples, features = noise.samples - removed, noise.features - removed
-    variances = tails / samples / features
-    if noise.variance is not None:
-        variances[:] = noise.variance
-    limits = variances * _limit(samples, features, noise.kurtosis)
-    passed = squares[: limits.size] > limits[: squares.size]
-    count = int(np.append(passed, False).argmin())
-    return count, np.append(variances, 0)

@@ -27,6 +27,7 @@ from colsel._base.memory import require_memory
 from colsel.linalg.krylov import Basis, Lanczos, block_width, leading_eigenpairs
 from colsel.linalg.products import Products, dense_products
 
+DEFAULT_ACCURACY = 1e-2
 _PROBES = 32
 _AFFORDABLE = 2e9
 
