@@ -138,7 +138,7 @@ def test_sparse_data_stays_sparse():
 
 def test_bad_input():
     table = pd.DataFrame(factor_model((20, 3), 1), columns=list("abc"))
-    with pytest.raises(InputError, match="lacks 1 of the columns .* 'c'"):
+    with pytest.raises(InputError, match=r"lacks 1 of the columns .* 'c'"):
         colsel.pca(table, 1).transform(table.rename(columns={"c": "d"}))
     with pytest.raises(InputError, match="repeated"):
         colsel.pca(table, 1).transform(table[list("abca")])

@@ -5,7 +5,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import colsel
 from colsel import Estimate, InputError
-from colsel.linalg.krylov import is_positive, leading_eigenpairs
+from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.krylov.definite import is_positive
 from colsel.linalg.qr import singular_values
 
 SPECTRA = {

@@ -135,3 +135,36 @@ def test_the_spectral_norm_of_a_flat_spectrum_is_approached_from_below(shape, sc
     B[0, 0] = np.nan
     with pytest.raises(colsel.InputError, match="finite"):
         ours.estimate_spectral_norm(B)
+
+
+PRECISION_CASES = {
+    "step": [1] * 100 + [0.05],
+    "two steps": [1] * 60 + [0.05, 0.03, 0.02] + [1e-4] * 40,
+    "slow": 0.93 ** np.arange(120),
+    "floor": [1] * 40 + [2e-4] * 80,
+}
+
+
+@every_kind
+@pytest.mark.parametrize("rand", [False, True])
+@pytest.mark.parametrize("name", PRECISION_CASES)
+def test_eps_holds_in_both_norms(name, rand, kind):
+    values = np.array(PRECISION_CASES[name], float)
+    dtype = complex if rand else float
+    B = gallery.with_singular_values(1e50 * values, (170, 140), dtype=dtype, rng=0)
+    k, idx, proj = ours.interp_decomp(kind(B), 1e-2, rand, rng=0)
+    U, S, V = ours.svd(kind(B), 1e-2, rand, rng=0)
+    for rebuilt in (
+        theirs.reconstruct_matrix_from_id(B[:, idx[:k]], idx, proj),
+        (U * S) @ V.conj().T,
+    ):
+        for norm in 2, "fro":
+            assert np.linalg.norm(B - rebuilt, norm) <= 1e-2 * np.linalg.norm(B, norm)
+    # Neither is bought with needless columns.
+    assert len(S) <= np.count_nonzero(values > 1e-2) + 6
+    assert k <= theirs.interp_decomp(B, 1e-2, rand=False)[0] + 12
+
+
+def test_eps_holds_in_the_two_norm_for_a_large_matrix_of_low_rank():
+    B = gallery.with_singular_values(np.array([1] * 25 + [3e-8]), (700, 600), rng=0)
+    assert len(ours.svd(B, 1e-8)[1]) == ours.interp_decomp(B, 1e-8)[0] == 26

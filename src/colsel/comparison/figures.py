@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colsel.comparison.methods import Method
+from colsel.linalg.sketches import mean_of_probes
 
 NORMS = ("spectral", "frobenius", "trace")
 
@@ -36,10 +37,9 @@ def squared(figures: Figures) -> Figures:
 
 
 def mean_of(samples: Floats) -> Figures:
-    """The mean of independent samples, which run along the last axis."""
-    samples = np.atleast_2d(samples)
-    spread = samples.std(axis=1, ddof=1) / np.sqrt(samples.shape[1])
-    return np.stack([samples.mean(axis=1).clip(min=0), spread])
+    """The mean of independent probes, which run along the last axis."""
+    mean, spread = mean_of_probes(np.atleast_2d(samples))
+    return np.stack([mean.clip(min=0), spread])
 
 
 def root(squares: Figures) -> Figures:

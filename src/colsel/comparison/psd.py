@@ -43,6 +43,7 @@ from colsel.comparison.methods import Method
 from colsel.decompositions import leverage
 from colsel.decompositions.sketching import SAMPLERS, Sketch
 from colsel.linalg.krylov import leading_eigenpairs
+from colsel.linalg.krylov.recurrences import Recurrences
 from colsel.linalg.products import frobenius_norm
 from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator
@@ -54,6 +55,8 @@ _STORED_OPERATOR = 2**22
 _CANCELS = 1e-8  # a difference of squares under this share of ‖K‖² has too few digits left
 _DIRECT_WORK = 2**36
 _ROUNDED = 1e-4  # of the diagonal: what entries written with six digits can do to a large matrix
+_SEARCH_STEPS = 30
+"""Lanczos steps that show a negative eigenvalue of about 1% of the largest."""
 _EPS = 2.0**-52
 
 
@@ -155,7 +158,11 @@ class PSDProblem:
         except np.linalg.LinAlgError:
             values = np.linalg.eigvalsh(part)
         if step > 1 and values[0] >= -(self.eps**0.5) * values[-1]:
-            values = lanczos.ritz_values(self.multiply, self._random_rows(1), 30)
+            search = Recurrences(
+                lambda rows, _: self.multiply(rows), self._random_rows(1), _SEARCH_STEPS
+            )
+            search.advance(_SEARCH_STEPS)
+            values, _ = search.quadrature(0)
         if values[0] < -(self.eps**0.5) * values[-1]:
             raise InputError(
                 "A is not positive semidefinite: it has an eigenvalue of "

@@ -1,6 +1,5 @@
 """Principal components, and how many of them are more than noise."""
 
-import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -65,7 +64,7 @@ class PCA:
 
     @property
     def edge(self) -> float:
-        """Where the noise's variances end: σ²(1 + √(features/samples))² if its features are alike."""
+        """Where noise's variances end: σ²(1 + √(features/samples))² for equal features."""
         if self.noise_edge is not None:
             return self.noise_edge
         return edges(self.noise_variance, *self.law_shape)[1]
@@ -216,7 +215,7 @@ def pca(
     """
     if isinstance(k, float) and 0 < k < 1:
         raise InputError(
-            f"k must be a whole number: to keep {k:g} of the variance, pass tol={(1 - k) ** 0.5:.4g}"
+            f"k must be whole: to keep {k:g} of the variance, pass tol={(1 - k) ** 0.5:.4g}"
         )
     accuracy = choose_accuracy(accuracy, k, tol)
     kept = data_columns(X)

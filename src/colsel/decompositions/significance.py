@@ -159,7 +159,7 @@ def _test_unscaled(A: Products, noise: Noise, totals: Floats, spectrum: Spectrum
     correlation_limit = equal_limit(noise) / noise.samples
     tails = spectrum.tails()
 
-    # Row i of `removed` and of `leverage` describes the data without its first start + i components.
+    # Row i of `removed` and of `leverage` is for the data without its first start + i components.
     removed = leverage = np.zeros((1, totals.size))
     variances = np.zeros(size + 1)
     noise_edges = np.zeros(size + 1)

@@ -21,7 +21,6 @@ from colsel._base.arrays import (
     host_dtype,
     is_numpy,
     like,
-    namespace,
     on_host,
     real,
     squared_norms,
@@ -36,7 +35,7 @@ from colsel.decompositions import leverage
 from colsel.decompositions.nystrom import Nystrom
 from colsel.linalg import sketches
 from colsel.linalg.krylov import random_rows
-from colsel.linalg.qr import invert_upper
+from colsel.linalg.qr import invert_upper, thin_svd
 from colsel.operators.psd import psd_operator
 from colsel.operators.stored import DenseOperator
 from colsel.selection.guard import Guard
@@ -177,7 +176,7 @@ class Sketch:
         factor = sketch.plain()
         if not cut:
             return factor
-        vectors, values, _ = namespace(factor).linalg.svd(factor, full_matrices=False)
+        vectors, values, _ = thin_svd(factor)
         rank = min(rank, factor.shape[1])
         return vectors[:, :rank] * values[:rank]
 
@@ -194,7 +193,8 @@ def _remaining_trace(operator: PSDOperator, factor: Array, rng: np.random.Genera
     probes = random_rows(_PROBES, operator.n, operator.reference, rng).T
     images = operator.matmat(probes) - factor @ (adjoint(factor) @ probes)
     samples = operator.n * on_host(real(probes * images)).sum(axis=0)
-    return Estimate(max(samples.mean(), 0.0), samples.std(ddof=1) / math.sqrt(_PROBES))
+    mean, spread = sketches.mean_of_probes(samples)
+    return Estimate(max(mean, 0.0), spread)
 
 
 def _require(value: Any, choices: Any, name: str) -> None:

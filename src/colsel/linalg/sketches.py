@@ -48,3 +48,22 @@ def srft_matrix(size: int, length: int, rng: np.random.Generator) -> np.ndarray:
     flips = signs((1, length), units, rng)
     units[np.arange(size), rng.permutation(length)[:size]] = math.sqrt(length / size)
     return idct(units, axis=1, norm="ortho", overwrite_x=True) * flips
+
+
+def mean_of_probes(samples: np.ndarray) -> tuple[Any, Any]:
+    """The mean of quadratic forms zᴴRz along the last axis, and a standard error that covers.
+
+    The samples' own spread would not do. If one direction dominates R they are as skewed as χ²₁,
+    and a low mean comes with a low spread. So Student's interval is taken on the logarithm of the
+    mean, at the level of three normal deviations, and the result is a third of its longer arm.
+    """
+    count = samples.shape[-1]
+    mean = samples.mean(axis=-1)
+    spread = samples.std(axis=-1, ddof=1) / math.sqrt(count)
+    # Student's quantile, by its Cornish–Fisher expansion about 3.
+    quantile = 3 + 7.5 / (count - 1) + 17.25 / (count - 1) ** 2
+    # No semidefinite R spreads the forms more than χ²₁ does.
+    tiny = np.finfo(float).tiny
+    relative = spread / np.maximum(abs(mean), spread * math.sqrt(count / 2) + tiny)
+    arm = np.expm1(quantile * relative) / np.maximum(relative, tiny)
+    return mean, spread * arm / 3

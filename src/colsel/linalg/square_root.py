@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from colsel._base.arrays import Array, beside, epsilon, on_host
+from colsel._base.arrays import Array, beside, epsilon
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.krylov import Basis
+from colsel.linalg.krylov.lanczos import BlockLanczos
 
 
 def apply_square_root(
@@ -18,23 +18,26 @@ def apply_square_root(
     Unlike a Chebyshev polynomial, this one adapts to the spectrum. It is exact, and stops early,
     once V spans the range of K.
     """
-    (n, width), eps = block.shape, epsilon(block)
-    size = width * min(degree, n // width)
-    require_memory(size * n * block.itemsize, "the square root", "give a diagonal or a factor")
-    basis, projected = Basis(size, n, block, rng), np.zeros((size, size), on_host(block[:0]).dtype)
-    _, rest, gram = basis.project(block.T)
-    while basis.size < size:
-        images = matmat(basis.append(rest, gram).T).T
-        coefficients, rest, gram = basis.project(images)
-        projected[: basis.size, basis.size - width : basis.size] = on_host(coefficients).T
-        if gram.trace().real <= (100 * eps * abs(projected).max()) ** 2:
+    n, width = block.shape
+    eps = epsilon(block)
+    capacity = width * min(degree, n // width)
+    require_memory(capacity * n * block.itemsize, "the square root", "give a diagonal or a factor")
+    space = BlockLanczos(lambda rows: matmat(rows.T).T, block.T, capacity, rng)
+    while space.size < capacity:
+        space.step()
+        if space.remainder.gram.trace().real <= (100 * eps * space.largest_entry()) ** 2:
             break
-    values, vectors = np.linalg.eigh(projected[: basis.size, : basis.size], UPLO="U")
-    if values[0] < -(eps**0.35) * abs(values).max():
+
+    # Products that keep only a third of their digits may make a Ritz value this negative.
+    values, coordinates = space.ritz_pairs()
+    if values[-1] < -(eps**0.35) * abs(values).max():
         raise InputError(
             "the operator is not positive semidefinite: it has an eigenvalue under "
-            f"{values[0] / abs(values).max():.3g} times the largest; colsel.cx takes any operator"
+            f"{values[-1] / abs(values).max():.3g} times the largest; colsel.cx takes any operator"
         )
-    roots = np.sqrt(np.where(values > 4 * eps * values[-1], values, 0))
-    root = beside((vectors * roots) @ vectors[:width].conj().T, block)
-    return basis.rows.T @ (root @ (basis.rows[:width].conj() @ block))
+
+    # The block lies in the span of the first rows, so only those columns of √T are needed.
+    roots = np.sqrt(np.where(values > 4 * eps * values[0], values, 0))
+    root = beside((coordinates.T * roots) @ coordinates[:, :width].conj(), block)
+    rows = space.basis.rows
+    return rows.T @ (root @ (rows[:width].conj() @ block))
