@@ -41,8 +41,9 @@ __all__ = [
 Matrix = NDArray[Any]
 Product = Callable[[Any], Any]
 
-_FIRST_SHARE = 0.6
-"""Columns are first picked to this share of `eps`, which mostly meets it in the 2-norm as well."""
+_MORE_DIGITS = 1.04
+"""Columns are first picked to `eps` to this power. If the values fall geometrically, that takes 4%
+more of them, and mostly meets `eps` in the 2-norm with no second round."""
 _CHECK_STEPS = 12
 _CHECK_MARGIN = 1.05
 """Twelve Lanczos steps come within this factor of a norm, even on a flat spectrum."""
@@ -107,7 +108,7 @@ def _overshoot(A: Products, indices: Indices, X: Matrix, allowed: float, rng: An
 
 def _columns_to_precision(A: Products, eps: float, rng: np.random.Generator) -> Any:
     """Pick to a Frobenius error, and go on to smaller ones until `eps` holds in the 2-norm."""
-    picked = pick_columns(A, tol=_FIRST_SHARE * eps, rng=rng)
+    picked = pick_columns(A, tol=eps**_MORE_DIGITS, rng=rng)
     if not len(picked.indices):
         return picked
     # What one pick captures is a lower bound on ‖A‖₂, and costs nothing.

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import colsel
+from colsel.linalg import qr
 
 
 @pytest.fixture(params=["array_api_strict", "torch"])
@@ -57,3 +58,20 @@ def test_selectors(xp, method):
     there, options = xp.asarray(A @ A.T), {"method": method, "exclude": [1], "rng": 0}
     found = colsel.nystrom(there, 6, **options)
     assert np.allclose(back(found.factor, there), colsel.nystrom(A @ A.T, 6, **options).factor)
+
+
+def test_an_svd_on_cuda_asks_for_the_accurate_driver(monkeypatch):
+    torch, drivers = pytest.importorskip("torch"), []
+    A = matrix((9, 8), float)
+    there = torch.asarray(A)
+    linalg = qr.namespace(there).linalg
+
+    def recording(function):
+        return lambda x, driver=None, **options: drivers.append(driver) or function(x, **options)
+
+    for name in "svd", "svdvals":
+        monkeypatch.setattr(linalg, name, recording(getattr(linalg, name)))
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    for values in qr.thin_svd(there)[1].numpy(), qr.singular_values(there):
+        assert np.allclose(values, np.linalg.svdvals(A))
+    assert drivers == ["gesvd", "gesvd"]

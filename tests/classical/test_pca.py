@@ -208,8 +208,8 @@ def test_the_edge_of_unequal_noise_is_where_its_variances_end():
     result = colsel.pca(X, 1)
     assert result.edge == pytest.approx(result.explained_variance[0], rel=0.04)
     assert result.noise_variance == pytest.approx(2.5, rel=0.01)
-    noise = Noise(np.array([1000]), np.array([300]), 0.0)
-    edge, limit = unequal_limits(np.ones((1, 300)), noise)
+    noise = Noise(1000, 300, 0.0)
+    edge, limit = unequal_limits(np.ones(300), noise)
     assert edge / 1000 == pytest.approx(edges(1, 1000, 300)[1])
     assert limit == pytest.approx(equal_limit(noise))
 

@@ -180,3 +180,9 @@ def test_restarts_keep_the_accuracy():
     assert np.allclose(
         colsel.svd(sparse.diags_array(values), 3, accuracy=1e-12).s, values[:3], rtol=1e-11
     )
+
+
+def test_a_tol_beside_k_gives_the_digits_that_svds_would():
+    A = np.random.default_rng(0).normal(size=(300, 250))
+    found = colsel.svd(aslinearoperator(A), k=4, tol=1e-10)
+    assert np.allclose(found.s, np.linalg.svdvals(A)[:4], rtol=1e-10, atol=0)

@@ -117,6 +117,12 @@ def diagnose(
     """The stable rank, spectral gap, captured share, leverage and coherence of `A` at rank `k`.
 
     `A`, `kind`, `estimate` and `rng` are as for `compare`.
+
+    Examples:
+        >>> import colsel
+        >>> K = colsel.gallery.hilbert(50)
+        >>> round(colsel.diagnose(K, 1).gap, 2)
+        0.33
     """
     problem = make_problem(A, kind, estimate, np.random.default_rng(rng))
     check_reach(problem, k)

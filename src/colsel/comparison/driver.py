@@ -233,6 +233,13 @@ def compare(
             time is shared out by when the picks were made. False runs and times each k afresh.
         rng: A seed or a NumPy generator.
         progress: Show a bar. By default one appears on a terminal once work runs long.
+
+    Examples:
+        >>> import colsel
+        >>> K = colsel.gallery.hilbert(50)
+        >>> found = colsel.compare(K, [2, 4], ["nuclear", "uniform"], rng=0)
+        >>> found.smallest_k(0.1)["method"][0]
+        'nuclear'
     """
     rng, norms = np.random.default_rng(rng), _check_norms(norms)
     check_rank(0 if trials is None else trials, 10**6, "trials")

@@ -130,6 +130,12 @@ def leverage_scores(
             For `Kernel(X, "linear")`, "qr" gives the scores of all of X, whatever k is, and
             "sketched_qr" approximates those from an SRFT of X.
         rng: A seed or a NumPy generator.
+
+    Examples:
+        >>> import colsel
+        >>> K = colsel.gallery.hilbert(50)
+        >>> round(float(colsel.leverage_scores(K, 3).sum()), 6)
+        3.0
     """
     rng = np.random.default_rng(rng)
     operator, _ = psd_operator(K, rng)

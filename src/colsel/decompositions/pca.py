@@ -297,5 +297,5 @@ def _components(
             spectrum=variances,
             noise_variance=in_own_units(verdict.variances[count]),
             law_shape=(freedom, varying),
-            noise_edge=in_own_units(verdict.edges[count]),
+            noise_edge=in_own_units(verdict.edge),
         )

@@ -13,6 +13,7 @@ The count ends at the last component that passes, and that a few large entries d
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, epsilon, is_sparse, on_host
+from colsel._base.threads import tiles
 from colsel.linalg.marchenko_pastur import Floats, Noise, edges, equal_limit, spike, unequal_limits
 from colsel.linalg.products import Products
 from colsel.linalg.svd import DEFAULT_ACCURACY, Triplets, gram_is_cheaper, truncate
@@ -29,8 +31,8 @@ _LOOK_AHEAD = 16
 """How many components in a row must be noise before the rest are taken to be."""
 _WHOLE_SPECTRUM_RANK = 60
 """The whole spectrum is found where this many components would go through the Gram matrix."""
-_BLOCK_ENTRIES = 2**20
-"""Components are tested in blocks of at most this many entries: 8 MB for each temporary."""
+_BLOCK_ENTRIES = 2**22
+"""Components are read in blocks of at most this many entries, or 32 MB."""
 _KURTOSIS_ROWS = 2**13
 _KURTOSIS_ENTRIES = 2**16
 """A sample of this size takes under a millisecond."""
@@ -74,11 +76,12 @@ class Spectrum:
         images = A.wide.left(self.short[part, :])
         return images / arrays.like(np.sqrt(self.squares[part, None]), images)
 
-    def feature_shares(self, A: Products, part: slice) -> Floats:
-        """The share that each feature has in each of some components."""
-        if A.wide is A:
-            return arrays.squares(on_host(self.long_vectors(A, part)))
-        return arrays.squares(on_host(self.short[part, :]))
+    def feature_shares(self, A: Products) -> Iterator[Floats]:
+        """For each component in turn, the share that each feature has in it."""
+        height = min(_LOOK_AHEAD, max(_BLOCK_ENTRIES // A.shape[1], 1))
+        for part in tiles(self.squares.size, height):
+            vectors = self.long_vectors(A, part) if A.wide is A else self.short[part, :]
+            yield from arrays.squares(on_host(vectors))
 
     def tails(self) -> Floats:
         """The sum of the squares that 0, 1, 2, … components leave."""
@@ -88,13 +91,13 @@ class Spectrum:
 class Verdict(NamedTuple):
     """How many components are significant, and the noise that each count would leave."""
 
-    count: int
+    significant: int
     complete: bool
     """Whether further components could not raise the count."""
     variances: Floats
-    """The mean variance of an entry, after 0, 1, … `count` components."""
-    edges: Floats
-    """Where the variances of its components end."""
+    """The mean variance of an entry, after 0, 1, … `significant` components."""
+    edge: float
+    """Where the variances of the components end, in what the significant ones leave."""
 
 
 def kurtosis(X: Any) -> float:
@@ -132,64 +135,66 @@ def whole_spectrum(A: Products) -> Spectrum | None:
     return Spectrum(squares[:count], squares[count:].sum(), complete, vectors[:, :count].T)
 
 
-def _noise_profiles(left: Floats, leverage: Floats, lost: Floats) -> Floats:
-    """Each feature's variance of noise over the mean one, a row for each count of components.
+def _noise_profile(left: Floats, leverage: Floats, lost: Floats) -> Floats:
+    """Each feature's variance of noise, over the mean one.
 
     Removed components leave the sum of squares `left` in a feature of that `leverage` h. Up to
     `lost`, this is rounding error, and the feature is taken to be like the others.
     """
+    profile = np.ones(left.size)
+    known = (left > lost) & (leverage < 1)
+    if not known.any():
+        return profile
     # Equal noise leaves squares in proportion to 1 − h.
-    room = (1 - leverage).clip(min=np.finfo(float).eps)
-    known = left > lost
-    left = left * known
-    mean = left.sum(axis=1) / (room * known).sum(axis=1).clip(min=np.finfo(float).eps)
-    deviations = left / (room * mean[:, None].clip(min=np.finfo(float).tiny)) - 1
+    left = left[known]
+    room = 1 - leverage[known]
+    deviations = left / room * (room.sum() / left.sum()) - 1
     # A feature's own excess is damped by 1 − h once more. Past h = ½ what it has left is mostly
     # the others' noise, so its evidence is faded out instead.
-    deviations *= known * np.minimum(1 / room, 4 * room)
-    return (1 + deviations).clip(min=0)
+    profile[known] += deviations * np.minimum(1 / room, 4 * room)
+    return profile.clip(min=0)
 
 
 def _test_unscaled(A: Products, noise: Noise, totals: Floats, spectrum: Spectrum) -> Verdict:
     """Both tests, on features whose sums of squares are `totals`."""
-    size = min(spectrum.squares.size, noise.samples, noise.features)
+    full_rank = min(noise.samples, noise.features)
+    squares = spectrum.squares[:full_rank]
     varies = totals > 0
     totals = totals[varies]
     lost = _GRAM_ROUNDING * _SHIFT_ROUNDING * epsilon(A.reference) * totals
     correlation_limit = equal_limit(noise) / noise.samples
-    tails = spectrum.tails()
 
-    # Row i of `removed` and of `leverage` is for the data without its first start + i components.
-    removed = leverage = np.zeros((1, totals.size))
-    variances = np.zeros(size + 1)
-    noise_edges = np.zeros(size + 1)
-    count = start = 0
-    while start < min(size, count + _LOOK_AHEAD):
-        height = min(max(start // 2, _LOOK_AHEAD), max(_BLOCK_ENTRIES // totals.size, 1))
-        stop = min(start + height, size)
-        squares = spectrum.squares[start:stop]
-        shares = spectrum.feature_shares(A, slice(start, stop))[:, varies]
-        loadings = squares[:, None] * shares
-        removed = np.cumsum(np.vstack([removed[-1:], loadings]), axis=0)
-        leverage = np.cumsum(np.vstack([leverage[-1:], shares]), axis=0)
+    # The mean variance that each count leaves. Nothing is left once a side is used up.
+    rests = noise.without(np.arange(min(squares.size + 1, full_rank)))
+    tails = spectrum.tails()[: rests.samples.size]
+    variances = np.append(tails / rests.samples / rests.features, 0)
 
-        # The noise that is left at each count. Nothing is left once a side is used up.
-        counts = np.arange(start, min(stop + 1, noise.samples, noise.features))
-        rest = noise.without(counts)
-        profiles = _noise_profiles(totals - removed, leverage, lost)[: counts.size]
-        variances[counts] = tails[counts] / rest.samples / rest.features
-        edge, limit = unequal_limits(profiles, rest)
-        noise_edges[counts] = variances[counts] * edge / rest.samples
+    # What the first `count` components leave in each feature, and their share of it.
+    count = 0
+    left = totals.copy()
+    leverage = np.zeros(totals.size)
 
-        by_correlation = loadings @ (1 / totals) > correlation_limit
-        by_variance = squares > (variances[counts] * limit)[: squares.size]
-        for i in range(start, stop):
-            follows = i == count
-            within_reach = i < count + _LOOK_AHEAD
-            if (within_reach and by_correlation[i - start]) or (follows and by_variance[i - start]):
-                count = i + 1
-        start = stop
-    return Verdict(count, False, variances, noise_edges)
+    def limits() -> tuple[float, float]:
+        if not variances[count]:
+            return 0.0, 0.0
+        edge, limit = unequal_limits(_noise_profile(left, leverage, lost), noise.without(count))
+        return variances[count] * edge, variances[count] * limit
+
+    failed: list[Floats] = []
+    for square, shares in zip(squares, spectrum.feature_shares(A), strict=False):
+        shares = shares[varies]
+        by_correlation = square * (shares / totals).sum() > correlation_limit
+        if by_correlation or (not failed and square > limits()[1]):
+            for removed in [*failed, shares]:
+                left -= squares[count] * removed
+                leverage += removed
+                count += 1
+            failed = []
+        else:
+            failed.append(shares)
+            if len(failed) == _LOOK_AHEAD:
+                break
+    return Verdict(count, False, variances, limits()[0] / max(noise.samples - count, 1))
 
 
 def _test_scaled(noise: Noise, variance: float, spectrum: Spectrum) -> Verdict:
@@ -199,7 +204,7 @@ def _test_scaled(noise: Noise, variance: float, spectrum: Spectrum) -> Verdict:
     passed = spectrum.squares[:size] > limits
     count = int(np.append(passed, False).argmin())
     edge = edges(variance, noise.samples, noise.features)[1]
-    return Verdict(count, False, np.full(size + 1, variance), np.full(size + 1, edge))
+    return Verdict(count, False, np.full(size + 1, variance), edge)
 
 
 @dataclass(frozen=True)
@@ -230,8 +235,10 @@ class NoiseTest:
         exhausted = spectrum.complete or not spectrum.rest
         # Noise has full rank, so data of at most half that has none.
         if exhausted and not self.scaled and 2 * size <= full_rank:
-            return Verdict(size, True, np.zeros(size + 1), np.zeros(size + 1))
-        return verdict._replace(complete=exhausted or verdict.count < size or size >= full_rank)
+            return Verdict(size, True, np.zeros(size + 1), 0.0)
+        return verdict._replace(
+            complete=exhausted or verdict.significant < size or size >= full_rank
+        )
 
     def search(self, rng: Any) -> tuple[Spectrum, Verdict]:
         """Find more and more components, until one proves to be noise."""
@@ -258,7 +265,7 @@ class NoiseTest:
         Heavy-tailed noise has such entries, and each makes a component that is concentrated on its
         row and column.
         """
-        end = verdict.count
+        end = verdict.significant
         height = 1
         while end and verdict.variances[end - 1]:
             part = slice(max(end - height, 0), end)
@@ -274,7 +281,7 @@ class NoiseTest:
             if real.any():
                 return part.start + int(np.flatnonzero(real)[-1]) + 1
             end = part.start
-            height = min(8 * height, max(4 * _BLOCK_ENTRIES // max(self.A.shape), 2))
+            height = min(8 * height, max(_BLOCK_ENTRIES // max(self.A.shape), 2))
         return end
 
 

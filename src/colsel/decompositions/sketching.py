@@ -234,6 +234,12 @@ def sketch_nystrom(
         replace: Whether a sampler may draw a column again: by default, all but "uniform" may.
         leverage_rank: The rank of the leverage scores; by default `rank`, or else `k`.
         rng: A seed or a NumPy generator.
+
+    Examples:
+        >>> import colsel
+        >>> K = colsel.gallery.hilbert(50)
+        >>> colsel.sketch_nystrom(K, 10, rank=3, rng=0).factor.shape
+        (50, 3)
     """
     method, rng = method.replace("-", "_"), np.random.default_rng(rng)
     _require(method, (*MIXTURES, "uniform", *SAMPLERS), "method")
@@ -269,7 +275,8 @@ def sketch_nystrom(
     errors = (left + np.cumsum(gains[::-1])[::-1] - gains) / total
     error = float(left / total)
     if isinstance(left, Estimate):
-        error = Estimate(error, left.standard_error / total)
+        # The estimate is part of the total too.
+        error = Estimate(error, left.standard_error / total * (1 - error))
     exhausted = (dropped or len(gains) < (rank or k)) and error <= 1e3 * epsilon(factor)
     factor = factor if scale == 1 else factor / math.sqrt(scale)
     return Nystrom(indices, factor, error, errors, "rank" if exhausted else "k")

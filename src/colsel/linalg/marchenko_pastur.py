@@ -67,38 +67,38 @@ def equal_limit(noise: Noise) -> Any:
     return np.maximum.reduce([bulk, longest_column, longest_row])
 
 
-def unequal_limits(variances: Floats, noise: Noise) -> tuple[Floats, Floats]:
+def unequal_limits(variances: Floats, noise: Noise) -> tuple[float, float]:
     """Where the squared singular values of noise end, and one that it hardly ever exceeds.
 
-    Each row of `variances` is one case, with a variance d for each column. For n samples the edge
-    is the least of θ·(n + Σ d/(θ − d)) over θ > max d. There, with t = d/(θ − d), Σt² = n, and
-    the Tracy–Widom scale is θ·∛(n + Σt³). Equal variances give the Marchenko–Pastur edge.
+    The columns have these `variances` d. For n samples the edge is the least of
+    θ·(n + Σ d/(θ − d)) over θ > max d. There, with t = d/(θ − d), Σt² = n, and the Tracy–Widom
+    scale is θ·∛(n + Σt³). Equal variances give the Marchenko–Pastur edge.
     """
     samples = noise.samples
-    weight = noise.features / variances.shape[1]  # removed components take a share of each column
-    largest = np.maximum(variances.max(axis=1), np.finfo(float).tiny)
-    relative = variances / largest[:, None]
+    weight = noise.features / variances.size  # removed components take a share of each column
+    largest = variances.max()
+    relative = variances / largest
+
+    def moments(theta: float) -> tuple[float, float, float]:
+        ratios = relative / (theta - relative)
+        squares = ratios * ratios
+        return weight * ratios.sum(), weight * squares.sum(), weight * (squares @ ratios)
 
     # (Σt²)^−½ is concave and nearly linear in θ, so Newton's steps rise quickly to the root.
-    theta = 1 + np.sqrt(weight / samples)
-    for step in range(_NEWTON_STEPS + 1):
-        ratios = relative / (theta[:, None] - relative)
-        squares = ratios * ratios
-        second = weight * squares.sum(axis=1) + np.finfo(float).tiny
-        third = weight * np.einsum("ij,ij->i", squares, ratios)
-        if step < _NEWTON_STEPS:
-            theta = theta * (1 + (np.sqrt(second / samples) - 1) * second / (second + third)).clip(
-                1
-            )
-    edge = largest * theta * (samples + weight * ratios.sum(axis=1))
-    margin = _TRACY_WIDOM * largest * theta * np.cbrt(samples + third)
+    theta = 1 + (weight / samples) ** 0.5
+    first, second, third = moments(theta)
+    for _ in range(_NEWTON_STEPS):
+        theta *= 1 + ((second / samples) ** 0.5 - 1) * second / (second + third)
+        first, second, third = moments(theta)
+    edge = largest * theta * (samples + first)
+    margin = _TRACY_WIDOM * largest * theta * (samples + third) ** (1 / 3)
 
     # A row's squared norm has the mean and the spread of so many equal columns.
-    total = relative.sum(axis=1).clip(1)
-    typical = np.einsum("ij,ij->i", relative, relative).clip(1) / total
+    total = relative.sum()
+    typical = relative @ relative / total
     alike = weight * total / typical
     longest_row = largest * typical * _longest_line(alike, samples, noise.kurtosis)
-    return edge, np.maximum(_with_tails(edge + margin, noise), longest_row)
+    return edge, max(_with_tails(edge + margin, noise), longest_row)
 
 
 def spike(weight: Any, variance: Any, noise: Noise) -> Any:
