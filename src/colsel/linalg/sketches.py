@@ -65,5 +65,7 @@ def mean_of_probes(samples: np.ndarray) -> tuple[Any, Any]:
     # No semidefinite R spreads the forms more than χ²₁ does.
     tiny = np.finfo(float).tiny
     relative = spread / np.maximum(abs(mean), spread * math.sqrt(count / 2) + tiny)
+    # The logarithm removes only part of the skew; the rest is of the order of the relative spread.
+    quantile = quantile + 2 * relative
     arm = np.expm1(quantile * relative) / np.maximum(relative, tiny)
     return mean, spread * arm / 3
