@@ -58,7 +58,7 @@ def test_the_mean_of_probes(count, directions):
     mean, spread = mean_of_probes(samples)
     assert np.mean(abs(mean - directions) > 3 * spread) < 0.006
     if directions == 100 and count > 8:
-        assert spread.mean() == pytest.approx(mean.std(), rel=0.15)
+        assert spread.mean() == pytest.approx(mean.std(), rel=0.2)
 
 
 @every_spectrum

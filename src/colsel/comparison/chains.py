@@ -36,7 +36,9 @@ from colsel.markov.solve.spectrum import graded_modes, pseudoinverse
 from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian, estimate_norms
 
 _WHOLE = 2000
+"""Up to this many states, all the modes come from one dense eigenproblem."""
 _RESOLVED = 1e-10
+"""An eigenvalue under this share of the largest has too few digits."""
 _PROBES = 32
 
 

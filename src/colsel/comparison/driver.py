@@ -23,7 +23,9 @@ from colsel.comparison.result import Comparison
 from colsel.decompositions.sketching import check_rank
 
 _BATCH_ENTRIES = 2**25
+"""Runs wait, to share passes over the matrix, until they hold 256 MB."""
 _BATCH_RUNS = 128
+"""A wider block would gain nothing from sharing a pass."""
 
 
 @dataclass

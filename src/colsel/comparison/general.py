@@ -50,10 +50,16 @@ from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import singular_values
 from colsel.linalg.svd import Triplets, leading_triplets, residual_norm
 
-_SHORT_SIDE, _DENSE_SHORT_SIDE = 800, 2000
+_SHORT_SIDE = 800
+"""Up to this short side, a whole SVD for each residual is affordable."""
+_DENSE_SHORT_SIDE = 2000
+"""Up to this one, a matrix that is dense already gets one whole SVD."""
 _DENSE_ENTRIES = 2**25
+"""The most entries that are written out by default: 256 MB."""
 _PROBES = 8
+"""Each probe of a trace norm takes a Lanczos run of its own, so there are few."""
 _STEP = 0.4
+"""The trapezoid rule's step in log t. Its error goes as exp(−π²/step), which is 2e-11."""
 
 
 @dataclass(frozen=True)
@@ -107,9 +113,12 @@ class GeneralProblem:
     kind, least = "general", 0
 
     def __init__(self, A: Any, estimate: bool | None, rng: np.random.Generator) -> None:
-        self.given, self.rng = as_products(A), rng
-        (m, self.n), self.scale = self.given.shape, self.given.scale
-        self.most, self.eps = self.n, epsilon(self.given.reference)
+        self.given = as_products(A)
+        self.rng = rng
+        m, self.n = self.given.shape
+        self.scale = self.given.scale
+        self.most = self.n
+        self.eps = epsilon(self.given.reference)
         dense = self.given.stored is not None and not is_sparse(self.given.stored)
         side = _DENSE_SHORT_SIDE if dense else _SHORT_SIDE
         small = min(m, self.n) <= side and m * self.n <= _DENSE_ENTRIES
@@ -118,7 +127,8 @@ class GeneralProblem:
         self.A = self._on_host(self.given)
         self.drawing = Drawing(A, self.n, self._scores)
         self.prepare = self.drawing.prepare
-        self.largest, self.flat = np.inf, False
+        self.largest = np.inf
+        self.flat = False
 
     def _on_host(self, A: Products) -> Products:
         """A in double precision, written out if it is small."""

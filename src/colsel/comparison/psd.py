@@ -52,8 +52,10 @@ from colsel.selection.loop import Selection, select
 
 PROBES = 64
 _STORED_OPERATOR = 2**22
+"""An operator of up to this many entries, 2,048², is written out."""
 _CANCELS = 1e-8  # a difference of squares under this share of ‖K‖² has too few digits left
 _DIRECT_WORK = 2**36
+"""Multiply-adds up to which a sparse matrix's residual is formed, not probed."""
 _ROUNDED = 1e-4  # of the diagonal: what entries written with six digits can do to a large matrix
 _SEARCH_STEPS = 30
 """Lanczos steps that show a negative eigenvalue of about 1% of the largest."""
@@ -80,11 +82,14 @@ class PSDProblem:
 
     def __init__(self, K: Any, estimate: bool | None, rng: np.random.Generator) -> None:
         operator, self.scale = psd_operator(K, rng)
-        self.operator, self.rng, self.features = operator, rng, leverage.features_of(K)
+        self.operator = operator
+        self.rng = rng
+        self.features = leverage.features_of(K)
         self.n = self.most = operator.n
         self.eps = epsilon(operator.reference)
         self.dtype = np.result_type(arrays.host_dtype(operator.reference), float)
-        self.estimate, self.matrix = estimate, self._store(estimate)
+        self.estimate = estimate
+        self.matrix = self._store(estimate)
         self.sampled = self.matrix is None and isinstance(operator, Kernel)
         diagonal = operator.diagonal() if self.matrix is None else self.matrix.diagonal().real
         self.diagonal = None if diagonal is None else on_host(diagonal)
@@ -298,5 +303,6 @@ class PSDProblem:
             rest = {"frobenius": self._remaining_squares(factor, float(values @ values))}
             rest["trace"] = self._trace(factor, values)
             spectrum = Spectrum.of(values, vectors, n, count, rest)
-        self.leading, self.largest = spectrum, spectrum.values[0]
+        self.leading = spectrum
+        self.largest = spectrum.values[0]
         return spectrum

@@ -20,10 +20,13 @@ from colsel.operators.kernel import Kernel
 from colsel.selection.loop import select
 
 _SAMPLE = 2048
+"""Points in a sample. Its kernel matrix takes 32 MB."""
 _BLURRED = 0.25
+"""A spectrum is blurred if a value may be off by more than this share."""
 _PASSABLE = 2**15
 """Up to so many points, a spectrum that the sample leaves blurred is worth two passes over K."""
 _ROW_ENTRIES = 256
+"""About how many entries a row of the thinned kernel keeps."""
 
 
 def _extrapolated(statistic: Callable[[Any], Floats], size: int) -> Figures:
