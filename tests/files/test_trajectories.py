@@ -141,12 +141,3 @@ def test_exchange_with_deeptime(walk, chain):
     assert_allclose(chain.to_deeptime(lag=2.5).timescales(2), chain.timescales(2))
     with pytest.raises(InputError, match="lag"):
         chain.to_deeptime()
-
-
-def test_minus_one_beside_cluster_numbers_must_be_masked_or_renamed():
-    run = np.random.default_rng(0).integers(-1, 4, 500)
-    with pytest.raises(InputError, match="unassigned"):
-        Chain.from_trajectories(run, 1)
-    assert Chain.from_trajectories(np.ma.masked_equal(run, -1), 1).labels.tolist() == [0, 1, 2, 3]
-    assert Chain.from_trajectories(run.clip(max=1), 1).labels.tolist() == [-1, 0, 1]
-    assert Chain.from_trajectories(run - 1, 1).labels.tolist() == [-2, -1, 0, 1, 2]

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np, scipy.linalg, scipy.sparse, threadpoolctl
 import colsel
 from colsel.estimators import KernelRidge
-from colsel.markov.estimate.kinetics import _cluster
+from colsel.markov.estimate.clustering import cluster
 
 rng = np.random.default_rng(0)
 X, A = rng.normal(size=(2500, 3)), rng.normal(size=(300, 200))
@@ -27,7 +27,7 @@ JOBS = [
     lambda: colsel.svd(A, 5).s,
     lambda: colsel.maxvol(A[:, :20]).coefficients,
     lambda: KernelRidge(kernel="rbf", n_components=20, random_state=0).fit(X, X[:, 0]).predict(X),
-    lambda: _cluster([X], 50, np.random.default_rng(0)),
+    lambda: cluster([X], 50, np.random.default_rng(0)),
 ]
 
 def run(number):

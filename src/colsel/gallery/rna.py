@@ -19,11 +19,18 @@ from colsel.markov.checks import positive_number
 _GAS_CONSTANT = 1.98717e-3  # kcal/(mol·K)
 _BYTES_PER_STRUCTURE = 2500
 _WIDENING = 1.25
+_FIRST_WINDOW = 10.0
+_WINDOW_STEP = 2.0
+"""In kcal/mol. A step multiplies the number of structures by a few."""
+_MOST_DROPPED = 0.01
+"""The share of the weight that a window of our own choice may leave unconnected."""
+_MOST_UNASKED = 500_000
+"""Past this many structures the next window could take gigabytes, so the user must ask for it."""
 
 
 def folding_chain(
     sequence: str = "GGGAAUUAUUGUUCCCUGAGAGCGGUAGUUCUC",
-    window: float = 10.0,
+    window: float | None = None,
     *,
     celsius: float = 37.0,
     rule: str = "metropolis",
@@ -37,27 +44,44 @@ def folding_chain(
 
     Args:
         sequence: The bases, 5' to 3'.
-        window: The number of structures grows exponentially with it.
+        window: By default 10, widened until one connected component holds 99% of the
+            Boltzmann weight. The number of structures grows exponentially with it.
         celsius: The temperature.
         rule: `"metropolis"` or `"kawasaki"`.
         dna: Whether to use DNA parameters (Mathews 2004); by default, if the sequence has a T.
-        connected: Keep only the largest connected component.
+        connected: Keep only the component with most weight. `dropped_weight` has the rest.
     """
-    sequence, window = str(sequence).upper(), positive_number(window, "window")
+    sequence = str(sequence).upper()
     if not sequence or set(sequence) - set("ACGTU"):
         raise InputError(f"sequence must be made of A, C, G and T or U, not {sequence!r}")
+    if dna is None:
+        dna = "T" in sequence
+    width = _FIRST_WINDOW if window is None else positive_number(window, "window")
+    while True:
+        chain = _structure_chain(sequence, width, celsius, rule, dna)
+        main = chain.largest_component()
+        if window is not None or main.dropped_weight <= _MOST_DROPPED:
+            return main if connected else chain
+        if len(chain) > _MOST_UNASKED:
+            raise InputError(
+                f"the {len(chain):,} structures within {width:g} kcal/mol leave "
+                f"{main.dropped_weight:.0%} of the weight cut off by higher barriers: try "
+                f"window={width + _WINDOW_STEP:g} or more, or accept that with window={width:g}"
+            )
+        width += _WINDOW_STEP
+
+
+def _structure_chain(sequence: str, window: float, celsius: float, rule: str, dna: bool) -> Chain:
+    """The chain on all the structures in the window, connected or not."""
     kT = _GAS_CONSTANT * positive_number(celsius + 273.15, "the temperature in kelvin")
-    structures, energies = _enumerate(
-        sequence, window, celsius, "T" in sequence if dna is None else dna
-    )
+    structures, energies = _enumerate(sequence, window, celsius, dna)
     alphabetical = np.argsort(structures, kind="stable")
     structures, energies = structures[alphabetical], energies[alphabetical]
     order = np.argsort(energies, kind="stable")
     moves = np.argsort(order)[_moves(structures)].T
     edges = sparse.coo_array((np.ones(moves.shape[1], bool), moves), (len(order),) * 2)
     labels = structures[order].view(np.uint8).astype(np.uint32).view(f"U{len(sequence)}")
-    chain = Chain.from_energies(energies[order], edges, kT=kT, rule=rule, labels=labels)
-    return chain.largest_component() if connected else chain
+    return Chain.from_energies(energies[order], edges, kT=kT, rule=rule, labels=labels)
 
 
 def _enumerate(sequence: str, window: float, celsius: float, dna: bool) -> tuple[Any, Any]:

@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from colsel._base.estimate import Estimate
 from colsel._base.types import Floats
 from colsel.markov.chain import Chain
-from colsel.markov.solve.propagation import check_start, check_times
+from colsel.markov.solve.arguments import check_start, check_times
 from colsel.markov.solve.spectrum import as_timescales
 
 PROJECTIVE = 3 * math.sqrt(3) / (2 * math.pi)
+"""The projective model is within this constant times ε/t of the full propagator."""
+_ROUNDING = 1e-12
+"""Lower brackets are lowered by this, since near one lag the logarithm magnifies rounding."""
 RESOLVED = 0.25
 """A timescale is resolved once its bracket is no wider than this fraction of its lower end."""
 
@@ -53,16 +56,24 @@ def propagator_bound(
     """
     times = check_times(chain, times)
     started = np.where(times > 0, times, 1.0)
-    slope, extra = constant / started, np.zeros(times.shape)
+    slope = constant / started
+    extra = np.zeros(times.shape)
     if chain.lag is not None:
         steps = np.maximum(np.round(started / chain.lag), 1)
-        smooth, swinging = 4 / math.e**2 / steps, chain.oscillation**steps
-        extra = 2 * k * smooth + (len(chain) + k) * swinging if nuclear else 2 * (smooth + swinging)
-        slope = slope + nuclear * 27 / math.e**3 / steps / steps / chain.lag
-    size = 1.0 if p0 is None else np.linalg.norm(check_start(chain, p0) / np.sqrt(chain.stationary))
-    return resting_on(
-        error, np.where(times > 0, size * (slope * error + extra), np.inf), size * slope
-    )
+        smooth = 4 / math.e**2 / steps
+        swinging = chain.oscillation**steps
+        if nuclear:
+            extra = 2 * k * smooth + (len(chain) + k) * swinging
+            slope = slope + 27 / math.e**3 / steps / steps / chain.lag
+        else:
+            extra = 2 * (smooth + swinging)
+
+    # By Cauchy-Schwarz, the 1-norm of the probabilities' error is within |p0 / √π| of that.
+    size = 1.0
+    if p0 is not None:
+        size = float(np.linalg.norm(check_start(chain, p0) / np.sqrt(chain.stationary)))
+    values = np.where(times > 0, size * (slope * error + extra), np.inf)
+    return resting_on(error, values, size * slope)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,13 +104,26 @@ def brackets(
     `doubt` is the fraction by which rounding may have lengthened each projected timescale.
     """
     frozen = np.full(chain.components.max(), np.inf)
-    sure = -np.sort(-np.maximum(1 - doubt, 0) / rates)
-    lower, upper = (np.concatenate([frozen, x, np.zeros(m)])[:m] for x in (sure, 1 / rates))
+
+    def first_m(times: Floats) -> Floats:
+        return np.concatenate([frozen, times, np.zeros(m)])[:m]
+
+    # Projection can only shorten a timescale (Rayleigh-Ritz), and by at most ε₂ (Weyl).
+    sure = np.maximum(1 - doubt, 0) / rates
+    lower = first_m(np.sort(sure)[::-1])
+    upper = first_m(1 / rates)
     upper += spectral_error + getattr(spectral_error, "standard_error", 0.0)
-    if (lag := chain.lag) is not None:
-        lower *= 1 - 1e-12  # near one lag, the logarithm would magnify rounding
-        lower, upper = (
-            as_timescales(1 / np.maximum(x, lag), lag) * (x > lag) for x in (lower, upper)
-        )
-        upper = np.maximum(upper, as_timescales(np.array(1 - chain.oscillation), 1.0) * lag)
+
+    if chain.lag is not None:
+        lower = _in_steps(lower * (1 - _ROUNDING), chain.lag)
+        upper = _in_steps(upper, chain.lag)
+        # A negative eigenvalue may decay more slowly than any of these.
+        swinging = as_timescales(np.array(1 - chain.oscillation), 1.0) * chain.lag
+        upper = np.maximum(upper, swinging)
     return TimescaleBounds(lower, upper, isinstance(spectral_error, Estimate))
+
+
+def _in_steps(times: Floats, lag: float) -> Floats:
+    """The transition matrix's timescales for these inverse rates; 0 for those within one lag."""
+    rates = 1 / np.maximum(times, lag)
+    return np.where(times > lag, as_timescales(rates, lag), 0.0)

@@ -1,33 +1,36 @@
 """A reversible Markov chain, or a weighted graph."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.types import Floats
-from colsel.linalg.laplacian import Laplacian
-from colsel.markov.build import matrices
+from colsel.markov import deeptime_models
+from colsel.markov.build import matrices, symmetric
+from colsel.markov.build.components import most_populated
+from colsel.markov.build.counts import from_counts, from_trajectories
+from colsel.markov.build.trajectories import MinusOne
 from colsel.markov.checks import check_count, positive_number
-from colsel.markov.graphs import find_components, row_lengths
-from colsel.markov.labels import Directory, as_names
-from colsel.markov.solve import propagation, spectrum
+from colsel.markov.network import Network, scaled_rates, step_matrix
+from colsel.markov.solve import passage, propagation, spectrum
+from colsel.markov.solve.arguments import check_start, check_times, room_for
 
-_ENTRYWISE = {"tol": 1e-9, "floor": 1e-12}
+_SHOWN_MISMATCH = 1e-9
+"""A smaller gap in detailed balance is rounding, and is not worth printing."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Chain:
+class Chain(Network):
     """A reversible Markov chain. Build one with a `from_…` constructor, which checks its input.
 
     Every argument names states by their labels; the axes of arrays are positions. All times are in
-    one unit: that of the rates, or of the lag.
+    one unit: that of the rates, or of the lag. The rows and columns of a DataFrame go by label.
 
     Attributes:
         flux: π_x·rate(x→y), as a symmetric CSR array with no diagonal.
@@ -39,17 +42,10 @@ class Chain:
         dense: Whether `rates` and `transition_matrix` are dense arrays, as the input was.
         dropped_states: The labels of the input's states that the chain leaves out.
         dropped_frames: How many frames of the input's trajectories were in those states.
+        dropped_weight: Those states' share of the input's population, frames or counts.
+        components: The number of each state's connected component.
+        exit_rates: The total rate out of each state.
     """
-
-    flux: Any
-    stationary: Floats
-    labels: NDArray[Any]
-    lag: float | None = None
-    mismatch: float = 0.0
-    notes: tuple[str, ...] = ()
-    dense: bool = False
-    dropped_states: NDArray[Any] | tuple[()] = ()
-    dropped_frames: int = 0
 
     @classmethod
     def from_rates(
@@ -63,8 +59,13 @@ class Chain:
             labels: A name for each state; 0…n−1 by default.
             reversibilize: If detailed balance fails by over 1% on some edge, keep the largest
                 strongly connected set and average the flux along each edge, instead of raising.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_rates([[0, 1], [3, 0]], labels=["open", "shut"]).stationary.round(2)
+            array([0.75, 0.25])
         """
-        return cls(**matrices.from_rates(R, stationary, labels, reversibilize))
+        return cls._of(matrices.from_rates(R, stationary, labels, reversibilize))
 
     @classmethod
     def from_transition_matrix(
@@ -79,15 +80,26 @@ class Chain:
         """The chain that moves from x to y with probability `T[x, y]` in each `lag`.
 
         Its rates are (T − I)/lag. The other arguments are those of `from_rates`.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_transition_matrix([[0.9, 0.1], [0.2, 0.8]], lag=5)
+            Chain(2 states, 1 edges, lag 5)
         """
-        return cls(**matrices.from_transition_matrix(T, lag, stationary, labels, reversibilize))
+        return cls._of(matrices.from_transition_matrix(T, lag, stationary, labels, reversibilize))
 
     @classmethod
     def from_flux(
         cls, W: Any, stationary: Any, *, labels: Any = None, lag: float | None = None
     ) -> "Chain":
-        """The chain with rate `W[x, y] / stationary[x]` from x to y, for a symmetric W."""
-        return cls(**matrices.from_flux(W, stationary, labels, lag))
+        """The chain with rate `W[x, y] / stationary[x]` from x to y, for a symmetric W.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_flux([[0, 1], [1, 0]], [0.8, 0.2]).exit_rates.round(2)
+            array([1.25, 5.  ])
+        """
+        return cls._of(symmetric.from_flux(W, stationary, labels, lag))
 
     @classmethod
     def from_graph(
@@ -100,8 +112,13 @@ class Chain:
             stationary: Uniform by default; `"degree"`, or a weight for each node.
             labels: A name for each node.
             weight: The edge attribute of a NetworkX graph that holds the weights.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_graph([[0, 1, 0], [1, 0, 1], [0, 1, 0]], "degree").stationary
+            array([0.25, 0.5 , 0.25])
         """
-        return cls(**matrices.from_graph(A, stationary, labels, weight))
+        return cls._of(symmetric.from_graph(A, stationary, labels, weight))
 
     @classmethod
     def from_energies(
@@ -123,66 +140,62 @@ class Chain:
             rule: `"metropolis"`, min(1, exp(−ΔE/kT)), or `"kawasaki"`, exp(−ΔE/2kT).
             rate: The rate of a move between states of equal energy.
             labels: A name for each state.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> chain = Chain.from_energies({"folded": 0, "coil": 2}, [("folded", "coil")])
+            >>> chain.stationary.round(2)
+            array([0.88, 0.12])
         """
-        return cls(**matrices.from_energies(energies, edges, kT, rule, rate, labels))
+        return cls._of(symmetric.from_energies(energies, edges, kT, rule, rate, labels))
 
     @classmethod
-    def from_trajectories(cls, dtrajs: Any, lag: int = 1, *, dt: float = 1.0) -> "Chain":
-        """The reversible maximum-likelihood chain on the largest connected set of states.
+    def from_trajectories(
+        cls, dtrajs: Any, lag: int = 1, *, dt: float | None = None, minus_one: MinusOne = None
+    ) -> "Chain":
+        """The reversible maximum-likelihood chain, from all pairs of frames one lag apart.
+
+        It keeps the states that all reach each other and hold the most frames.
 
         Args:
-            dtrajs: One sequence of state names, or a list of them.
+            dtrajs: One sequence of state names, a list of them, or the columns of a DataFrame.
+                Masked, None and NaN frames are missing.
             lag: The number of frames in one step of the chain.
-            dt: The time between frames.
-        """
-        from colsel.markov.build.likelihood import estimate_chain
+            dt: The time between frames: by default that of a DataFrame's column of times, or 1.
+            minus_one: Whether −1 marks a `"missing"` frame or is a `"state"`. Beside other whole
+                numbers, it must be said.
 
-        return estimate_chain(dtrajs, lag, dt=dt)
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> chain = Chain.from_trajectories([0, 0, 1, -1, 1, 1, 0], minus_one="missing")
+            >>> chain.labels.tolist(), chain.dropped_frames
+            ([0, 1], 1)
+        """
+        return cls._of(from_trajectories(dtrajs, lag, dt, minus_one))
 
     @classmethod
     def from_deeptime(cls, msm: Any) -> "Chain":
-        """The chain of a reversible deeptime `MarkovStateModel`."""
-        from colsel.markov.build.msm import from_deeptime
+        """The chain of a reversible deeptime `MarkovStateModel`, with times in its frames.
 
-        return from_deeptime(msm)
+        States keep their symbols in the discrete trajectories, or the labels from `to_deeptime`.
+        """
+        return cls._of(deeptime_models.from_deeptime(msm))
 
     def to_deeptime(self, lag: float | None = None) -> Any:
-        """This chain as a deeptime `MarkovStateModel`. In continuous time it needs a `lag`."""
-        from colsel.markov.build.msm import to_deeptime
+        """This chain as a deeptime `MarkovStateModel`, with the labels as its `state_labels`.
 
-        return to_deeptime(self, lag)
-
-    def __len__(self) -> int:
-        return len(self.stationary)
+        In continuous time it needs a `lag`, and the transition matrix is exp(lag·rates).
+        """
+        return deeptime_models.to_deeptime(self, lag)
 
     def __repr__(self) -> str:
         facts = [f"{len(self):,} states", f"{self.flux.nnz // 2:,} edges"]
         facts.append("continuous time" if self.lag is None else f"lag {self.lag:g}")
         if self.components.any():
             facts.append(f"{self.components.max() + 1:,} components")
-        if self.mismatch > 1e-9:
+        if self.mismatch > _SHOWN_MISMATCH:
             facts.append(f"detailed balance off by {self.mismatch:.2g}")
         return f"Chain({'; '.join([', '.join(facts), *self.notes])})"
-
-    @cached_property
-    def laplacian(self) -> Laplacian:
-        """The Laplacian of the flux, with its solver."""
-        return Laplacian(self.flux)
-
-    @cached_property
-    def directory(self) -> Directory:
-        """The look-up from labels to positions."""
-        return Directory(self.labels)
-
-    @cached_property
-    def components(self) -> Indices:
-        """The number of each state's connected component."""
-        return find_components(self.flux)
-
-    @cached_property
-    def exit_rates(self) -> Floats:
-        """The total rate out of each state."""
-        return self.laplacian.degrees / self.stationary
 
     @cached_property
     def oscillation(self) -> float:
@@ -192,43 +205,40 @@ class Chain:
     @property
     def rates(self) -> Any:
         """The rate matrix: row = from, and each row sums to 0."""
-        return propagation.scaled_flux(self, 1.0, -self.exit_rates, self.dense)
+        return scaled_rates(self, 1.0, -self.exit_rates, self.dense)
 
     @property
     def transition_matrix(self) -> Any:
         """I + lag·rates, for a chain with a lag."""
         if self.lag is None:
             raise InputError("a chain in continuous time has no lag: use its rates or propagate")
-        return propagation.step_matrix(self, self.lag, self.dense)
+        return step_matrix(self, self.lag, self.dense)
 
     def positions(self, states: Any) -> Indices:
-        """The positions of a state or a collection of states, as an array."""
+        """The positions of a state or a collection of states, as an array.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_rates([[0, 1], [3, 0]], labels=["open", "shut"]).positions("shut")
+            array([1])
+        """
         return self.directory.positions(states, "states")
 
     def largest_component(self) -> "Chain":
-        """The connected component with most states, with its labels and rates unchanged."""
+        """The connected component with most population, with its labels and rates unchanged.
+
+        Its `dropped_weight` is the population of the others.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> chain = Chain.from_energies([0, 0, 3, 3, 3], [(0, 1), (2, 3), (3, 4)])
+            >>> kept = chain.largest_component()
+            >>> kept.labels.tolist(), round(kept.dropped_weight, 2)
+            ([0, 1], 0.07)
+        """
         if not self.components.any():
             return self
-        kept = self.components == np.bincount(self.components).argmax()
-        weight, dropped, lengths = (
-            self.stationary[kept].sum(),
-            self.labels[~kept],
-            row_lengths(self.flux),
-        )
-        edges, index = np.repeat(kept, lengths), self.flux.indices.dtype
-        indices = (np.cumsum(kept, dtype=index) - 1).take(self.flux.indices[edges])
-        indptr = np.cumsum(np.append(0, lengths[kept]), dtype=index)
-        flux = self.flux.data[edges] / weight, indices, indptr
-        earlier = list(self.dropped_states)
-        notes = [note for note in self.notes if note != matrices.OPEN_WEIGHTS]
-        return replace(
-            self,
-            flux=sparse.csr_array(flux, (len(indptr) - 1,) * 2),
-            stationary=self.stationary[kept] / weight,
-            labels=self.labels[kept],
-            dropped_states=as_names([*earlier, *dropped]) if earlier else dropped,
-            notes=(*notes, f"{len(dropped):,} states in smaller components were dropped"),
-        )
+        return self._of(most_populated(self))
 
     def timescales(self, m: int = 1) -> Floats:
         """The `m` slowest relaxation times, in descending order.
@@ -236,56 +246,47 @@ class Chain:
         With a lag they are −lag / log|μ| for the eigenvalues μ of the transition matrix. Each
         component after the first adds an infinite one. Beyond 2,000 states, one that cannot be
         resolved (it is under about 1e-12 of the slowest) is NaN.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_rates([[0, 1], [3, 0]]).timescales().round(2)
+            array([0.25])
         """
         return spectrum.timescales(self, check_count(m, "m", len(self) - 1))
-
-    def _members(self, states: Any, what: str) -> Indices:
-        if not (found := self.directory.positions(states, what)).size:
-            raise InputError(f"{what} is empty")
-        return found if found.size == 1 else np.unique(found)
-
-    def _solve(self, ground: Indices, right: Floats) -> tuple[Floats, Indices]:
-        """The grounded inverse times `right`, and the states that cannot reach `ground`."""
-        cut_off = ground[:0]
-        if self.components.any():
-            cut_off = np.flatnonzero(~np.isin(self.components, self.components[ground]))
-            ground = np.append(ground, cut_off)
-        solve = self.laplacian.attempt
-        return solve(
-            lambda laplacian: laplacian.grounded(ground).solve(right, **_ENTRYWISE)
-        ), cut_off
 
     def committors(self, sets: Any) -> Floats:
         """Entry [x, a] is the probability that `sets[a]` is the first of the sets reached from x.
 
         Each of `sets` is a state or a collection. A state that can reach none has a row of zeros.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> chain = Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]])
+            >>> chain.committors([0, 2])[1].round(2)
+            array([0.75, 0.25])
         """
-        if self.directory.is_single(sets) or not len(sets := list(sets)):
-            raise InputError("sets must be a list of states or of collections of states")
-        members = [self._members(states, f"sets[{a}]") for a, states in enumerate(sets)]
-        ground = np.concatenate(members)
-        if len(set(ground.tolist())) < len(ground):
-            state = self.directory.name(np.bincount(ground).argmax())
-            raise InputError(f"state {state} is in more than one of the sets")
-        require_memory(16.0 * len(self) * len(sets), "these committors", "use fewer sets")
-        committors = self._solve(ground, self.laplacian.weights_to(members))[0]
-        for a, states in enumerate(members):
-            committors[states, a] = 1
-        return committors.clip(0, 1, out=committors)
+        return passage.committors(self, sets)
 
     def first_passage_times(self, target: Any) -> Floats:
-        """The mean time to reach the state or set `target`, from each state."""
-        return self._passage_times(target)
+        """The mean time to reach the state or set `target`, from each state.
 
-    def _passage_times(self, target: Any) -> Floats:
-        times, cut_off = self._solve(self._members(target, "target"), self.stationary[:, None])
-        times[cut_off] = np.inf
-        return times[:, 0]
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]]).first_passage_times(2).round()
+            array([5., 4., 0.])
+        """
+        return passage.first_passage_times(self, target)
 
     def mfpt(self, source: Any, target: Any) -> float:
-        """The mean first-passage time between two states or sets. A source set is weighted by π."""
-        starts = self._members(source, "source")
-        times = self._passage_times(target)[starts]
+        """The mean first-passage time between two states or sets. A source set is weighted by π.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> round(Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]]).mfpt({0, 1}, 2), 2)
+            4.75
+        """
+        starts = passage.members(self, source, "source")
+        times = passage.first_passage_times(self, target)[starts]
         weights = self.stationary[starts]
         return float(times @ (weights / weights.sum()))
 
@@ -294,10 +295,18 @@ class Chain:
 
         `p0` is a state, a vector of probabilities or a mapping from states to them. With a lag,
         times are multiples of it.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> Chain.from_rates([[0, 1], [3, 0]]).propagate(1, [0.1, 100]).round(2)
+            array([[0.25, 0.75],
+                   [0.75, 0.25]])
         """
-        p0, times = propagation.check_start(self, p0), propagation.check_times(self, times)
-        propagation.room_for(self, times)
-        return propagation.propagate(self, p0, times.ravel()).reshape(*times.shape, len(self))
+        p0 = check_start(self, p0)
+        times = check_times(self, times)
+        room_for(self, times)
+        rows = propagation.propagate(self, p0, times.ravel())
+        return rows.reshape(*times.shape, len(self))
 
     def simulate(
         self, frames: int, *, dt: float | None = None, start: Any = None, rng: Any = None
@@ -306,15 +315,45 @@ class Chain:
 
         `dt` defaults to the lag, or to the mean time between jumps at equilibrium. `start` is a
         state or a distribution, and π by default.
-        """
-        from colsel.markov.solve.walks import simulate
 
-        frames, rng = check_count(frames, "frames"), np.random.default_rng(rng)
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> flip = Chain.from_transition_matrix([[0, 1], [1, 0]], labels=["a", "b"])
+            >>> flip.simulate(4, start="a").tolist()
+            ['a', 'b', 'a', 'b']
+        """
+        from colsel.markov.solve.walks import simulate  # loads Numba
+
+        frames = check_count(frames, "frames")
+        rng = np.random.default_rng(rng)
         require_memory(frames * (8.0 + self.labels.itemsize), "this walk", "ask for fewer frames")
-        dt = self.lag or 1 / (self.flux.sum() or 1.0) if dt is None else dt
-        dt = float(propagation.check_times(self, positive_number(dt, "dt")))
-        p0 = self.stationary if start is None else propagation.check_start(self, start)
-        return self.labels[simulate(self, frames, dt, int(rng.choice(len(self), p=p0)), rng)]
+        if dt is None:
+            dt = self.lag or 1 / (self.flux.sum() or 1.0)
+        dt = float(check_times(self, positive_number(dt, "dt")))
+        p0 = self.stationary if start is None else check_start(self, start)
+        first = int(rng.choice(len(self), p=p0))
+        return self.labels[simulate(self, frames, dt, first, rng)]
+
+
+def chain_from_counts(
+    counts: Any, lag: float = 1.0, *, labels: Any = None, minus_one: MinusOne = None
+) -> Chain:
+    """The most likely reversible chain, given `counts[x, y]` transitions from x to y in `lag`.
+
+    Args:
+        counts: A square array or sparse matrix, or a DataFrame such as a crosstab, whose rows and
+            columns are matched by label and whose totals are passed over.
+        lag: The time between the counted frames.
+        labels: A name for each state.
+        minus_one: As for `Chain.from_trajectories`.
+
+    Examples:
+        >>> from colsel.markov import chain_from_counts
+        >>> chain_from_counts([[90, 10], [10, 40]]).transition_matrix.toarray().round(2)
+        array([[0.9, 0.1],
+               [0.2, 0.8]])
+    """
+    return Chain._of(from_counts(counts, lag, labels, minus_one))
 
 
 def as_chain(chain: Any) -> Chain:

@@ -29,14 +29,14 @@ def positive_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def check_lag(lag: Any, dt: Any = 1.0) -> None:
-    """Check a lag in frames, and the time `dt` between frames."""
+def check_lag(lag: Any, dt: Any = None) -> None:
+    """Check a lag in frames, and the time `dt` between frames if it is given."""
     if isinstance(lag, bool) or not isinstance(lag, numbers.Real) or not float(lag) >= 1 or lag % 1:
         raise InputError(
             f"lag must be a positive whole number of frames, not {lag!r}; "
             "the time between frames goes in dt"
         )
-    if not (isinstance(dt, numbers.Real) and 0 < float(dt) < np.inf):
+    if dt is not None and not (isinstance(dt, numbers.Real) and 0 < float(dt) < np.inf):
         raise InputError(f"dt, the time between frames, must be positive, not {dt!r}")
 
 
@@ -44,7 +44,8 @@ def state_vector(values: Any, names: Directory, name: str, least: float = 0) -> 
     """One finite number for each state, none under `least`: an array, or a mapping by label."""
     n = len(names.labels)
     if isinstance(values, Mapping) or hasattr(values, "iloc"):
-        positions, given = names.positions(list(values.keys()), name), dict(values).values()
+        positions = names.positions(list(values.keys()), name)
+        given = dict(values).values()
         if least and len(positions) < n:
             missing = np.setdiff1d(np.arange(n), positions)[0]
             raise InputError(f"{name} has no value for state {names.name(missing)}")
@@ -57,8 +58,14 @@ def state_vector(values: Any, names: Directory, name: str, least: float = 0) -> 
         )
     require_finite(values, name)
     if values.min() < least:
-        raise InputError(
-            f"{name} is {values.min():g} at state {names.name(values.argmin())}: it must "
-            + ("be positive" if least else "not be negative")
-        )
+        state = names.name(values.argmin())
+        demand = "be positive" if least else "not be negative"
+        raise InputError(f"{name} is {values.min():g} at state {state}: it must {demand}")
     return values.astype(float)
+
+
+def normalized_weights(values: Any, names: Directory) -> tuple[Floats, float]:
+    """The argument `stationary` scaled to sum to 1, and its sum before."""
+    values = state_vector(values, names, "stationary", np.finfo(float).tiny)
+    shares = values / values.max()  # so that the sum cannot overflow
+    return shares / shares.sum(), values.max() * shares.sum()

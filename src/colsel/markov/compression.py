@@ -18,18 +18,39 @@ from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
 from colsel.linalg.laplacian.elimination import graded_factor
 from colsel.markov import bounds
-from colsel.markov.build.trajectories import as_frames, split
+from colsel.markov.build.clocks import pieces
+from colsel.markov.build.trajectories import (
+    MinusOne,
+    check_minus_one,
+    is_minus_one,
+    present_frames,
+    split,
+    with_gaps,
+)
 from colsel.markov.chain import Chain, as_chain
 from colsel.markov.checks import check_count, positive_number, state_vector
 from colsel.markov.projection import relax
 from colsel.markov.select.greedy import Search
 from colsel.markov.select.induced import error_rises, induce
 from colsel.markov.solve import propagation
+from colsel.markov.solve.arguments import check_start, check_times, room_for
 from colsel.markov.solve.spectrum import graded_modes
 from colsel.selection import methods
 
 _EMPTY = 1e-4
 """A macrostate with less than this fraction of an even share counts as all but empty."""
+_CACHED_STATES = 2**14
+"""The rows of committors handled at once, whose temporaries then stay in the cache."""
+_OVERLAP_ROUNDING = 1e-14
+_OVERLAP_ROUNDING_PER_PICK = 4e-16
+"""A bound on the rounding in the committors' scaled overlaps, which grows with their number."""
+_RARE = 1e-10
+"""A macrostate of less population needs the small entries of the modes to be accurate too."""
+_SHOWN_TIMESCALES = 10
+"""The most brackets that a summary lists."""
+_LEAST_WEIGHT = 1e-100
+_LEAST_MASS = 1e-250
+"""Floors on a state's relative weight and weighted population, whose products stay in range."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,9 +96,13 @@ class Compression:
 
     @cached_property
     def _overlaps(self) -> Floats:
-        Q, root = self.committors, np.sqrt(self.full.stationary)[:, None]
-        blocks = (root[rows] * Q[rows] for rows in tiles(len(Q), 2**14))
-        return sum((block.T @ block for block in blocks), np.zeros((Q.shape[1],) * 2))
+        """QᵀΠQ, for the committors Q."""
+        root = np.sqrt(self.full.stationary)[:, None]
+        overlaps = np.zeros((len(self.chain), len(self.chain)))
+        for rows in tiles(len(root), _CACHED_STATES):
+            block = root[rows] * self.committors[rows]
+            overlaps += block.T @ block
+        return overlaps
 
     @cached_property
     def errors(self) -> Floats:
@@ -92,20 +117,39 @@ class Compression:
         third array bounds the share of each timescale that comes from that.
         """
         mass = self.chain.stationary
-        root, shift = np.sqrt(mass)[:, None], 1e-14 + 4e-16 * len(mass)
+        root = np.sqrt(mass)[:, None]
+        shift = _OVERLAP_ROUNDING + _OVERLAP_ROUNDING_PER_PICK * len(mass)
         overlaps = self._overlaps / root / root.T + shift * np.eye(len(mass))
+
+        # The generalized eigenproblem (QᵀΔQ, QᵀΠQ), whose first matrix is the induced Laplacian.
         whitening = np.linalg.inv(np.linalg.cholesky(overlaps))
         factor = whitening @ graded_factor(self.chain.flux.toarray(), mass)
-        rates, vectors = graded_modes(factor, mass.min() < 1e-10)
+        rates, vectors = graded_modes(factor, mass.min() < _RARE)
         vectors = whitening.T @ vectors
         return rates, vectors / root, 2 * shift * (vectors**2).sum(axis=0)
 
     def restrict(self, p: Any) -> Floats:
-        """The macrostates' probabilities for a state or a distribution of the full chain."""
-        return propagation.check_start(self.full, p) @ self.committors
+        """The macrostates' probabilities for a state or a distribution of the full chain.
+
+        Examples:
+            >>> from colsel.markov import Chain, compress
+            >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
+            >>> model = compress(chain, 2, include=["a", "c"])
+            >>> model.restrict("b").round(2)
+            array([0.75, 0.25])
+        """
+        return check_start(self.full, p) @ self.committors
 
     def lift(self, p: Any) -> Floats:
-        """The distribution over all states for macrostate probabilities `p`, or for each row."""
+        """The distribution over all states for macrostate probabilities `p`, or for each row.
+
+        Examples:
+            >>> from colsel.markov import Chain, compress
+            >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
+            >>> model = compress(chain, 2, include=["a", "c"])
+            >>> model.lift([1, 0]).round(2)
+            array([0.98, 0.02, 0.  ])
+        """
         if getattr(p, "ndim", 0) == 1:
             p = self.chain.directory.in_order(p, "p")
         p = np.asarray(as_floats(p, "p"))
@@ -124,10 +168,17 @@ class Compression:
         """The reduced dynamics from `p0`, lifted to all states, as in `Chain.propagate`.
 
         `kind="induced"` gives probabilities. `"projective"` is closer but can go negative.
+
+        Examples:
+            >>> from colsel.markov import Chain, compress
+            >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
+            >>> model = compress(chain, 2, include=["a", "c"])
+            >>> model.propagate("a", 100).round(2)
+            array([0.73, 0.02, 0.24])
         """
         if _is_induced(kind):
-            times = propagation.check_times(self.chain, times)
-            propagation.room_for(self.full, times)
+            times = check_times(self.chain, times)
+            room_for(self.full, times)
             coarse = propagation.propagate(self.chain, self.restrict(p0), times.ravel())
             return self._lifted(coarse.reshape(*times.shape, len(self.chain)))
         rates, mixtures, _ = self._projective
@@ -138,50 +189,90 @@ class Compression:
 
         The bound is on the symmetrized propagator, or with `p0` on the probabilities in the 1-norm.
         The projective model also has a smaller one for `norm="spectral"`, which serves `p0` too.
+
+        Examples:
+            >>> from colsel.markov import Chain, compress
+            >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
+            >>> model = compress(chain, 2, include=["a", "c"])
+            >>> gap = abs(model.propagate("a", 1) - chain.propagate("a", 1)).sum()
+            >>> bool(gap <= model.bound(1, p0="a"))
+            True
         """
-        induced, k = _is_induced(kind), len(self.chain)
+        induced = _is_induced(kind)
+        k = len(self.chain)
         if norm != "nuclear" and (norm != "spectral" or induced):
             raise InputError(
                 f"norm must be 'nuclear', or 'spectral' with kind='projective': {norm!r}"
             )
-        constant = bounds.PROJECTIVE + induced * 2 * k / math.pi
+        constant = bounds.PROJECTIVE
+        if induced:
+            constant += 2 * k / math.pi
         error = self.error if norm == "nuclear" else self.spectral_error
         return bounds.propagator_bound(self.full, k, constant, error, t, p0, norm == "nuclear")
 
     def timescale_bounds(self, m: int | None = None) -> bounds.TimescaleBounds:
-        """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default."""
+        """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default.
+
+        Examples:
+            >>> from colsel.markov import Chain, compress
+            >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
+            >>> model = compress(chain, 2, include=["a", "c"])
+            >>> lower, upper = model.timescale_bounds()
+            >>> bool(lower[0] <= chain.timescales()[0] <= upper[0])
+            True
+        """
         m = len(self.chain) - 1 if m is None else check_count(m, "m", len(self.full) - 1)
         rates, _, doubt = self._projective
         return bounds.brackets(self.full, rates, self.spectral_error, m, doubt)
 
-    def transform(self, trajectory: Any) -> Any:
+    def transform(self, trajectory: Any, *, minus_one: MinusOne = None) -> Any:
         """The number of the last pick visited, at each frame of a trajectory of state labels.
 
         Frames before the first visit, missing frames and frames in states that the chain lacks are
-        masked. Several trajectories, given as to `Chain.from_trajectories`, give a list.
+        masked. So is −1 if the chain has no such state, or with `minus_one="missing"`. Several
+        trajectories, given as to `Chain.from_trajectories`, give a list.
+
+        Examples:
+            >>> from colsel.markov import Chain, compress
+            >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
+            >>> model = compress(chain, 2, include=["a", "c"])
+            >>> model.transform(list("babcb")).tolist()
+            [None, 0, 0, 1, 1]
         """
+        check_minus_one(minus_one)
         if self.full.directory.is_single(trajectory):
             raise InputError("trajectory must be a sequence of state labels")
-        runs, many = split(trajectory)
-        marks = [self._marks(run) for run in runs]
+        runs, many, clock = split(trajectory)
+        marks = []
+        for run in runs:
+            parts = [self._last_picks(part) for part in pieces(self._states(run, minus_one), clock)]
+            marks.append(parts[0] if len(parts) == 1 else np.ma.concatenate(parts))
         return marks if many else marks[0]
 
-    def _marks(self, trajectory: Any) -> Any:
-        values, present = as_frames(trajectory)
-        states, k = self.full.directory.search(values), len(self.indices)
-        hidden = states < 0
-        if len(states) and hidden.all() and not len(self.full.dropped_states):
+    def _states(self, trajectory: Any, minus_one: MinusOne) -> Indices:
+        """The position of each frame's state, or −1 if it has none in the chain."""
+        values, present = present_frames(trajectory)
+        states = self.full.directory.search(values)
+        strange = states.max(initial=-1) < 0 and not len(self.full.dropped_states)
+        if strange and not is_minus_one(values).all():
             example = self.full.directory.name(0)
             raise InputError(f"no frame is a state of this chain, whose labels are like {example}")
-        if present is not None:
-            known, states = states, np.full(len(present), -1)
-            states[present] = known
-            hidden = states < 0
+        if minus_one == "missing":
+            states[is_minus_one(self.full.labels)[states]] = -1
+        return with_gaps(states, present, -1)
+
+    def _last_picks(self, states: Indices) -> Any:
+        """`transform` for the positions of one unbroken run."""
+        # The number of each pick, and k for any other state. The last entry serves position −1.
+        k = len(self.indices)
         numbers = np.full(len(self.full) + 1, k)
         numbers[self.indices] = np.arange(k)
+
+        # Each visit to a pick marks the frames up to the next.
         visits = np.flatnonzero((numbers < k)[states])
         lengths = np.diff(visits, prepend=0, append=len(states))
         marks = np.repeat(np.append(k, numbers[states[visits]]), lengths)
+        hidden = states < 0
         hidden[: lengths[0]] = True
         marks[hidden] = k
         return np.ma.masked_array(marks, hidden)
@@ -192,27 +283,36 @@ class Compression:
 
     def summary(self) -> str:
         """The errors, which timescales are resolved, and whether the picks are populated."""
-        k, n, brackets = len(self.chain), len(self.full), self.timescale_bounds()
+        k = len(self.chain)
+        brackets = self.timescale_bounds()
         resolved = int(brackets.resolved.sum())
         lines = [
-            f"{k:,} of {n:,} states picked",
+            f"{k:,} of {len(self.full):,} states picked",
             f"nuclear error {describe(self.error)}, spectral error {describe(self.spectral_error)}",
-            f"{resolved} of the {k - 1} slowest timescales are resolved to {bounds.RESOLVED:.0%}"
-            + (", by an estimated spectral error" if brackets.estimated else ""),
+            f"{resolved} of the {k - 1} slowest timescales are resolved to {bounds.RESOLVED:.0%}",
         ]
-        for i in range(min(k - 1, resolved + 1, 10)):
+        if brackets.estimated:
+            lines[-1] += ", by an estimated spectral error"
+        for i in range(min(k - 1, resolved + 1, _SHOWN_TIMESCALES)):
             verdict = "" if brackets.resolved[i] else " (not resolved)"
             lines.append(f"  {i + 1}: {brackets.lower[i]:.4g} to {brackets.upper[i]:.4g}{verdict}")
+        return "\n".join([*lines, *self._emptiness(), *self.full.notes])
+
+    def _emptiness(self) -> list[str]:
+        """A line of warning if the picks as a whole, or a third of them, are all but empty."""
+        k = len(self.chain)
         held = self.full.stationary[self.indices].sum()
         empty = np.count_nonzero(self.chain.stationary < _EMPTY / k)
-        if held < _EMPTY * k / n or 3 * empty >= k:
-            lines.append(
-                (f"{empty} of the {k} picks hold almost no population" if held >= _EMPTY * k / n
-                 else f"the picks hold almost no population ({held:.2g})")
-                + ": the error counts every slow trap, however rare. For populated states, use "
-                'weights="population"'
-            )  # fmt: skip
-        return "\n".join([*lines, *self.full.notes])
+        if held < _EMPTY * k / len(self.full):
+            finding = f"the picks hold almost no population ({held:.2g})"
+        elif 3 * empty >= k:
+            finding = f"{empty} of the {k} picks hold almost no population"
+        else:
+            return []
+        return [
+            f"{finding}: the error counts every slow trap, however rare. For populated states, use "
+            'weights="population"'
+        ]
 
 
 def _is_induced(kind: str) -> bool:
@@ -255,6 +355,17 @@ def compress(
         refine: Improve the picks by swaps.
         rng: A seed or a NumPy generator, for sketches and random rules.
         progress: Show a bar. By default one appears on a terminal once work runs long.
+
+    Examples:
+        >>> from colsel import gallery
+        >>> from colsel.markov import compress
+        >>> chain = gallery.landscape(10, wells=3)
+        >>> model = compress(chain, 3)
+        >>> model.committors.shape
+        (100, 3)
+        >>> a, b, _ = model.labels
+        >>> round(model.chain.mfpt(a, b) / chain.mfpt(a, b), 6)
+        1.0
     """
     chain = as_chain(chain)
     spectral = None
@@ -298,23 +409,26 @@ def _mass(chain: Chain, weights: Any) -> Floats:
     if not weights.any():
         raise InputError("weights are all zero")
     # A state of no weight can still be the best pick, so its column must not vanish.
-    mass = np.maximum(weights / weights.max(), 1e-100) * chain.stationary
-    return np.maximum(mass / mass.sum(), 1e-250)
+    mass = np.maximum(weights / weights.max(), _LEAST_WEIGHT) * chain.stationary
+    return np.maximum(mass / mass.sum(), _LEAST_MASS)
 
 
 def _constraints(
     chain: Chain, k: int | None, include: Any, exclude: Any
 ) -> tuple[Indices, NDArray[np.bool_]]:
     """The included positions, and which states may be picked."""
-    names, components = chain.directory, chain.components
+    names = chain.directory
+    components = chain.components
     include = names.positions(() if include is None else include, "include")
-    include = include[np.sort(np.unique(include, return_index=True)[1])]
+    _, first_mentions = np.unique(include, return_index=True)
+    include = include[np.sort(first_mentions)]
     allowed = np.ones(len(chain), bool)
     allowed[names.positions(() if exclude is None else exclude, "exclude")] = False
     if not allowed[include].all():
         state = names.name(include[allowed[include].argmin()])
         raise InputError(f"state {state} is in both include and exclude")
-    if not (choices := np.bincount(components, allowed)).all():
+    choices = np.bincount(components, allowed)
+    if not choices.all():
         state = names.name((components == choices.argmin()).argmax())
         raise InputError(f"exclude leaves nothing to pick in the component of state {state}")
     if k is not None:
@@ -322,7 +436,8 @@ def _constraints(
             raise InputError(f"include has {len(include)} states, but k = {k} counts them too")
         if allowed.sum() < k:
             raise InputError(f"exclude leaves only {allowed.sum()} states, fewer than k = {k}")
-        if (needed := len(include) + len(choices) - len(set(components[include]))) > k:
+        needed = len(include) + len(choices) - len(set(components[include]))
+        if needed > k:
             raise InputError(
                 f"the chain has {len(choices)} components and each needs a pick, so k must be at "
                 f"least {needed}, not {k}; or compress chain.largest_component()"

@@ -10,6 +10,20 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 
+_LISTED = 8
+"""The labels that fit in one line of a message."""
+_SPARE_SLOTS = 2**10
+_SLOTS_PER_LABEL = 8
+"""Integer labels index a table directly, unless it would be longer than these allow."""
+_MANY_NAMES = 100
+"""Fewer names do not repay building that table."""
+
+
+def listed(labels: NDArray[Any]) -> str:
+    """The first few labels, for a message."""
+    text = ", ".join(map(str, labels[:_LISTED]))
+    return f"{text}, …" if len(labels) > _LISTED else text
+
 
 def as_names(names: Any) -> NDArray[Any]:
     """A vector of integers or of strings where all are of one kind, and of objects otherwise."""
@@ -58,7 +72,9 @@ class Directory:
     def _slots(self) -> Indices | None:
         """The position of each label, and then −1, if the labels are small natural numbers."""
         labels = self.labels
-        if labels.dtype.kind != "i" or labels.min() < 0 or labels.max() > 2**10 + 8 * len(labels):
+        if labels.dtype.kind != "i" or labels.min() < 0:
+            return None
+        if labels.max() > _SPARE_SLOTS + _SLOTS_PER_LABEL * len(labels):
             return None
         slots = np.full(int(labels.max()) + 2, -1)
         slots[labels] = np.arange(len(labels))
@@ -80,11 +96,16 @@ class Directory:
 
     def search(self, names: Any) -> Indices:
         """The position of each of `names`, or −1 for one that is not a label."""
-        if not len(names := as_names(names)):
+        names = as_names(names)
+        if not len(names):
             return np.empty(0, np.intp)
-        natural = names.dtype.kind == "i" and len(names) > 100 and names.min() >= 0
+
+        # A long trajectory of numbers indexes a table.
+        natural = names.dtype.kind == "i" and len(names) > _MANY_NAMES and names.min() >= 0
         if natural and self._slots is not None:
             return self._slots.take(names, mode="clip")
+
+        # Numbers and strings can be sorted, and any other name is hashed.
         kinds = {names.dtype.kind, self.labels.dtype.kind}
         if kinds <= set("iuf") or kinds == {"U"}:
             place = np.searchsorted(self.labels, names, sorter=self._order)
@@ -107,8 +128,6 @@ class Directory:
 
     def positions(self, states: Any, what: str) -> Indices:
         """The positions of one state or of a collection. An unknown label is an error."""
-        if type(states) is int and 0 <= states < len(self.labels) and self.labels[states] == states:
-            return np.array([states])
         if self.is_single(states):
             states = [states.item() if isinstance(states, np.ndarray) else states]
         names = as_names(states)

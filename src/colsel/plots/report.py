@@ -80,13 +80,16 @@ def _relaxation(model: Compression) -> Section:
 
 
 def _lags(model: Compression, trajectories: Any, dt: float) -> Section:
-    from colsel.markov.build.trajectories import encode
+    from colsel.markov.build.trajectories import encode, is_minus_one
 
     lag = model.full.lag or dt
-    longest = max(map(len, encode(trajectories).codes))
+    counted = is_minus_one(model.full.labels).any()  # the chain shows what −1 was taken for
+    minus_one: Any = "state" if counted else "missing"
+    longest = max(map(len, encode(trajectories, minus_one).codes))
     lags = np.ceil(lag / dt * 2.0 ** np.arange(-4, 5) - 1e-9)
     lags = lags[lags <= max(longest / 4, lag / dt + 0.5)]
-    found = implied_timescales(trajectories, lags, min(max(len(model.indices) - 1, 2), 6), dt=dt)
+    count = min(max(len(model.indices) - 1, 2), 6)
+    found = implied_timescales(trajectories, lags, count, dt=dt, minus_one=minus_one)
     text = (
         "The trajectories behave as a Markov chain only at lags where these curves are level. "
         "The bounds on this page compare with the estimated chain, and do not cover that error or "
@@ -111,7 +114,8 @@ def report_html(
         dt = model.dt
         model = model.model
     k = len(model.indices)
-    advice = advise_k(model.full, k + max(min(k, 20), 8), **({"rng": 0} | options))
+    options.setdefault("rng", 0)
+    advice = advise_k(model.full, k + max(min(k, 20), 8), **options)
     table = macrostate_table(model)
     del table["index"]
     caption = (

@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dpotrs
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
-from colsel._base.memory import memory_limit, require_memory
+from colsel._base.memory import require_memory
 from colsel._base.types import Floats
 from colsel.linalg.laplacian.elimination import (
     LAPACK_STATES,
@@ -17,19 +17,15 @@ from colsel.linalg.laplacian.elimination import (
     invert_in_place,
     invert_panel,
 )
+from colsel.linalg.laplacian.plan import SolverPlan, plan_solver
 
 if TYPE_CHECKING:
     from colsel.linalg.laplacian.ordering import Pattern
 
 T = TypeVar("T")
 
-DENSE_STATES = 1600
-"""Up to this many states a dense inverse is quick, and needs no compiled kernel."""
 _PANEL = 64
-_LEAST_WORK = 3e9
-_WORK_PER_EDGE = 2e4
-_MOST_WORK = 2e13
-_STIFF = 1e22  # conjugate gradients lose the slow modes when the weights span more
+"""The fewest states in a panel, for BLAS to run at speed."""
 
 
 def row_sums(matrix: Any) -> Floats:
@@ -111,12 +107,18 @@ class DenseInverse:
 class Laplacian:
     """diag(W1) − W for symmetric CSR weights W with sorted indices and no diagonal.
 
-    Elimination is used where its fill allows; `thorough` allows all the fill that memory does.
+    Its solver follows `plan`, which by default is that of `plan_solver`.
     """
 
-    def __init__(self, weights: Any, thorough: bool = False) -> None:
-        self.weights, self.thorough = weights, thorough
-        self.dense = self.n <= DENSE_STATES or weights.nnz > self.n**2 / 16
+    def __init__(self, weights: Any, plan: SolverPlan | None = None) -> None:
+        self.weights = weights
+        if plan is None:
+            span = float(weights.data.max(initial=0)) / float(
+                weights.data.min(initial=np.inf) or 1e-308
+            )
+            plan = plan_solver(self.n, weights.nnz, span)
+        self.plan = plan
+        self.dense = plan.dense
 
     @property
     def n(self) -> int:
@@ -125,16 +127,10 @@ class Laplacian:
 
     @cached_property
     def pattern(self) -> "Pattern | None":
-        """The sparse factor's pattern, or None if it would fill in too much."""
+        """The sparse factor's pattern, or None if it would fill in more than the plan allows."""
         from colsel.linalg.laplacian.ordering import analyse
 
-        data = self.weights.data
-        work = max(_LEAST_WORK, _WORK_PER_EDGE * data.size)
-        entries = 1e7 + 30 * data.size
-        if self.thorough or data.max(initial=0) / _STIFF > data.min(initial=np.inf):
-            boost = np.inf if self.thorough else 100
-            work, entries = min(boost * work, _MOST_WORK), boost * entries
-        return analyse(self.weights, work, min(entries, memory_limit() / 48))
+        return analyse(self.weights, self.plan.work, self.plan.entries)
 
     @property
     def exact(self) -> bool:
@@ -182,6 +178,8 @@ class Laplacian:
         if self.pattern is not None:
             from colsel.linalg.laplacian.supernodal import SupernodalFactor
 
+            size = 16.0 * self.pattern.offset[-1]  # the factor and its selected inverse
+            require_memory(size, "eliminating this sparse chain", "drop its rarest states")
             return SupernodalFactor(self.pattern, graph.data, leak)
         from colsel.linalg.laplacian.conjugate_gradients import IterativeSolver
 
@@ -192,6 +190,9 @@ class Laplacian:
         try:
             return job(self)
         except NumericalError:
-            if self.exact or not (thorough := Laplacian(self.weights, thorough=True)).exact:
+            if self.exact or self.plan.rescue is None:
                 raise
-        return job(thorough)
+            rescue = Laplacian(self.weights, self.plan.rescue)
+            if not rescue.exact:
+                raise
+        return job(rescue)

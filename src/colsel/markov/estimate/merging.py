@@ -13,19 +13,29 @@ from colsel.linalg.krylov import leading_eigenpairs
 from colsel.markov.chain import Chain
 from colsel.markov.compression import compress
 from colsel.markov.graphs import off_diagonal, sources
-from colsel.markov.solve.propagation import step_matrix
+from colsel.markov.network import step_matrix
 
 _RADII = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45)
+"""The radii tried, relative to a state's distance from the origin. Wells lie about 1 apart."""
 _MOST_MODES = 20
+"""The modes among which a spectral gap is sought, when k is not given."""
+_SLOW_SHARE = 1 / 5
+"""Modes down to this share of `timescale` count, as in the stop test of `compress`."""
+_EIGENVALUES = (1e-3, 1 - 1e-15)
+"""The range that eigenvalues are kept in, so that their timescales are positive and finite."""
 
 
 def _groups(distances: Floats, mass: Floats, radius: float) -> Indices:
     """Cover the states by balls, taking first the one that holds the most mass."""
-    near, groups = distances <= radius, np.full(len(mass), -1)
-    held, count = near @ mass, 0
-    while groups[centre := held.argmax()] < 0:
-        members = np.flatnonzero(near[centre] & (groups < 0))
-        groups[members], held[members], count = count, -np.inf, count + 1
+    near = distances <= radius
+    held = near @ mass
+    groups = np.full(len(mass), -1)
+    count = 0
+    while (groups < 0).any():
+        members = np.flatnonzero(near[held.argmax()] & (groups < 0))
+        groups[members] = count
+        count += 1
+        held[members] = -np.inf
         held -= near[:, members] @ mass[members]
     return groups
 
@@ -45,25 +55,33 @@ def merge_cells(chain: Chain, k: int | None, timescale: float | None) -> Indices
     k macrostates of the merged chain best keep the chain's own timescales. With no `k`, the modes
     are those down to a fifth of `timescale`, or else to the largest gap.
     """
-    n, lag, root = len(chain), chain.lag or 1.0, np.sqrt(chain.stationary)
+    n = len(chain)
     if n <= (k or 2) or k == 1:
         return np.arange(n)
+
+    # Adding I to the symmetrized transition matrix puts its slow modes first.
+    lag = chain.lag or 1.0
+    root = np.sqrt(chain.stationary)
     symmetric = root[:, None] * step_matrix(chain, lag, True) / root
     values, vectors = leading_eigenpairs(symmetric + np.eye(n), min(k or _MOST_MODES, n))
-    times = -lag / np.log((values[1:] - 1).clip(1e-3, 1 - 1e-15))
+    times = -lag / np.log((values[1:] - 1).clip(*_EIGENVALUES))
     if k is None:
-        slow = (times[:-1] / times[1:]).argmax() + 1
-        slow = np.sum(times >= timescale / 5) if timescale else slow
-        k = max(int(slow), 1) + 1
-    places, times = vectors[:, :k] / root[:, None], times[: k - 1]
+        if timescale:
+            slow = int(np.sum(times >= _SLOW_SHARE * timescale))
+        else:
+            slow = int((times[:-1] / times[1:]).argmax()) + 1
+        k = max(slow, 1) + 1
+    times = times[: k - 1]
+    places = vectors[:, :k] / root[:, None]
     distances = cdist(places, places) / np.linalg.norm(places, axis=1, keepdims=True)
 
     def mismatch(groups: Indices) -> float:
         if groups.max() < k - 1:
             return np.inf
-        coarse = compress(_lumped(chain, groups), k, rng=0, progress=False).chain.timescales(k - 1)
-        return float(abs(coarse - times).sum())
+        model = compress(_lumped(chain, groups), k, rng=0, progress=False)
+        return float(abs(model.chain.timescales(k - 1) - times).sum())
 
     candidates = [_groups(distances, chain.stationary, radius) for radius in _RADII]
-    best = min({groups.tobytes(): groups for groups in candidates}.values(), key=mismatch)
+    distinct = {groups.tobytes(): groups for groups in candidates}
+    best = min(distinct.values(), key=mismatch)
     return best if best.max() >= k - 1 else np.arange(n)

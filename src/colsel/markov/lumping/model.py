@@ -12,7 +12,7 @@ from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError
 from colsel._base.types import Floats
 from colsel.markov.bounds import TimescaleBounds
-from colsel.markov.build.trajectories import as_frames, split
+from colsel.markov.build.trajectories import present_frames, split, with_gaps
 from colsel.markov.chain import Chain
 from colsel.markov.checks import check_count, state_vector
 from colsel.markov.compression import Compression, compress
@@ -22,7 +22,7 @@ from colsel.markov.lumping.dynamics import lumping_error
 from colsel.markov.lumping.green import distributions
 from colsel.markov.lumping.merges import cut_tree, merge_tree
 from colsel.markov.lumping.resistances import resistances
-from colsel.markov.solve.propagation import check_start
+from colsel.markov.solve.arguments import check_start
 
 _SHOWN_SETS = 30
 _SHOWN_TIMESCALES = 5
@@ -193,16 +193,12 @@ class Lumping:
             >>> lump(chain, assignments=[0, 0, 1]).transform(list("abczb")).tolist()
             [0, 0, 1, None, 0]
         """
-        runs, many = split(trajectory)
+        runs, many, _ = split(trajectory)
         numbers = np.append(self.assignments, len(self.chain))
         marks = []
         for run in runs:
-            values, present = as_frames(run)
-            states = self.full.directory.search(values)
-            if present is not None:
-                known = states
-                states = np.full(len(present), -1)
-                states[present] = known
+            values, present = present_frames(run)
+            states = with_gaps(self.full.directory.search(values), present, -1)
             marks.append(np.ma.masked_array(numbers[states], states < 0))
         return marks if many else marks[0]
 
