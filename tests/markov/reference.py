@@ -6,6 +6,8 @@ from decimal import Decimal, localcontext
 import numpy as np
 from scipy import sparse
 
+from colsel.linalg.laplacian import Laplacian
+from colsel.linalg.laplacian.plan import SolverPlan
 from colsel.markov import Chain
 
 ROUTES = ["dense", "sparse", "iterative"]
@@ -24,10 +26,8 @@ def random_chain(n, decades=2.0, seed=0, density=0.2, lag=None):
 def on_route(chain, route):
     """A copy of a small chain that uses the solver meant for large ones."""
     chain = dataclasses.replace(chain)
-    chain.laplacian.dense = route == "dense"
-    if route == "iterative":
-        chain.laplacian.pattern = None
-        chain.laplacian.attempt = lambda job: job(chain.laplacian)
+    limit = 1e12 if route == "sparse" else 0
+    vars(chain)["laplacian"] = Laplacian(chain.flux, SolverPlan(route == "dense", limit, limit))
     return chain
 
 

@@ -33,7 +33,7 @@ class Meaning:
     dt: float | None = None
     temperature: float | None = None
     reversibilize: bool = False
-    minus_one: str | None = None
+    minus_one: Any = None
 
     @property
     def step(self) -> float | None:
@@ -111,7 +111,7 @@ def read_chain_and_runs(
             raise ambiguous(paths[0], "--as trajectories", "--as features")
     lag = 1 if meaning.lag is None else meaning.lag
     dt = (found.dt or 1.0) if meaning.dt is None else meaning.dt
-    chain = Chain.from_trajectories(found.runs, lag, dt=dt)
+    chain = Chain.from_trajectories(found.runs, lag, dt=dt, minus_one=meaning.minus_one)
     what = "1 trajectory" if len(found.runs) == 1 else f"{len(found.runs):,} trajectories"
     note = f"read as {what} of {sum(map(len, found.runs)):,} frames, at lag {lag:g}"
     return replace(chain, notes=(*found.notes, note, *chain.notes)), replace(found, dt=dt)
