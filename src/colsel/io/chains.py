@@ -161,7 +161,7 @@ def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs
             if how.row_names is None and table.index is None and kept[0] in table.text:
                 how = replace(how, row_names=kept[0])
             matrix = table_to_matrix(path, table, how)
-    return matrix_chain(path, matrix, kind, meaning.step, meaning.reversibilize)
+    return matrix_chain(path, matrix, kind, meaning.step, meaning.reversibilize, meaning.minus_one)
 
 
 def _saved_chain(path: Path, result: Any) -> Chain:

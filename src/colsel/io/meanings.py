@@ -120,7 +120,12 @@ def _by_label(path: Path, matrix: Matrix) -> tuple[Any, Any]:
 
 
 def matrix_chain(
-    path: Path, matrix: Matrix, kind: str | None, lag: float | None, reversibilize: bool
+    path: Path,
+    matrix: Matrix,
+    kind: str | None,
+    lag: float | None,
+    reversibilize: bool,
+    minus_one: Any = None,
 ) -> Chain:
     """The chain in a matrix of the given `kind`, or of the only kind that fits."""
     values, labels = _by_label(path, matrix)
@@ -162,7 +167,7 @@ def matrix_chain(
             values, lag, labels=labels, reversibilize=reversibilize
         )
     elif kind == "counts":
-        chain = chain_from_counts(values, lag, labels=labels)
+        chain = chain_from_counts(values, lag, labels=labels, minus_one=minus_one)
     else:
         chain = Chain.from_graph((moves + moves.T) / 2 if reversibilize else values, labels=labels)
         what = "a graph, with every node weighing the same"
