@@ -100,7 +100,9 @@ class Centres:
     def evaluator(self, X: Array) -> Callable[[Array], Array]:
         """A function from rows of `X` to a new array of their kernel values with the points."""
         blank = self.blank(X)
-        kernel = self.kernel(X) if self.kernel_of and len(self) else None
+        kernel = None
+        if self.kernel_of and len(self):
+            kernel = self.kernel(X).for_job(X.shape[0] * len(self))
 
         def evaluate(rows: Array) -> Array:
             if not len(self):

@@ -22,6 +22,7 @@ from colsel._base.arrays import (
     namespace,
     real,
     squared_norms,
+    squares,
     take,
     to_host,
 )
@@ -30,6 +31,7 @@ from colsel._base.clock import data_columns, is_time_heading
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
+from colsel.linalg.triangular_tiles import hermitian_product
 from colsel.operators.kernel_functions import Custom, Pairwise
 from colsel.operators.kernel_names import kernel_function, settled
 from colsel.operators.shards import InMemory, Shard
@@ -174,6 +176,12 @@ class Kernel:
         other.scaling = scaling if self.scaling is None else scaling * self.scaling
         return other
 
+    def for_job(self, entries: float) -> "Kernel":
+        """The same matrix, set up to evaluate about this many entries in all."""
+        other = copy.copy(self)
+        other.function = self.function.for_job(entries)
+        return other
+
     def cross(self, Y: Any) -> Array:
         """k(Y[i], X[j]) for new points `Y`, with no scaling. Named columns are matched by name."""
         points = self.points
@@ -187,7 +195,8 @@ class Kernel:
             Y = Y if is_sparse(Y) else type(self.X)(to_host(Y))
         else:
             Y = moved(Y, self.X)
-        block = self.function(self.function.prepare(Y), points)
+        function = self.function.for_job(Y.shape[0] * self.n)
+        block = function(function.prepare(Y), points)
         if not self.function.trusted:
             require_finite(block, "the kernel")
         return block
@@ -254,9 +263,10 @@ class Kernel:
     def columns(self, indices: Indices) -> Array:
         """K[:, indices]."""
         result = self._room_for(len(indices))
+        kernel = self.for_job(self.n * len(indices))
 
         def fill(rows: slice) -> None:
-            result[rows, :] = self.block(rows, indices)
+            result[rows, :] = kernel.block(rows, indices)
 
         map_tiles(fill, self.n, len(indices), result, self.threadsafe)
         return result
@@ -266,10 +276,11 @@ class Kernel:
         if not is_numpy(self.reference):
             return self.columns(np.arange(self.n))
         result = self._room_for(self.n)
+        kernel = self.for_job(self.n**2)
 
         def fill(pair: tuple[slice, slice]) -> None:
             rows, columns = pair
-            tile = self.block(rows, columns)
+            tile = kernel.block(rows, columns)
             result[rows, columns] = tile
             if rows != columns:
                 result[columns, rows] = adjoint(tile)
@@ -295,13 +306,24 @@ class Kernel:
         """K @ block, for a matrix or a vector, in O(n²) time and O(n) memory."""
         if not is_numpy(self.reference):
             block = moved(block, self.reference)
-        return self._sum_strips(lambda tile, columns: tile @ take(block, columns))
+            return self._sum_strips(lambda tile, columns: tile @ take(block, columns))
+        block = to_host(block)
+        if block.ndim not in (1, 2) or len(block) != self.n:
+            raise InputError(
+                f"a kernel of {self.n:,} points cannot multiply an array of shape {block.shape}"
+            )
+        block = np.ascontiguousarray(block, np.result_type(block, self.dtype))
+        return hermitian_product(self.for_job(self.n**2).block, block, self.threadsafe)
 
     __matmul__ = matvec = matmat
 
     def column_norms(self) -> Array:
         """diag K²."""
-        return self._sum_strips(lambda tile, _: squared_norms(tile, 1))
+        if not is_numpy(self.reference):
+            return self._sum_strips(lambda tile, _: squared_norms(tile, 1))
+        kernel = self.for_job(self.n**2)
+        ones = np.ones(self.n, real(self.reference).dtype)
+        return hermitian_product(lambda *at: squares(kernel.block(*at)), ones, self.threadsafe)
 
 
 def _column_names(table: Any) -> list[Any] | None:

@@ -1,10 +1,11 @@
 """Kernel functions on blocks of points."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import combinations_with_replacement, product, starmap
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from colsel._base.arrays import (
     adjoint,
     detached,
     empty,
+    epsilon,
     host_dtype,
     is_complex,
     is_numpy,
@@ -26,9 +28,14 @@ from colsel._base.arrays import (
 )
 from colsel._base.errors import InputError
 from colsel._base.threads import serial_openmp, tiles
+from colsel.operators.decay import CLOSED_FORMS, WORTH_COMPILED_LOOPS, decay, least_exponent
 
 _DIAGONAL_BLOCK = 64
 """A diagonal is read from blocks of this side, which trade wasted entries against calls."""
+_FEW_FEATURES = 6
+"""Up to here a compiled loop sums the squared distances faster than a matrix product does."""
+_FEWEST_COLUMNS = 16
+"""A compiled loop along fewer columns than this is not vectorized."""
 
 
 class KernelFunction:
@@ -36,6 +43,16 @@ class KernelFunction:
 
     trusted = True
     """Whether its values are finite, with ones on the diagonal, by construction."""
+    compiled = False
+    """Whether it uses compiled loops, where it has any."""
+
+    def for_job(self, entries: float) -> Self:
+        """The same function, set up to evaluate about this many entries in all."""
+        if self.compiled or entries < WORTH_COMPILED_LOOPS:
+            return self
+        other = copy.copy(self)
+        other.compiled = True
+        return other
 
     def prepare(self, X: Array) -> Array:
         return X
@@ -183,13 +200,14 @@ class SparseDistances(KernelFunction):
         dtype = A.dtype
         if self.laplacian:
             from scipy.sparse import safely_cast_index_arrays
-            from sklearn.metrics.pairwise import laplacian_kernel
+            from sklearn.metrics.pairwise import manhattan_distances
 
             # Its routine takes only 32-bit indices.
             A, B = (type(Z)((Z.data, *safely_cast_index_arrays(Z)), Z.shape) for Z in (A, B))
             with serial_openmp():
-                block = laplacian_kernel(A, B, self.gamma)
-            return block.astype(dtype, copy=False)
+                exponent = manhattan_distances(A, B)
+            exponent *= -self.gamma
+            return decay(exponent.astype(dtype, copy=False), compiled=self.compiled)
         A = A.astype(float, copy=False)
         B = B.astype(float, copy=False)
 
@@ -198,7 +216,7 @@ class SparseDistances(KernelFunction):
         exponent -= self.gamma * _row_norms(A)[:, None]
         exponent -= self.gamma * _row_norms(B)
         exponent = np.minimum(exponent, 0, out=exponent).astype(dtype, copy=False)
-        return np.exp(exponent, out=exponent)
+        return decay(exponent, compiled=self.compiled)
 
 
 class Polynomial(KernelFunction):
@@ -268,12 +286,25 @@ class Laplacian(KernelFunction):
 
     def __call__(self, A: Array, B: Array) -> Array:
         xp = namespace(A)
-        if is_numpy(A) and not is_complex(A):
-            from scipy.spatial.distance import cdist
+        if not is_numpy(A) or is_complex(A):
+            return decay(-sum(xp.abs(A[:, c][:, None] - B[:, c]) for c in range(A.shape[1])))
+        if self.compiled and len(B) >= _FEWEST_COLUMNS:
+            return _fused_block(A, B, A.shape[1], squared=False)
+        from scipy.spatial.distance import cdist
 
-            exponent = cdist(A, B, "cityblock").astype(A.dtype, copy=False)
-            return np.exp(np.negative(exponent, out=exponent), out=exponent)
-        return xp.exp(-sum(xp.abs(A[:, c][:, None] - B[:, c]) for c in range(A.shape[1])))
+        exponent = cdist(A, B, "cityblock").astype(A.dtype, copy=False)
+        return decay(np.negative(exponent, out=exponent))
+
+
+def _fused_block(A: Array, B: Array, width: int, squared: bool, nu: float = math.inf) -> Array:
+    """Distances and their decay in one compiled pass, from the rows' first `width` entries."""
+    from colsel.operators.kernel_loops import fill_block
+
+    block = np.empty((len(A), len(B)), np.result_type(A, B))
+    A = np.ascontiguousarray(A, block.dtype)
+    B = np.ascontiguousarray(B, block.dtype)
+    fill_block(block, A, B, width, squared, nu, least_exponent(block))
+    return block
 
 
 class Radial(KernelFunction):
@@ -312,27 +343,54 @@ class Radial(KernelFunction):
         return prepared
 
     def __call__(self, A: Array, B: Array) -> Array:
-        xp = namespace(A)
+        width = A.shape[1] - 2
+        compiled = self.compiled and is_numpy(A) and self.nu in CLOSED_FORMS
+        if compiled and width <= _FEW_FEATURES and len(B) >= _FEWEST_COLUMNS:
+            return _fused_block(A, B, width, squared=True, nu=self.nu)
 
         # The factor of two and the swap of columns go to the smaller block.
         exponent = _dual(A) @ B.T if A.shape[0] < B.shape[0] else A @ _dual(B).T
+        limits = self._cancellation_limits(B)
+        if limits is not None and compiled:
+            from colsel.operators.kernel_loops import sum_close_pairs
 
-        # Sum r² directly for the pairs in which it is under a sixteenth of the squared norm.
+            sum_close_pairs(exponent, np.ascontiguousarray(A), np.ascontiguousarray(B), limits)
+        elif limits is not None:
+            _sum_close_pairs(exponent, A, B, limits)
+        return decay(exponent, self.nu, compiled)
+
+    def _cancellation_limits(self, B: Array) -> Array | None:
+        """For each row of `B`, the −r² above which the product has cancelled; None if it cannot."""
+        xp = namespace(B)
         far = B[:, -2] < -self.near
-        if xp.any(far):
-            close = exponent > xp.where(far, B[:, -2] / 16, math.inf)
-            flat = xp.nonzero(xp.reshape(close, (-1,)))[0]
-            exact = []
-            for part in tiles(flat.shape[0], 2**20 // A.shape[1]):
-                i = flat[part] // B.shape[0]
-                j = flat[part] % B.shape[0]
-                gaps = xp.take(A, i, axis=0) - xp.take(B, j, axis=0)
-                exact.append(-squared_norms(gaps[:, :-2], 1))
-            if exact:
-                exponent[close] = xp.concat(exact)
-        if self.nu == math.inf:
-            return np.exp(exponent, out=exponent) if is_numpy(A) else xp.exp(exponent)
-        return _matern(xp.sqrt(xp.abs(exponent)), self.nu)
+        if not xp.any(far):
+            return None
+
+        # That is where r² is under a sixteenth of the squared norm.
+        limits = xp.where(far, B[:, -2] / 16, math.inf)
+        if self.nu not in CLOSED_FORMS:
+            return limits
+
+        # Pairs whose entry is zero, whatever the product's error, can stay as they are.
+        floor = float(least_exponent(B))
+        reach = floor if self.nu == math.inf else -(floor**2)
+        vanishing = reach + 4 * B.shape[1] * epsilon(B) * B[:, -2]
+        return xp.maximum(limits, vanishing)
+
+
+def _sum_close_pairs(exponent: Array, A: Array, B: Array, limits: Array) -> None:
+    """Sum −r² directly wherever it is above its column's limit."""
+    xp = namespace(A)
+    close = exponent > limits
+    flat = xp.nonzero(xp.reshape(close, (-1,)))[0]
+    exact = []
+    for part in tiles(flat.shape[0], 2**20 // A.shape[1]):
+        i = flat[part] // B.shape[0]
+        j = flat[part] % B.shape[0]
+        gaps = xp.take(A, i, axis=0) - xp.take(B, j, axis=0)
+        exact.append(-squared_norms(gaps[:, :-2], 1))
+    if exact:
+        exponent[close] = xp.concat(exact)
 
 
 def _require_in_range(norms: Array) -> None:
@@ -343,26 +401,6 @@ def _require_in_range(norms: Array) -> None:
 def _dual(A: Array) -> Array:
     """(2x, 1, −‖x‖²) for each prepared row."""
     return namespace(A).concat([2 * A[:, :-2], A[:, -1:], A[:, -2:-1]], axis=1)
-
-
-def _matern(r: Array, nu: float) -> Array:
-    """2^(1 − ν) / Γ(ν) · r^ν · K_ν(r), which has a closed form for the usual half-integers."""
-    xp = namespace(r)
-    if nu in (0.5, 1.5, 2.5):
-        r = xp.clip(r, max=1e4)
-        decay = xp.exp(-r)
-        if nu == 0.5:
-            return decay
-        if nu == 1.5:
-            return decay * (1 + r)
-        return decay * (1 + r * (1 + r / 3))
-    from scipy.special import gammaln, kve
-
-    x = to_host(r).astype(float).clip(1e-300, 1e8)
-    logs = (1 - nu) * math.log(2) - gammaln(nu) + nu * np.log(x) + np.log(kve(nu, x)) - x
-    # The Bessel function overflows only near zero, where two terms of the series are enough.
-    series = np.exp(-(x**2) / (4 * max(nu - 1, 1)))
-    return like(np.where(np.isfinite(logs) & (x > 1e-300), np.exp(logs.clip(max=0)), series), r)
 
 
 def _some_rows(X: Array) -> Array:
