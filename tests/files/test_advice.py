@@ -15,7 +15,7 @@ HOLED = HOLED.mask(np.eye(30, 18, dtype=bool))
 WORDY = (
     HOLED.astype(object).fillna("ask").assign(x=range(0, -30, -1), y=[None] * 2 + [1.5, 2.5] * 14)
 )
-FLAGS = re.compile(r"--[a-z-]+(?: (?!or\b|--)[^\s;]+)?(?: --[a-z-]+ \S+)*")
+FLAGS = re.compile(r"--[a-z-]+(?: (?!or\b|--)[^\s;)]+)?(?: --[a-z-]+ \S+)*")
 CASES = {
     "gaps": ("svd", HOLED.to_csv(index=False), 2),
     "words and gaps": ("svd", WORDY.to_csv(index=False), 2),
@@ -28,6 +28,8 @@ CASES = {
     "four columns": ("markov", "1 2 3 1\n2 3 4 5\n3 4 5 1\n4 5 6 1\n5 6 7 7\n", 2),
     "two columns": ("markov", "".join(f"{i} {x}\n" for i, x in enumerate(WALK)), 2),
     "uneven times": ("markov", "t,s\n" + "".join(f"{i * i},{x}\n" for i, x in enumerate(WALK)), 1),
+    "noise": ("markov", "".join(f"{x - 1}\n" for x in WALK), 2),
+    "unrelated names": ("markov", ",V1,V2\na,-1,1\nb,2,-2\n", 1),
     "letter case": ("markov", "open\nshut\nOpen\nshut\nopen\n", 2),
     "first names": ("markov", "x,y\na,b\nb,c\n", 1),
 }

@@ -165,3 +165,37 @@ def test_two_columns_that_could_be_either_are_asked_about(write):
     assert len(read_chain(path, kind="graph")) == 12
     with pytest.raises(InputError, match="equal steps"):
         read_chain(write("run.csv", "time,state\n0,a\n1,b\n2,a\n9,b\n"))
+
+
+@pytest.mark.parametrize("margins", [None, "All", "Total"])
+@pytest.mark.parametrize("names", [list("abcdz"), [0, 1, 2, 3, 9], [5, 4, 30, 2, 1]])
+@pytest.mark.parametrize("last", [[], [4]])
+def test_a_crosstab_is_read_by_name(write, names, margins, last):
+    """The first state is never entered and the last never left, so the two axes differ."""
+    inner = np.random.default_rng(0).integers(1, 4, 200)
+    run = np.array(names)[[0, *inner, *last]]
+    table = pd.crosstab(run[:-1], run[1:], margins=bool(margins), margins_name=margins or "All")
+    chain = read_chain(write("crosstab.csv", table.to_csv()), lag=1)
+    expected = Chain.from_trajectories(run, 1)
+    assert_allclose(chain.stationary[chain.positions(expected.labels)], expected.stationary)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "state,1,2\n1,0.9,0.1\n2,0.205,0.795\n",
+        "state,2.0,1.0\n1.0,0.1,0.9\n2.0,0.795,0.205\n",
+        ",1,2\n1,90,10\n2,20.5,79.5\n",
+        "1 0.9 0.1\n2 0.205 0.795\n",
+    ],
+)
+def test_numbered_states_and_percentages(write, text):
+    chain = read_chain(write("p.csv", text), row_names=None if "," in text else 0)
+    assert chain.labels.tolist() == [1, 2]
+    assert_allclose(chain.transition_matrix, [[0.9, 0.1], [0.205, 0.795]])
+
+
+def test_minus_one_is_missing_or_a_state_as_told(write):
+    path = write("run.txt", "0\n0\n-1\n1\n0\n1\n1\n-1\n0\n")
+    assert read_chain(path, minus_one="missing").labels.tolist() == [0, 1]
+    assert read_chain(path, minus_one="state").labels.tolist() == [-1, 0, 1]

@@ -161,6 +161,8 @@ def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs
             if how.row_names is None and table.index is None and kept[0] in table.text:
                 how = replace(how, row_names=kept[0])
             matrix = table_to_matrix(path, table, how)
+            if table.names is None and matrix.row_labels is not None:
+                matrix = replace(matrix, column_labels=None)  # mere positions in the file
     return matrix_chain(path, matrix, kind, meaning.step, meaning.reversibilize, meaning.minus_one)
 
 

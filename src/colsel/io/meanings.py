@@ -1,6 +1,7 @@
 """Work out what a table or a square matrix says of a chain, or ask if two meanings fit."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from colsel.io.matrices import Matrix, names_column, shares_names
 from colsel.io.trajectories import STATE_HEADINGS
 from colsel.markov import Chain, chain_from_counts
 from colsel.markov.build.matrices import summing_axis
+from colsel.markov.build.tables import square_table
 
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _HEAVY = 0.1  # a diagonal with this share of the other entries' sum is too much to discard unasked
 _WORDS = {
     "--as counts": "counts of transitions",
@@ -53,10 +56,10 @@ def table_shape(path: Path, table: Table, how: Reading, kind: str | None) -> str
     if kind is None and rows == 1 and len(kept) > 3:
         return "trajectories"
     first_names_rows = how.row_names is not None or kept[0] in table.text
+    if first_names_rows and len(kept) == rows + 1 and not set(kept[1:]) & set(table.text):
+        return "table"
     if table.names and not names[0]:
         kept = kept[1:] or kept
-    elif first_names_rows and len(kept) == rows + 1 and not set(kept[1:]) & set(table.text):
-        return "table"
     if kind is None and STATE_HEADINGS.intersection(map(str.lower, names)):
         return "trajectories"
     ends = [as_names(table.column(j)) for j in kept[:2]]
@@ -99,24 +102,36 @@ def _infer_kind(path: Path, moves: Any, stays: Any, timed: bool) -> str:
     return other
 
 
-def _by_label(path: Path, matrix: Matrix) -> tuple[Any, Any]:
-    """The square matrix with its columns matched to its rows, and the states' names."""
-    values, rows, columns = matrix.values, matrix.row_labels, matrix.column_labels
-    if rows is not None and columns is not None and rows is not columns:
-        place = {name: j for j, name in enumerate(columns.tolist())}
-        if set(names := rows.astype(str).tolist()) == set(place):
-            values = values[:, [place[name] for name in names]]
-    labels = columns if rows is None else rows
+def _numbered(names: Any) -> Any:
+    """`names`, as integers if they all spell one: a header is text even when it holds numbers."""
+    if names is None or names.dtype.kind != "U":
+        return names
+    spelled = [name.removesuffix(".0") for name in names.tolist()]
+    return np.array(spelled).astype(int) if all(map(_INTEGER.fullmatch, spelled)) else names
+
+
+def _by_label(path: Path, matrix: Matrix) -> tuple[Any, Any, tuple[str, ...]]:
+    """The square matrix with its columns matched to its rows, the states' names, and notes."""
+    values = matrix.values
+    rows = _numbered(matrix.row_labels)
+    columns = _numbered(matrix.column_labels)
+    if rows is not None and columns is not None and not np.array_equal(rows, columns):
+        import pandas as pd
+
+        if not set(rows.astype(str)) & set(columns.astype(str)) and 0 not in (rows[0], columns[0]):
+            raise InputError(
+                f"the rows of {path}, such as '{rows[0]}', and its columns, such as "
+                f"'{columns[0]}', share no name. If they are the same states in one order, leave "
+                "out the rows' names, as with --drop 0"
+            )
+        return square_table(pd.DataFrame(values, rows, columns), path.name)
     if values.shape[0] != values.shape[1]:
         raise InputError(
             f"{path} has {values.shape[0]:,} rows and {values.shape[1]:,} columns, so it is not a "
             "square matrix: for other contents give --as trajectories, --as features or "
             "--format edges"
         )
-    if labels is not None and labels.dtype.kind == "U" and np.strings.isdecimal(labels).all():
-        numbers = [int(name) for name in labels.tolist()]
-        labels = np.array(numbers) if list(map(str, numbers)) == labels.tolist() else labels
-    return values, labels
+    return values, columns if rows is None else rows, ()
 
 
 def matrix_chain(
@@ -128,12 +143,12 @@ def matrix_chain(
     minus_one: Any = None,
 ) -> Chain:
     """The chain in a matrix of the given `kind`, or of the only kind that fits."""
-    values, labels = _by_label(path, matrix)
+    values, labels, matched = _by_label(path, matrix)
     values = as_matrix(values, str(path))
     require_finite(values, path.name)
     if values.dtype.kind == "c":
         raise InputError(f"{path} holds complex numbers, which no chain has")
-    notes = list(matrix.notes)
+    notes = [*matrix.notes, *matched]
     stays = values.diagonal().astype(float)
     moves = csr_array(values, dtype=float) - diags_array(stays)
 
