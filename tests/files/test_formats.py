@@ -220,7 +220,7 @@ def test_numbers_in_a_triple_are_names_but_a_slip_is_not(write):
         io.read_tensor(write("t.csv", "1,1,1,2\n1,2,1,2\n2,l,1,2\n"))
 
 
-@pytest.mark.parametrize("width", [1999, 2001])
+@pytest.mark.parametrize("width", [499, 501])
 @pytest.mark.parametrize("mark", [",", " "])
 def test_wide_tables(tmp_path, width, mark):
     values = np.random.default_rng(0).normal(size=(5, width))

@@ -30,7 +30,7 @@ from colsel.io.layout import (
     split_rows,
 )
 
-_WIDE = 2000  # columns from which numbers are parsed sooner as one long column
+_WIDE = 500  # columns from which numbers are parsed sooner as one long column
 _THOUSANDS_POINT = re.compile(rb"(?<![^;\n])-?[1-9]\d{0,2}\.\d{3}(?![^;\n])")
 _DECIMAL_POINT = re.compile(rb"\.(?:(?<=[;\n-]0\.)|(?<=\d{4}\.)|(?=\d{1,2}[;\neE]|\d{4}[\d;\n]))")
 _TOTAL = re.compile(r"(grand )?totals?:?|sums?:?|all", re.IGNORECASE)
