@@ -28,6 +28,10 @@ def kinetics():
     return markov.learn_kinetics(np.repeat(RUN, 5) + np.tile(A[:, 0], 75) / 9, 2, lag=1, rng=0)
 
 
+def lumped_run():
+    return markov.lump(markov.Chain.from_trajectories(RUN), assignments=[0, 0, 1, 1])
+
+
 RESULTS = {
     "Nystrom": lambda: colsel.nystrom(K.astype("c8"), 3),
     "sketch": lambda: colsel.sketch_nystrom(K, 3),
@@ -45,6 +49,11 @@ RESULTS = {
     "Chain": lambda: CHAIN,
     "Compression": lambda: markov.compress(CHAIN, 3),
     "Lumping": lambda: markov.lump(CHAIN, assignments=list("abcd") * 5),
+    "ReactiveFlux": lambda: CHAIN.reactive_flux((0, "x"), (5, "x")),
+    "Pathways": lambda: CHAIN.reactive_flux((0, "x"), (5, "x")).pathways(),
+    "Bootstrap": lambda: markov.bootstrap(lumped_run(), RUN, samples=39),
+    "Interval": lambda: markov.bootstrap(lumped_run(), RUN, samples=39).rates,
+    "ChapmanKolmogorov": lambda: markov.ck_test(lumped_run(), RUN),
     "Projection": lambda: markov.project(CHAIN, A[:, :2]),
     "TimescaleBounds": lambda: markov.compress(CHAIN, 3).timescale_bounds(),
     "Kinetics": kinetics,

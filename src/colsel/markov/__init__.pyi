@@ -5,6 +5,11 @@ from .compression import Compression as Compression
 from .compression import compress as compress
 from .estimate.advice import Advice as Advice
 from .estimate.advice import advise_k as advise_k
+from .estimate.blocks import Interval as Interval
+from .estimate.bootstrap import Bootstrap as Bootstrap
+from .estimate.bootstrap import bootstrap as bootstrap
+from .estimate.chapman_kolmogorov import ChapmanKolmogorov as ChapmanKolmogorov
+from .estimate.chapman_kolmogorov import ck_test as ck_test
 from .estimate.kinetics import Kinetics as Kinetics
 from .estimate.kinetics import learn_kinetics as learn_kinetics
 from .estimate.lags import ImpliedTimescales as ImpliedTimescales
@@ -12,6 +17,8 @@ from .estimate.lags import implied_timescales as implied_timescales
 from .estimate.relaxation import Relaxation as Relaxation
 from .estimate.relaxation import local_equilibrium as local_equilibrium
 from .estimate.relaxation import relaxation as relaxation
+from .flux.pathways import Pathways as Pathways
+from .flux.reactive import ReactiveFlux as ReactiveFlux
 from .lumping.lump import lump as lump
 from .lumping.model import Lumping as Lumping
 from .projection import Projection as Projection

@@ -17,6 +17,7 @@ from colsel.markov.build.components import most_populated
 from colsel.markov.build.counts import from_counts, from_trajectories
 from colsel.markov.build.trajectories import MinusOne
 from colsel.markov.checks import check_count, positive_number
+from colsel.markov.flux.reactive import ReactiveFlux, reactive_flux
 from colsel.markov.network import Network, scaled_rates, step_matrix
 from colsel.markov.solve import passage, propagation, spectrum
 from colsel.markov.solve.arguments import check_start, check_times, room_for
@@ -43,6 +44,7 @@ class Chain(Network):
         dropped_states: The labels of the input's states that the chain leaves out.
         dropped_frames: How many frames of the input's trajectories were in those states.
         dropped_weight: Those states' share of the input's population, frames or counts.
+        dt: The time between frames, if the chain was estimated from trajectories.
         components: The number of each state's connected component.
         exit_rates: The total rate out of each state.
     """
@@ -289,6 +291,17 @@ class Chain(Network):
         times = passage.first_passage_times(self, target)[starts]
         weights = self.stationary[starts]
         return float(times @ (weights / weights.sum()))
+
+    def reactive_flux(self, source: Any, target: Any) -> ReactiveFlux:
+        """The rate, net flux and pathways of the reaction from one state or set to another.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> chain = Chain.from_rates([[0, 1, 0], [3, 0, 1], [0, 1, 0]], labels=list("abc"))
+            >>> round(chain.reactive_flux("a", "c").rate, 3)
+            0.2
+        """
+        return reactive_flux(self, source, target)
 
     def propagate(self, p0: Any, times: Any) -> Floats:
         """The distribution at each of `times`, as rows; one vector for a single time.

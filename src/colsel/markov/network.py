@@ -32,6 +32,7 @@ class Network:
     dropped_states: NDArray[Any] | tuple[()] = ()
     dropped_frames: int = 0
     dropped_weight: float = 0.0
+    dt: float | None = None
 
     @classmethod
     def _of(cls, network: "Network") -> Self:

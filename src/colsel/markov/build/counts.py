@@ -47,7 +47,7 @@ def from_visits(visits: Visits, lag: int, dt: float) -> Network:
     if short:
         note = f"{len(short):,} trajectories ({sum(short):,} frames) are within one lag"
         network = with_notes(network, note)
-    return replace(network, dropped_frames=network.dropped_frames + missing)
+    return replace(network, dropped_frames=network.dropped_frames + missing, dt=float(dt))
 
 
 def from_counts(counts: Any, lag: float, labels: Any, minus_one: MinusOne) -> Network:

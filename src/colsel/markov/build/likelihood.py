@@ -48,13 +48,13 @@ def _require_firm_links(x: Indices, y: Indices, forward: Floats, backward: Float
 
 
 @np.errstate(all="ignore")
-def reversible_estimate(counts: Any) -> tuple[Any, Floats]:
+def reversible_estimate(counts: Any, tol: float = _SETTLED) -> tuple[Any, Floats]:
     """The probabilities π_x T_xy (x ≠ y) and π of the most likely reversible T.
 
     The counts C must be strongly connected. At the optimum π_x T_xy ∝ (C_xy + C_yx)/(λ_x + λ_y),
     where u = log λ minimizes the convex function Σ_xy C_xy log(1 + exp(u_y − u_x)). Its Hessian is
     a graph Laplacian, so a few Newton steps do the work of the usual fixed-point iteration, which
-    takes about as many sweeps as the slowest timescale has lags.
+    takes about as many sweeps as the slowest timescale has lags. The last step is under `tol`.
     """
     # Real and imaginary parts put C_xy and C_yx on one pattern, in row order.
     n = counts.shape[0]
@@ -86,7 +86,7 @@ def reversible_estimate(counts: Any) -> tuple[Any, Floats]:
         if descent.any():
             step = solver.solve(descent[:, None], _STEP_ACCURACY)[:, 0]
         stride = abs(step[x] - step[y]).max()
-        if stride < _SETTLED:
+        if stride < tol:
             break
         u += step * (np.log1p(stride) / stride)  # the longest step that is sure to descend
         drift += np.log1p(stride)

@@ -1,0 +1,1 @@
+"""Transition path theory: the `reactive` flux, its net `currents`, and its `pathways`."""

@@ -1,0 +1,128 @@
+"""The flux of the trajectories that go from a source to a target without turning back."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from colsel._base.arrays import Indices
+from colsel._base.errors import InputError
+from colsel._base.types import Floats
+from colsel.markov.checks import check_count
+from colsel.markov.flux.currents import reversible_net
+from colsel.markov.flux.pathways import Pathways, decompose
+from colsel.markov.graphs import sources
+from colsel.markov.network import Network
+from colsel.markov.solve import passage
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReactiveFlux:
+    """How a chain gets from a source to a target. Fluxes and rates are per unit of its time.
+
+    Attributes:
+        labels: The chain's names for its states.
+        source: The positions of the states that the reaction starts from.
+        target: Those of the states that it ends in.
+        forward: The chance, from each state, of reaching the target before the source.
+        backward: The chance, in each state, of having left the source later than the target.
+        net: Entry [x, y] is the reactive flux from x to y less that from y to x, if that is
+            positive. It is a CSR array, or dense if the chain's `rates` are.
+        total: The number of reactions in a unit of time, at equilibrium.
+        rate: `total`, over the share of the time in which the source was the last one visited.
+    """
+
+    labels: NDArray[Any]
+    source: Indices
+    target: Indices
+    forward: Floats
+    backward: Floats
+    net: Any
+    total: float
+    rate: float
+
+    def __repr__(self) -> str:
+        return (
+            f"ReactiveFlux(from {len(self.source):,} to {len(self.target):,} of "
+            f"{len(self.labels):,} states, rate={self.rate:.4g}, total={self.total:.4g})"
+        )
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The edges with a net flux as named columns, the largest first."""
+        edges = sparse.coo_array(self.net)
+        order = np.argsort(-edges.data, kind="stable")
+        return {
+            "from": self.labels[edges.row[order]],
+            "to": self.labels[edges.col[order]],
+            "flux": edges.data[order],
+        }
+
+    def pathways(self, fraction: float = 0.9, *, most: int = 1000) -> Pathways:
+        """The widest paths, which together carry `fraction` of the flux.
+
+        Each carries the flux of its narrowest edge, which is taken out before the next is sought.
+        A diffuse flux needs very many, so no more than `most` are found: `shares` tells how much
+        they carry.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> weights = [[0, 3, 1, 0], [3, 0, 0, 3], [1, 0, 0, 1], [0, 3, 1, 0]]
+            >>> chain = Chain.from_graph(weights, labels=list("abcd"))
+            >>> print(chain.reactive_flux("a", "d").pathways())
+            Pathways(2 carry 100.0% of the flux)
+              75.0%  a → b → d
+              25.0%  a → c → d
+        """
+        if not (isinstance(fraction, numbers.Real) and 0 < float(fraction) <= 1):
+            raise InputError(f"fraction must be above 0 and at most 1, not {fraction!r}")
+        net = sparse.csr_array(self.net)
+        most = check_count(most, "most")
+        paths, fluxes = decompose(net, self.source, self.target, float(fraction), most)
+        return Pathways(tuple(self.labels[path] for path in paths), fluxes, self.total)
+
+    def between(self, model: Any) -> Floats:
+        """Entry [a, b] is the net flux from macrostate a to b, for a model of the same chain.
+
+        Examples:
+            >>> from colsel.markov import Chain, lump
+            >>> chain = Chain.from_graph([[0, 2, 0], [2, 0, 2], [0, 2, 0]])
+            >>> flux = chain.reactive_flux(0, 2)
+            >>> (flux.between(lump(chain, assignments=[0, 0, 1])) / flux.total).round(2)
+            array([[0., 1.],
+                   [0., 0.]])
+        """
+        model = getattr(model, "model", model)
+        if not hasattr(model, "full") or not np.array_equal(model.full.labels, self.labels):
+            raise InputError("model must come from lump or compress, on the chain of this flux")
+        net = sparse.csr_array(self.net)
+        k = len(model.chain)
+        pairs = k * model.assignments[sources(net)] + model.assignments[net.indices]
+        sums = np.bincount(pairs, net.data, k * k).reshape(k, k)
+        return np.maximum(sums - sums.T, 0.0)
+
+
+def reactive_flux(chain: Network, source: Any, target: Any) -> ReactiveFlux:
+    """See `Chain.reactive_flux`."""
+    source = passage.members(chain, source, "source")
+    target = passage.members(chain, target, "target")
+    shared = np.intersect1d(source, target)
+    if shared.size:
+        state = chain.directory.name(shared[0])
+        raise InputError(f"state {state} is in both the source and the target")
+    ends = np.zeros(len(chain), bool)
+    ends[source] = ends[target] = True
+
+    sets = [chain.labels[source], chain.labels[target]]
+    backward, forward = passage.committors(chain, sets).T.copy()
+    net = reversible_net(chain.flux, forward, backward, ends)
+
+    # Both sums have only positive terms.
+    total = float((chain.flux[source] @ forward).sum())
+    rate = total / float(chain.stationary @ backward)
+    if chain.dense:
+        net = net.toarray()
+    return ReactiveFlux(chain.labels, source, target, forward, backward, net, total, rate)
