@@ -36,3 +36,7 @@ from .decompositions.svd import svd as svd
 from .operators.compact import compact_rbf as compact_rbf
 from .operators.kernel import Kernel as Kernel
 from .operators.products import Operator as Operator
+from .operators.protocols import PSDOperator as PSDOperator
+from .operators.protocols import Traits as Traits
+from .selection.guard import Guard as Guard
+from .selection.plan import Plan as Plan

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices, beside, epsilon, host_dtype, is_sparse, to_host
 from colsel._base.checks import as_floats, as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
+from colsel._base.stopping import at_most
 from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.cx import product_svd
+from colsel.decompositions.stage import Picked
 from colsel.decompositions.svd import SVD, decompose
 from colsel.linalg.condense import EXTRA, condense, low_rank_rows
 from colsel.linalg.krylov import unit_scale
@@ -25,6 +27,7 @@ from colsel.linalg.krylov.recurrences import Recurrences
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import singular_values
 from colsel.linalg.svd import DEFAULT_ACCURACY, numerical_rank
+from colsel.selection.request import checked_request
 
 __all__ = [
     "estimate_rank",
@@ -75,9 +78,8 @@ def _request(eps_or_k: Any) -> tuple[int | None, float]:
     return int(float(eps_or_k)), 0.0
 
 
-def _at_most(error: float) -> float:
-    """An error, plus three standard errors if it was estimated."""
-    return error + 3 * getattr(error, "standard_error", 0.0)
+def _picks(A: Products, k: int | None, tol: float | None, rng: Any) -> Picked:
+    return pick_columns(A, checked_request(A.shape[1], k, tol=tol, rng=rng))
 
 
 def _restricted_norm(A: Products, restrict: Product, adjoint: Product, rng: Any) -> float:
@@ -108,21 +110,21 @@ def _overshoot(A: Products, indices: Indices, X: Matrix, allowed: float, rng: An
 
 def _columns_to_precision(A: Products, eps: float, rng: np.random.Generator) -> Any:
     """Pick to a Frobenius error, and go on to smaller ones until `eps` holds in the 2-norm."""
-    picked = pick_columns(A, tol=eps**_MORE_DIGITS, rng=rng)
+    picked = _picks(A, None, eps**_MORE_DIGITS, rng)
     if not len(picked.indices):
         return picked
     # What one pick captures is a lower bound on ‖A‖₂, and costs nothing.
     gains = -np.diff(np.append(1, picked.errors) ** 2)
     eps = max(eps, _LEAST_EPS)
-    if _at_most(picked.error) <= eps * math.sqrt(gains.max()):
+    if at_most(picked.error) <= eps * math.sqrt(gains.max()):
         return picked
 
     allowed = eps * _restricted_norm(A, np.asarray, np.asarray, rng)
-    while picked.stop_reason == "tol" and _at_most(picked.error) * picked.norm > allowed:
+    while picked.stop_reason == "tol" and at_most(picked.error) * picked.norm > allowed:
         overshoot = _overshoot(A, picked.indices, to_host(picked.coefficients), allowed, rng)
         if overshoot <= 1:
             break
-        picked = pick_columns(A, tol=picked.error * _tightening(overshoot), rng=rng)
+        picked = _picks(A, None, picked.error * _tightening(overshoot), rng)
     return picked
 
 
@@ -158,7 +160,7 @@ def interp_decomp(A: Any, eps_or_k: float, rand: bool = True, rng: Any = None) -
     if k is None:
         picked = _columns_to_precision(matrix, eps, rng)
     else:
-        picked = pick_columns(matrix, k, rng=rng)
+        picked = _picks(matrix, k, None, rng)
 
     found = len(picked.indices)
     others = np.delete(np.arange(matrix.shape[1]), picked.indices)
@@ -285,7 +287,7 @@ def _svd_to_precision(A: Products, eps: float, accuracy: float, rng: np.random.G
         values = to_host(found.s)
         allowed = max(eps, _LEAST_EPS) * values[0]
         norm = np.linalg.norm(values) / math.sqrt(1 - found.error**2)
-        if min(values[-1], _at_most(found.error) * norm) <= allowed:
+        if min(values[-1], at_most(found.error) * norm) <= allowed:
             break
         outside = partial(_outside, to_host(found.Vh))
         overshoot = _CHECK_MARGIN * _restricted_norm(A, outside, outside, rng) / allowed

@@ -111,9 +111,9 @@ def test_the_table_is_tidy_and_repeatable():
 def test_a_nested_method_runs_once_for_all_sizes(monkeypatch):
     sizes = []
 
-    def counted(operator, k, **options):
-        sizes.append((options["method"], k))
-        return colsel.selection.loop.select(operator, k, **options)
+    def counted(operator, request):
+        sizes.append((request.method, request.k))
+        return colsel.selection.select.select(operator, request)
 
     arguments = cloud(90).to_dense(), [3, 9], ["nuclear", "uniform", "deim"], 2
     colsel.compare(*arguments)  # a run that loads code is timed twice

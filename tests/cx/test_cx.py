@@ -1,5 +1,7 @@
 """`cx` and `cur` against least squares and greedy selection done directly."""
 
+from dataclasses import replace
+
 import array_api_strict
 import numpy as np
 import pandas as pd
@@ -12,8 +14,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 import colsel
 from colsel import gallery
 from colsel._base.arrays import to_host
-from colsel.decompositions import columns as stages
-from colsel.selection import methods
+from colsel.selection import registry
+from tests.routes import cx_by
 
 KINDS = {"dense": np.asarray, "sparse": sparse.csr_array, "operator": aslinearoperator}
 every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -79,7 +81,7 @@ def test_the_diagonal_method_is_pivoted_qr():
 
 
 @every_kind
-@pytest.mark.parametrize("method", methods.names())
+@pytest.mark.parametrize("method", registry.names())
 def test_every_method_honours_constraints_and_reports_its_error(kind, method):
     A = gallery.with_singular_values(0.8 ** np.arange(60), (160, 170), rng=0)
     result = colsel.cx(kind(A), 9, method=method, include=[7, 3], exclude=range(10, 90), rng=1)
@@ -323,26 +325,46 @@ def test_arrays_of_other_libraries_come_back_on_their_device(library, name, tol)
         assert miss(A, dense) <= tol
 
 
-def test_a_large_matrix_of_low_rank_is_condensed(monkeypatch):
+def test_a_large_matrix_of_low_rank_is_condensed():
     A = gallery.with_singular_values(np.logspace(0, -15, 60), (700, 650), rng=0)
-    shapes, original = [], stages.Stage
-    monkeypatch.setattr(
-        stages, "Stage", lambda B, *rest: shapes.append(B.shape) or original(B, *rest)
-    )
     result = colsel.cx(A, tol=1e-12)
-    assert max(rows for rows, _ in shapes) < 120
+    assert result.plan.reductions == ("condensed rows",)
     assert result.error == pytest.approx(miss(A, result.to_dense()), rel=1e-3)
     assert result.error <= 1e-12 and len(result.indices) <= 53
 
 
 @pytest.mark.parametrize("power", [1, 6])
-def test_choosing_in_single_precision_loses_nothing(monkeypatch, power):
-    monkeypatch.setattr(stages, "_WORTH_SINGLE", 0)
+def test_choosing_in_single_precision_loses_nothing(power):
     A = gallery.with_singular_values(np.arange(1.0, 501) ** -power, (500, 500), rng=0)
-    result = colsel.cx(A, 40)
+    guard = replace(colsel.Guard.of(np.float32), indefinite=1e20)
+    single = {"precision": "float32", "guard": guard, "reach": 1e-4, "reductions": ()}
+    result = cx_by(single, A, 40)
+    assert result.plan.precision == "float32"
     assert result.coefficients.dtype == np.float64
-    assert result.error == pytest.approx(miss(A, result.to_dense()), rel=1e-6)
-    assert result.error < (1 if power < 6 else 1.5) * colsel.cx(A, 40, method="diagonal").error
+    fit = A[:, result.indices] @ result.coefficients
+    assert result.error == pytest.approx(miss(A, fit), rel=1e-6)
+    assert result.error < (1.01 if power < 6 else 1.5) * colsel.cx(A, 40, scores="exact").error
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_swaps_never_raise_the_error_of_cur(seed):
+    A = matrix(30, 25, seed=seed) * np.logspace(0, -1, 25)
+    plain = colsel.cur(A, 5)
+    refined = colsel.cur(A, 5, refine=True)
+    assert refined.error == pytest.approx(miss(A, refined.to_dense()))
+    assert refined.error <= plain.error
+
+
+@pytest.mark.parametrize("function", [colsel.cx, colsel.cur])
+def test_a_tables_column_of_times_is_not_data(function):
+    values = matrix(40, 4)
+    table = pd.DataFrame(values, columns=list("abcd"))
+    table.insert(1, "Time (ps)", 100.0 * np.arange(40))
+    with pytest.warns(UserWarning, match="holds times"):
+        result = function(table, 2)
+    expected = function(values, 2)
+    assert result.error == pytest.approx(expected.error)
+    np.testing.assert_allclose(np.delete(result.to_dense(), 1, axis=1), expected.to_dense())
 
 
 @settings(max_examples=80, deadline=None, derandomize=True, database=None)

@@ -9,9 +9,10 @@ from scipy.sparse.linalg import LinearOperator
 
 import colsel
 from colsel import gallery
-from colsel.linalg.products import as_products
-from colsel.operators.gram import SparseGram, gram_operator
-from colsel.selection import sparse as rule
+from colsel.operators.gram import SparseGram
+from tests.routes import cx_by, nystrom_by
+
+SPARSE = {"engine": "sparse"}
 
 
 def scattered(m, n, per_column, dense_rows=0, dtype=float):
@@ -23,36 +24,28 @@ def scattered(m, n, per_column, dense_rows=0, dtype=float):
     return sparse.vstack([A, sparse.csr_array(rng.standard_normal((dense_rows, n)))], "csr")
 
 
-@pytest.fixture
-def compiled(monkeypatch):
-    monkeypatch.setattr(rule, "_WORTH_LOADING", 0)
-
-
-@pytest.mark.usefixtures("compiled")
 @pytest.mark.parametrize(("dense_rows", "dtype"), [(0, float), (2, float), (2, complex)])
 @pytest.mark.parametrize("options", [{"k": 80}, {"tol": 0.1, "include": [5, 9], "exclude": [1]}])
 def test_compiled_steps_make_the_picks_of_the_dense_rule(dense_rows, dtype, options):
     A = scattered(300, 700, 4, dense_rows, dtype)
-    result, expected = colsel.cx(A, **options), colsel.cx(A.toarray(), **options)
+    result, expected = cx_by(SPARSE, A, **options), colsel.cx(A.toarray(), **options)
     assert result.indices.tolist() == expected.indices.tolist()
     np.testing.assert_allclose(result.errors, expected.errors, rtol=1e-8)
     np.testing.assert_allclose(result.coefficients, expected.coefficients, atol=1e-8)
 
 
-@pytest.mark.usefixtures("compiled")
 @pytest.mark.parametrize("work", [4e6, 500.0])
-def test_sparse_nystrom_agrees_before_and_after_the_factor_fills_in(monkeypatch, work):
-    monkeypatch.setattr(rule, "_IN_CACHE", work)
+def test_sparse_nystrom_agrees_before_and_after_the_factor_fills_in(work):
     A = scattered(400, 300, 4)
-    result, expected = colsel.nystrom(A.T @ A, 150), colsel.nystrom((A.T @ A).toarray(), 150)
+    result = nystrom_by(SPARSE | {"sparse_work": work}, A.T @ A, 150)
+    expected = colsel.nystrom((A.T @ A).toarray(), 150)
     assert result.indices.tolist() == expected.indices.tolist()
     np.testing.assert_allclose(result.factor, expected.factor, atol=1e-9)
 
 
-@pytest.mark.usefixtures("compiled")
 def test_compiled_steps_obey_the_guard():
     K = colsel.Kernel(gallery.gaussian_cloud(200, rng=0), gamma=0.1).to_dense()
-    result, expected = colsel.nystrom(sparse.csr_array(K), 150), colsel.nystrom(K, 150)
+    result, expected = nystrom_by(SPARSE, sparse.csr_array(K), 150), colsel.nystrom(K, 150)
     assert result.indices[:25].tolist() == expected.indices[:25].tolist()
     assert result.stop_reason == "rank" and abs(K - result.to_dense()).max() < 1e-10
 
@@ -60,7 +53,7 @@ def test_compiled_steps_obey_the_guard():
 @pytest.mark.parametrize("dense_rows", [0, 20])
 def test_the_unformed_gram_matrix_is_the_product(dense_rows):
     A = scattered(500, 200, 3, dense_rows, complex)
-    operator, K = SparseGram(A, ("exact",)), (A.conj().T @ A).toarray()
+    operator, K = SparseGram(A), (A.conj().T @ A).toarray()
     np.testing.assert_allclose(operator.column_norms(), (abs(K) ** 2).sum(axis=0))
     np.testing.assert_allclose(operator.columns(np.array([7, 2])), K[:, [7, 2]], atol=1e-12)
     np.testing.assert_allclose(operator.matmat(K[:, :3]), K @ K[:, :3], atol=1e-9)
@@ -71,7 +64,7 @@ def test_dense_rows_make_neither_the_matrix_nor_its_gram_matrix_dense(rank_runs_
     A = scattered(30_000, 6000, 3, dense_rows=3)
     if rank_runs_out:
         A = sparse.diags_array((np.arange(A.shape[0]) >= 30_000) * 1.0) @ A
-    assert isinstance(gram_operator(as_products(A), 10)[0], SparseGram)
+    assert not colsel.cx(A, 2).plan.formed
     colsel.cur(A, 10)  # compiles what is needed
     tracemalloc.start()
     result = colsel.cur(A, 10)

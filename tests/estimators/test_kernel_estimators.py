@@ -22,8 +22,8 @@ from colsel.estimators import (
     Nystroem,
 )
 from colsel.operators import shards
-from colsel.selection import landmarks as selection
-from colsel.selection import methods
+from colsel.selection import registry
+from tests.routes import keep_no_factor
 
 close = np.testing.assert_allclose
 MANY = 3000
@@ -54,7 +54,7 @@ def regression(n):
 
 @pytest.fixture(autouse=True)
 def no_room_for_a_factor(monkeypatch):
-    monkeypatch.setattr(selection, "_SMALL_FACTOR", 0)
+    keep_no_factor(monkeypatch)
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_streamed_selection_is_near_the_stored_one_and_far_below_uniform():
     assert error < drawn / 2
 
 
-@pytest.mark.parametrize("method", methods.names())
+@pytest.mark.parametrize("method", registry.names())
 def test_every_method_serves(method):
     X = cloud(500 if method == "dpp" else 2100, 2)
     model = nystroem(24, method=method).fit(X)

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag, expm
 
 from colsel import Estimate, InputError, gallery
 from colsel.markov import Chain, compress, project
-from colsel.selection import methods
+from colsel.selection import registry
 from tests.markov import reference
 from tests.markov.reference import ROUTES, on_route, random_chain
 
@@ -223,7 +223,7 @@ def test_refine_leaves_no_swap_that_helps(route):
 
 
 @pytest.mark.parametrize("route", ["dense", "iterative"])
-@pytest.mark.parametrize("method", methods.names())
+@pytest.mark.parametrize("method", registry.names())
 def test_every_rule_gives_a_valid_chain(route, method):
     chain = random_chain(30, 8 if route == "iterative" else 30)
     model = compress(on_route(chain, route), 9, method=method, rng=0)

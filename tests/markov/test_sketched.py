@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from colsel.selection.loop import select
+from colsel import Traits
+from colsel.selection.request import checked_request
+from colsel.selection.select import select as run
 
 
 class Products:
     """K = CCᴴ, known by its products, which it counts."""
 
-    scores = ("sketched",)
-
     def __init__(self, factor, with_diagonal):
         self.reference, self.matrix = factor, factor @ factor.conj().T
+        self.traits = Traits(diagonal="known" if with_diagonal else "factor")
         self.n, self.with_diagonal, self.count = len(factor), with_diagonal, 0
 
     def diagonal(self):
@@ -28,6 +29,10 @@ class Products:
     def factor_probes(self, rng, count):
         probes = rng.normal(size=(self.reference.shape[1], count))
         return self.reference @ probes.astype(self.matrix.dtype)
+
+
+def select(operator, k=None, **options):
+    return run(operator, checked_request(operator.n, k, **options))
 
 
 def factor(dtype, n=700, rank=120):

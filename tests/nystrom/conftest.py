@@ -1,12 +1,18 @@
+from functools import partial
+
 import pytest
 
-from colsel.selection import exact
+import colsel
+from tests.routes import nystrom_by
+
+ROUTES = {
+    "its own": colsel.nystrom,
+    "look-ahead": partial(nystrom_by, {"engine": "look-ahead"}),
+    "forecast": partial(nystrom_by, {"engine": "look-ahead", "forecast": True}),
+}
 
 
-@pytest.fixture(params=["whole", "look-ahead", "forecast"])
-def route(request, monkeypatch):
-    """Send small matrices down each route that exact scores take for larger ones."""
-    if request.param != "whole":
-        monkeypatch.setattr(exact, "_IN_CACHE", 0)
-    if request.param == "forecast":
-        monkeypatch.setattr(exact, "_WORTH_A_FORECAST", 0)
+@pytest.fixture(params=ROUTES)
+def route(request):
+    """`nystrom`, by each route that exact scores take on larger matrices."""
+    return ROUTES[request.param]

@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern, WhiteKernel
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from colsel import InputError, Kernel, nystrom
-from colsel.selection.sampled import sample
+from colsel.linalg.sampling import sample
 from tests.nystrom.reference import cloud, direct_error, rbf
 
 X = abs(cloud(150, 3))

@@ -23,7 +23,7 @@ def by_index(K):
 @pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, sparse.csr_array, by_index])
 def test_exact_picks_are_greedy(route, store, dtype):
     K = gram(240, 90, dtype=dtype)
-    result = colsel.nystrom(store(K), 45, scores="exact")
+    result = route(store(K), 45, scores="exact")
     assert result.indices.tolist() == greedy(K, 45)
     assert result.errors == pytest.approx([error(K, result.indices[: t + 1]) for t in range(45)])
     assert np.allclose(result.to_dense(), K - residual(K, result.indices))
@@ -46,13 +46,13 @@ def test_many_picks_over_several_rounds_are_greedy(dtype):
 def test_exact_picks_on_a_smooth_kernel_with_constraints(route):
     K = rbf(cloud(400), 2.0)
     options = {"include": [5, 3], "exclude": greedy(K, 6)}
-    assert colsel.nystrom(K, 40, **options).indices.tolist() == greedy(K, 40, *options.values())
+    assert route(K, 40, **options).indices.tolist() == greedy(K, 40, *options.values())
 
 
 def test_exact_picks_on_a_matrix_that_is_really_sparse(route):
     A = sparse.random_array((300, 500), density=0.01, rng=0)
     K = A.T @ A + sparse.diags_array(np.linspace(0.1, 0.2, 500))
-    assert colsel.nystrom(K, 60).indices.tolist() == greedy(K.toarray(), 60)
+    assert route(K, 60).indices.tolist() == greedy(K.toarray(), 60)
 
 
 @pytest.mark.parametrize("method", METHODS[:3])
@@ -60,9 +60,7 @@ def test_exact_picks_on_a_matrix_that_is_really_sparse(route):
 def test_smooth_kernel_reaches_twelve_digits(route, method, stored):
     X = cloud(1000)
     K = rbf(X, 0.1)
-    result = colsel.nystrom(
-        K if stored else colsel.Kernel(X, gamma=0.1), tol=1e-12, method=method, rng=0
-    )
+    result = route(K if stored else colsel.Kernel(X, gamma=0.1), tol=1e-12, method=method, rng=0)
     assert result.stop_reason == "tol"
     assert result.error <= 1e-12 < result.errors[-2]
     assert result.error == pytest.approx(direct_error(K, result), abs=1e-14)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from colsel.selection.methods import names
+from colsel.selection.registry import names
 
 DTYPES = [np.float64, np.float64, np.float32, np.complex128, np.complex64]
 KINDS = ["plain", "decay", "low rank", "copies", "graded", "uncentred", "holes", "blocks", "ties"]

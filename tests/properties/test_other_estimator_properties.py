@@ -7,9 +7,9 @@ from scipy.sparse import coo_array, csr_array
 from scipy.spatial.distance import cdist
 
 from colsel import InputError, estimators
-from colsel.selection import landmarks
 from tests.properties import awkward
 from tests.properties.awkward import double, is_single, one_of
+from tests.routes import keep_no_factor
 
 SEEDS = range(20)
 KERNELS = {
@@ -141,7 +141,7 @@ def test_sensors(seed):
     ],
 )
 def test_a_kernel_that_underflows_is_refused(model, n, size, form, monkeypatch):
-    monkeypatch.setattr(landmarks, "_SMALL_FACTOR", 0)
+    keep_no_factor(monkeypatch)
     X = np.random.default_rng(0).normal(size=(n, 3))
     with pytest.raises(InputError, match="underflow"):
         model.fit(form(size * X), X[:, 0])

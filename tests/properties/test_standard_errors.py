@@ -96,8 +96,9 @@ def test_sketch_nystrom(name, method):
     assert_covers(case)
 
 
-def test_nystrom_of_an_operator():
-    matrix, operator = semidefinite("slow")
+@every_spectrum
+def test_nystrom_of_an_operator(name):
+    matrix, operator = semidefinite(name)
 
     def case(seed):
         found = colsel.nystrom(operator, K, rng=seed)
@@ -107,8 +108,9 @@ def test_nystrom_of_an_operator():
 
 
 @pytest.mark.parametrize("function", [colsel.cx, colsel.cur])
-def test_cx_and_cur_of_an_operator(function):
-    A = general("slow")
+@every_spectrum
+def test_cx_and_cur_of_an_operator(function, name):
+    A = general(name)
 
     def case(seed):
         found = function(aslinearoperator(A), K, rng=seed)

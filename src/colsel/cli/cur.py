@@ -34,7 +34,7 @@ def command(
     import numpy as np
 
     from colsel import cur
-    from colsel.selection.loop import REASONS
+    from colsel._base.stopping import REASONS
 
     data = source.matrix()
     result = cur(

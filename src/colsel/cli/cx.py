@@ -30,8 +30,8 @@ def command(
     import numpy as np
 
     from colsel import cx, plots
+    from colsel._base.stopping import REASONS
     from colsel.decompositions.cx import AXES
-    from colsel.selection.loop import REASONS
 
     data = cluster.matrix(source)
     axis = 0 if rows else 1

@@ -73,7 +73,7 @@ def command(
     trace of the residual, relative to that of the matrix.
     """
     import colsel
-    from colsel.selection.loop import REASONS
+    from colsel._base.stopping import REASONS
 
     data = cluster.matrix(source)
     values = data.values

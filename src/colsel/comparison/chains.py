@@ -32,6 +32,7 @@ from colsel.linalg.laplacian.elimination import graded_factor
 from colsel.markov.chain import Chain
 from colsel.markov.compression import Compression, compress
 from colsel.markov.graphs import leaders
+from colsel.markov.select.greedy import has_exact_scores
 from colsel.markov.solve.spectrum import graded_modes, pseudoinverse
 from colsel.operators.inverse_laplacian import ROUGH, InverseLaplacian, estimate_norms
 
@@ -107,7 +108,7 @@ class ChainProblem:
         last = InverseLaplacian(laplacian, self.chain.stationary, model.indices)
         operator, unit = last.fastest(), self.scale / last.scale
         if "frobenius" in norms:
-            if laplacian.exact and (self.whole or last.scores[0] == "exact"):
+            if laplacian.exact and (self.whole or has_exact_scores(last)):
                 rest = exact(last.column_norms().sum())
             else:
                 rest = as_figures(estimate_norms(lambda X: last.matmat(last.matmat(X)), self.n)[0])

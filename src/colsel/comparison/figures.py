@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from colsel._base.stopping import errors_from_gains
 from colsel.comparison.methods import Method
 from colsel.linalg.sketches import mean_of_probes
 
@@ -50,7 +51,7 @@ def root(squares: Figures) -> Figures:
 
 def tails(terms: Floats, rest: Figures) -> Figures:
     """Σ terms[k:] + `rest`, for k = 0 … len(terms), summed from the small end."""
-    return exact(np.append(np.cumsum(terms[::-1])[::-1], 0)) + rest
+    return exact(errors_from_gains(0.0, terms)) + rest
 
 
 @dataclass(frozen=True)

@@ -41,14 +41,16 @@ from colsel.comparison.figures import (
     tails,
 )
 from colsel.comparison.methods import Method
-from colsel.decompositions.columns import Picked, pick_columns
+from colsel.decompositions.columns import pick_columns
 from colsel.decompositions.leverage import find_scores
 from colsel.decompositions.sketching import mixing_rows
+from colsel.decompositions.stage import Picked
 from colsel.linalg.independence import independent_qr
 from colsel.linalg.interpolation import columns_of
 from colsel.linalg.products import Products, as_products
 from colsel.linalg.qr import singular_values
 from colsel.linalg.svd import Triplets, leading_triplets, residual_norm
+from colsel.selection.request import checked_request
 
 _SHORT_SIDE = 800
 """Up to this short side, a whole SVD for each residual is affordable."""
@@ -173,7 +175,9 @@ class GeneralProblem:
     def run(self, method: Method, k: int, rng: np.random.Generator) -> Any:
         if method.source == "selector":
             sides = [self.given, self.given.transposed][: 1 + (method.form == "cur")]
-            return [pick_columns(A, min(k, A.shape[1]), rng=rng, **method.options) for A in sides]
+            sizes = [A.shape[1] for A in sides]
+            requests = [checked_request(n, min(k, n), rng=rng, **method.options) for n in sizes]
+            return list(map(pick_columns, sides, requests))
         if method.source == "mixture":
             block = self.A.right(mixing_rows(method.name, k, self.n, self.A.reference, rng)).T
         else:

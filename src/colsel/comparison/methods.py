@@ -6,7 +6,7 @@ from typing import Any
 
 from colsel._base.errors import InputError
 from colsel.decompositions.sketching import MIXTURES, SAMPLERS
-from colsel.selection import methods as selectors
+from colsel.selection import registry
 
 DEFAULT = ("nuclear", "diagonal", "rpcholesky", "uniform")
 _NESTED = {*DEFAULT, "gaussian", "srft"}
@@ -78,7 +78,7 @@ def _parse(label: str, text: Any, rank: int | None) -> Method:
     if not isinstance(text, str):
         raise InputError(f"a method is a name or a function, not {text!r}")
     name, *words = (word.strip() for word in text.replace("-", "_").split("+"))
-    known = sorted({*selectors.names(), *MIXTURES, *SAMPLERS})
+    known = sorted({*registry.names(), *MIXTURES, *SAMPLERS})
     if name not in known:
         raise InputError(f"the method {name!r} is not known; choose from {', '.join(known)}")
     if unknown := [word for word in words if word not in _MODIFIERS]:
@@ -91,7 +91,7 @@ def _parse(label: str, text: Any, rank: int | None) -> Method:
         raise InputError(
             f"{text!r}: only uniform and leverage sampling have +replace and +distinct"
         )
-    if method.refine and (name not in selectors.names() or given.get("replace")):
+    if method.refine and (name not in registry.names() or given.get("replace")):
         raise InputError(f"{text!r}: +refine is for the methods of nystrom, without replacement")
     if "scores" in given and method.source != "selector":
         raise InputError(f"{text!r}: +{method.scores} chooses the scores of a greedy selection")

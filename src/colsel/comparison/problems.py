@@ -8,7 +8,9 @@ from colsel._base.checks import as_matrix
 from colsel._base.errors import InputError
 from colsel.comparison.figures import Problem
 from colsel.comparison.psd import PSDProblem
+from colsel.operators.custom import follows_protocol
 from colsel.operators.kernel import Kernel
+from colsel.operators.products import Operator
 
 KINDS = ("auto", "psd", "general", "chain")
 
@@ -26,7 +28,7 @@ def make_problem(A: Any, kind: str, estimate: bool | None, rng: np.random.Genera
         return ChainProblem(A if isinstance(A, Chain) else Chain.from_deeptime(A), estimate, rng)
     if kind == "chain":
         raise InputError("kind='chain' needs a colsel.markov.Chain, such as Chain.from_rates(A)")
-    if isinstance(A, Kernel) or hasattr(A, "as_psd_operator"):
+    if isinstance(A, Kernel | Operator) or follows_protocol(A):
         if kind == "general":
             raise InputError("a Kernel or an Operator is compared as kind='psd'")
         return PSDProblem(A, estimate, rng)

@@ -48,7 +48,9 @@ from colsel.linalg.products import frobenius_norm
 from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator
 from colsel.operators.stored import DenseOperator, SparseOperator
-from colsel.selection.loop import Selection, select
+from colsel.selection.request import checked_request
+from colsel.selection.run import Selection
+from colsel.selection.select import select
 
 PROBES = 64
 _STORED_OPERATOR = 2**22
@@ -127,7 +129,7 @@ class PSDProblem:
         if method.source == "mixture":
             made: Any = Sketch.of_mixture(self.operator, method.name, k, rng)
         elif method.source == "selector":
-            made = select(self.operator, k, rng=rng, **method.options)
+            made = select(self.operator, checked_request(self.n, k, rng=rng, **method.options))
             return made.factor if method.plain else made
         else:
             made = Sketch.of_columns(self.operator, *self.drawing.draw(method, k, rng))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, adjoint, beside, draw, largest, on_host, squared_norms
 from colsel._base.memory import require_memory
+from colsel._base.stopping import errors_from_gains
 from colsel._base.threads import thread_map, tiles
 from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root
 from colsel.comparison.lanczos import spectral_norms
@@ -17,7 +18,8 @@ from colsel.decompositions.nystrom import Nystrom
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.qr import singular_values, thin_qr
 from colsel.operators.kernel import Kernel
-from colsel.selection.loop import select
+from colsel.selection.request import Request
+from colsel.selection.select import select
 
 _SAMPLE = 2048
 """Points in a sample. Its kernel matrix takes 32 MB."""
@@ -124,13 +126,13 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
     Each norm of each tail lies between that of GGᴴ and that plus tr(K − GGᴴ).
     """
     size = max(_SAMPLE, 8 * count)
-    picked = select(kernel, min(2 * count + 32, kernel.n), rng=rng, progress=False)
+    picked = select(kernel, Request(min(2 * count + 32, kernel.n), rng))
     factor, missing = on_host(picked.factor), picked.traces[-1]
     values, vectors = Nystrom(picked.indices, factor, picked.error, picked.errors, "k").eigh()
 
     def norms(values: Floats) -> Floats:
         values = np.pad(values, (0, count + 1))
-        sums = [np.cumsum(terms[::-1])[::-1] for terms in (values**2, values)]
+        sums = [errors_from_gains(0.0, terms)[:-1] for terms in (values**2, values)]
         return np.array([row[: count + 1] for row in (values, *sums)])
 
     lower = norms(values)

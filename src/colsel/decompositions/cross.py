@@ -11,9 +11,11 @@ from colsel._base.checks import as_indices, check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
 from colsel._base.memory import require_memory
+from colsel._base.seeds import seeded
+from colsel._base.stopping import at_most
 from colsel.decompositions.entries import Entries, Measurement, measure_all, measure_some
 from colsel.linalg.maxvol import Volume, dominant_rows
-from colsel.linalg.sampled_error import LEAST_CHECKED, describe_share, upper_bound
+from colsel.linalg.sampled_error import LEAST_CHECKED, describe_share
 
 _DOMINANCE = 1.2
 """The bound on the coefficients. A tighter one costs more lines and gains little error."""
@@ -188,7 +190,7 @@ def _fit(skeleton: _Skeleton, k: int | None, tol: float | None) -> tuple[Measure
     most = k or min(skeleton.entries.shape)
 
     def meets_tol(found: Measurement) -> bool:
-        return tol is not None and skeleton.rank > 0 and upper_bound(found.error) <= tol
+        return tol is not None and skeleton.rank > 0 and at_most(found.error) <= tol
 
     found = skeleton.probe()
     least_term = (tol or 0) * found.norm / 2
@@ -261,7 +263,7 @@ def cross(
     """
     entries = Entries(A, shape)
     check_size(k, tol, min(entries.shape))
-    skeleton = _Skeleton(entries, _as_seeds(seeds, entries.shape), np.random.default_rng(rng))
+    skeleton = _Skeleton(entries, _as_seeds(seeds, entries.shape), seeded(rng))
     found, reason = _fit(skeleton, k, tol)
     rows = np.array(skeleton.picks[0], np.intp)
     columns = np.array(skeleton.picks[1], np.intp)

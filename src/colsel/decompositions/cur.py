@@ -1,8 +1,9 @@
 """The CUR decomposition: a matrix from a few of its own columns and rows."""
 
+import itertools
 import math
-from dataclasses import dataclass
-from typing import Any, Unpack
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +15,20 @@ from colsel._base.arrays import (
     beside,
     expanded,
     is_sparse,
-    on_host,
-    squared_norms,
 )
 from colsel._base.checks import check_constraints, check_size, operand
 from colsel._base.estimate import Estimate, describe
+from colsel._base.stopping import REASONS, StopReason
 from colsel.decompositions.columns import pick_columns
-from colsel.decompositions.cx import labels_of, product_svd, skeleton_of
+from colsel.decompositions.cx import labels_of, product_svd, skeleton_of, without_times
+from colsel.decompositions.stage import Picked
 from colsel.decompositions.svd import SVD
 from colsel.linalg.independence import independent_qr
 from colsel.linalg.interpolation import occupied_rows
-from colsel.linalg.products import as_products
+from colsel.linalg.products import Products, as_products, frobenius_norm
 from colsel.linalg.qr import solve_upper, thin_qr
-from colsel.selection.loop import REASONS, Options, StopReason
+from colsel.selection.plan import Plan
+from colsel.selection.request import checked_request
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +49,7 @@ class CUR:
         stop_reason: "k", "tol", or "rank" if nothing but rounding errors was left to pick.
         row_labels: The names of the picked rows, for a DataFrame.
         column_labels: The names of the picked columns, for a DataFrame.
+        plan: How the columns were picked.
     """
 
     rows: Indices
@@ -59,6 +62,7 @@ class CUR:
     stop_reason: StopReason
     row_labels: NDArray[Any] | None = None
     column_labels: NDArray[Any] | None = None
+    plan: Plan | None = None
 
     def __repr__(self) -> str:
         m, n = self.shape
@@ -90,24 +94,26 @@ class CUR:
             "index": np.append(self.rows, self.columns),
         }
         if self.row_labels is not None or self.column_labels is not None:
-            sides = (self.row_labels, self.rows), (self.column_labels, self.columns)
-            table["label"] = [
-                x for names, picks in sides for x in (picks if names is None else names).tolist()
-            ]
+            rows = self.rows if self.row_labels is None else self.row_labels
+            columns = self.columns if self.column_labels is None else self.column_labels
+            table["label"] = rows.tolist() + columns.tolist()
         return table
 
 
 def _project_rows(X: Array, R: Array) -> tuple[Array, Array]:
     """XR⁺ and XR⁺R. The second comes from an orthonormal basis of the rows of R."""
     support, block = occupied_rows(adjoint(R))
-    U, kept = beside(np.zeros((X.shape[0], R.shape[0])), X), np.zeros(0, bool)
+    kept = np.zeros(0, bool)
     if 0 not in (*block.shape, X.shape[0]):
         Q, triangle, kept = independent_qr(block)
     if not kept.any():
-        return U, X * 0
+        return beside(np.zeros((X.shape[0], R.shape[0])), X), X * 0
+
+    # With Rᴴ = Q·triangle, XR⁺ = XQ·triangle⁻ᴴ. A row that the others span gets zeros.
     inside = X[:, support] @ Q
     U = adjoint(solve_upper(triangle, adjoint(inside)))
-    U = U if kept.all() else U @ beside(np.eye(len(kept))[kept], U)
+    if not kept.all():
+        U = U @ beside(np.eye(len(kept))[kept], U)
     if not is_sparse(R):
         return U, inside @ adjoint(Q)
     projected = np.zeros_like(X)
@@ -120,16 +126,24 @@ def _product_norm(C: Array, D: Array) -> float:
     _, block = occupied_rows(C)
     if 0 in block.shape:
         return 0.0
-    return math.sqrt(on_host(squared_norms(beside(thin_qr(block)[1], D) @ D, 1)).sum())
+    _, triangle = thin_qr(block)
+    return frobenius_norm(beside(triangle, D) @ D)
 
 
 def cur(
     A: Any,
     k: int | None = None,
     *,
+    tol: float | None = None,
+    method: str = "nuclear",
+    scores: str = "auto",
+    refine: bool = False,
+    include: Any = (),
+    exclude: Any = (),
     include_rows: Any = (),
     exclude_rows: Any = (),
-    **options: Unpack[Options],
+    rng: Any = None,
+    progress: bool | None = None,
 ) -> CUR:
     """Pick `k` columns C and `k` rows R of `A`, and the U that brings CUR closest to `A`.
 
@@ -139,31 +153,74 @@ def cur(
     Args:
         A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy.
         k: How many of each to pick. Give `k`, `tol` or both.
-        include_rows: Rows that must be picked.
-        exclude_rows: Rows that may not be.
-        **options: `tol`, `method`, `scores`, `refine`, `rng` and `progress`, as for every
-            selection; `include` and `exclude` name columns.
+        tol: Stop once ‖A − CUR‖_F / ‖A‖_F is this small.
+        method: The rule that picks: "nuclear", or a rival such as "diagonal" or "rpcholesky".
+        scores: How "nuclear" gets its scores: "auto", "exact", "sampled" or "sketched".
+        refine: Improve the picks by swaps.
+        include: Columns to pick first. They count in `k`.
+        exclude: Columns never to pick. They still count in the error.
+        include_rows: Rows to pick first.
+        exclude_rows: Rows never to pick.
+        rng: A seed or a NumPy generator. Without one, only the random methods vary between calls.
+        progress: Show a bar. By default one appears on a terminal once work runs long.
+
+    Examples:
+        >>> import colsel
+        >>> A = colsel.gallery.hilbert(100)
+        >>> fit = colsel.cur(A, 8)
+        >>> fit.C.shape, fit.U.shape, fit.R.shape
+        ((100, 8), (8, 8), (8, 100))
     """
-    matrix, tol = as_products(A), options.get("tol")
+    matrix = as_products(without_times(A))
     m, n = matrix.shape
     check_size(k, tol, min(m, n), "rows" if m < n else "columns")
-    for_rows = Options(include=include_rows, exclude=exclude_rows)
-    check_constraints(include_rows, exclude_rows, m, k)
-    rng = np.random.default_rng(options.get("rng"))
-    options = options | Options(tol=tol and tol / math.sqrt(2), rng=rng)
-    columns = pick_columns(matrix, k, **options)
-    rows = pick_columns(matrix.transposed, k, **(options | for_rows))
-    C, R = skeleton_of(matrix, columns), skeleton_of(matrix.transposed, rows).T
+    for_columns = checked_request(
+        n,
+        k,
+        tol=tol and tol / math.sqrt(2),
+        method=method,
+        scores=scores,
+        include=include,
+        exclude=exclude,
+        rng=rng,
+        progress=progress,
+    )
+    include_rows, exclude_rows = check_constraints(include_rows, exclude_rows, m, k)
+    for_rows = replace(for_columns, include=include_rows, exclude=exclude_rows)
+
+    columns = [pick_columns(matrix, for_columns)]
+    rows = [pick_columns(matrix.transposed, for_rows)]
+    if refine:
+        # Swaps improve each side alone, which can make the pair worse. So all pairs compete.
+        columns.append(pick_columns(matrix, replace(for_columns, refine=True)))
+        rows.append(pick_columns(matrix.transposed, replace(for_rows, refine=True)))
+    fits = (_joined(matrix, *pair, tol) for pair in itertools.product(columns, rows))
+    best = min(fits, key=lambda fit: fit.error)
+    return replace(
+        best, row_labels=labels_of(A, 0, best.rows), column_labels=labels_of(A, 1, best.columns)
+    )
+
+
+def _joined(A: Products, columns: Picked, rows: Picked, tol: float | None) -> CUR:
+    """The best CUR with these columns and rows."""
+    C = skeleton_of(A, columns)
+    R = skeleton_of(A.transposed, rows).T
+    X = columns.coefficients
+    U, coefficients = _project_rows(X, R * A.scale)
 
     # A − CUR is the sum of A − CX and C(X − XR⁺R), which are orthogonal.
-    X, scale = columns.coefficients, matrix.scale
-    U, coefficients = _project_rows(X, R * scale)
-    added = _product_norm(C * scale, X - coefficients) / (columns.norm or 1.0)
+    added = _product_norm(C * A.scale, X - coefficients) / (columns.norm or 1.0)
     error = math.hypot(columns.error, added)
     if isinstance(columns.error, Estimate):
         error = Estimate(error, columns.error.standard_error)
-    reasons = rows.stop_reason, columns.stop_reason
-    reason: StopReason = "k" if "k" in reasons and "rank" not in reasons else "rank"
-    reason = "tol" if tol is not None and error <= tol and C.shape[1] else reason
-    labels = labels_of(A, 0, rows.indices), labels_of(A, 1, columns.indices)
-    return CUR(rows.indices, columns.indices, C, U * scale, R, coefficients, error, reason, *labels)
+
+    reasons = {rows.stop_reason, columns.stop_reason}
+    reason: StopReason = "rank"
+    if tol is not None and error <= tol and len(columns.indices):
+        reason = "tol"
+    elif "k" in reasons and "rank" not in reasons:
+        reason = "k"
+    U = U * A.scale
+    return CUR(
+        rows.indices, columns.indices, C, U, R, coefficients, error, reason, plan=columns.plan
+    )

@@ -1,7 +1,7 @@
 """The CX or interpolative decomposition: a matrix from a few of its own columns or rows."""
 
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +17,24 @@ from colsel._base.arrays import (
     take,
     with_identity,
 )
-from colsel._base.checks import check_size, operand
+from colsel._base.checks import as_matrix, operand
+from colsel._base.clock import data_columns
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
+from colsel._base.stopping import REASONS, StopReason
 from colsel.decompositions.columns import pick_columns
-from colsel.decompositions.stage import Picked, Stage
+from colsel.decompositions.stage import Picked, run_stage
 from colsel.decompositions.svd import SVD
 from colsel.linalg.independence import independent_qr
 from colsel.linalg.interpolation import columns_of, occupied_rows
 from colsel.linalg.krylov import unit_scale
 from colsel.linalg.products import Products, as_products, dense_products
 from colsel.linalg.qr import thin_qr
-from colsel.selection.loop import REASONS, Options, StopReason
+from colsel.operators.gram import GramOf
+from colsel.selection.plan import Plan, make_plan
+from colsel.selection.request import checked_request
+
+AXES = ("rows", "columns")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +80,7 @@ class CX:
         stop_reason: "k", "tol", or "rank" if nothing but rounding errors was left to pick.
         axis: 1 for columns, 0 for rows.
         labels: The names of the picks, for a DataFrame.
+        plan: How the picks were made.
     """
 
     indices: Indices
@@ -84,6 +91,7 @@ class CX:
     stop_reason: StopReason
     axis: int = 1
     labels: NDArray[Any] | None = None
+    plan: Plan | None = None
 
     def __repr__(self) -> str:
         picks = f"{len(self.indices)} of {self.shape[self.axis]:,} {AXES[self.axis]}"
@@ -91,8 +99,9 @@ class CX:
 
     @property
     def _factors(self) -> tuple[Array, Array]:
-        pair = self.skeleton, self.coefficients
-        return pair if self.axis else pair[::-1]
+        if self.axis == 0:
+            return self.coefficients, self.skeleton
+        return self.skeleton, self.coefficients
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -123,9 +132,6 @@ class CX:
         return TwoSidedID(self.indices, other, self.coefficients, core, Y.T, self.error)
 
 
-AXES = ("rows", "columns")
-
-
 def _spanning_rows(C: Array) -> tuple[Indices, Array]:
     """Rows I and coefficients Y with C = Y·C[I], by pivoted QR on an orthonormal basis of C."""
     support, Q = occupied_rows(C)
@@ -134,8 +140,13 @@ def _spanning_rows(C: Array) -> tuple[Indices, Array]:
     if 0 in Q.shape:
         return np.empty(0, np.intp), dense(C[:, :0])
     rank = Q.shape[1]
-    rows = Stage(dense_products(Q.T, 1.0, rank**0.5), rank, Options(method="diagonal")).indices
-    Y = with_identity(like(np.linalg.inv(on_host(take(Q, rows))).T, Q) @ Q.T, rows).T
+    basis = dense_products(Q.T, 1.0, rank**0.5)
+    request = checked_request(Q.shape[0], rank, method="diagonal", progress=False)
+    rows = run_stage(basis, request, make_plan(GramOf(basis), request)).selection.indices
+
+    # Y = Q·Q[I]⁻¹
+    inverse = like(np.linalg.inv(on_host(take(Q, rows))), Q)
+    Y = with_identity(inverse.T @ Q.T, rows).T
     if not is_sparse(C):
         return rows, Y
     whole = np.zeros((C.shape[0], rank), Y.dtype)
@@ -150,18 +161,26 @@ def dense(x: Array) -> Array:
 
 def product_svd(left: Array, right: Array) -> tuple[Array, Array, Array]:
     """U, s and Vh of `left @ right`, for an m×k and a k×n factor."""
-    left, right = dense(left), dense(right)
+    left = dense(left)
+    right = dense(right)
     if not left.shape[1]:
         return left, like(np.empty(0), left), right
-    a, b = unit_scale(left), unit_scale(right)
-    (Q, R), (P, S) = thin_qr(left * a), thin_qr(right.T * b)
+
+    # With left = QR and rightᵀ = PS, only the small RSᵀ needs an SVD.
+    left_scale = unit_scale(left)
+    right_scale = unit_scale(right)
+    Q, R = thin_qr(left * left_scale)
+    P, S = thin_qr(right.T * right_scale)
     U, values, Vh = np.linalg.svd(R @ S.T, full_matrices=False)
-    return Q @ like(U, Q), like(values / a / b, Q), like(Vh, P) @ P.T
+    return Q @ like(U, Q), like(values / left_scale / right_scale, Q), like(Vh, P) @ P.T
 
 
 def labels_of(A: Any, axis: int, indices: Indices) -> NDArray[Any] | None:
     """The names of the picked rows or columns of a DataFrame."""
-    return A.axes[axis][indices].to_numpy() if hasattr(A, "iloc") else None
+    if not hasattr(A, "iloc"):
+        return None
+    names = A.columns if axis else A.index
+    return names[indices].to_numpy()
 
 
 def skeleton_of(A: Products, picked: Picked) -> Array:
@@ -170,7 +189,31 @@ def skeleton_of(A: Products, picked: Picked) -> Array:
     return skeleton if A.scale == 1 else skeleton / A.scale
 
 
-def cx(A: Any, k: int | None = None, *, axis: int = 1, **options: Unpack[Options]) -> CX:
+def without_times(A: Any) -> Any:
+    """`A`, or for a DataFrame with a column of times, its values with zeros in that column."""
+    kept = data_columns(A)
+    if kept is None:
+        return A
+    data = as_matrix(A.iloc[:, kept], "A")
+    values = np.zeros(A.shape, data.dtype)
+    values[:, kept] = data
+    return values
+
+
+def cx(
+    A: Any,
+    k: int | None = None,
+    *,
+    axis: int = 1,
+    tol: float | None = None,
+    method: str = "nuclear",
+    scores: str = "auto",
+    refine: bool = False,
+    include: Any = (),
+    exclude: Any = (),
+    rng: Any = None,
+    progress: bool | None = None,
+) -> CX:
     """Pick `k` columns C of `A`, and the coefficients X that bring CX closest to `A`.
 
     The default method takes the column that lowers ‖A − CX‖_F most at each step.
@@ -178,23 +221,78 @@ def cx(A: Any, k: int | None = None, *, axis: int = 1, **options: Unpack[Options
 
     Args:
         A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch, CuPy,
-            or a tall Dask array.
+            or a tall Dask array. A DataFrame's column of times counts as zeros.
         k: How many to pick. Give `k`, `tol` or both.
         axis: 1 picks columns, and 0 rows.
-        **options: `tol` (on ‖A − CX‖_F / ‖A‖_F, down to rounding level), `method`, `scores`,
-            `refine`, `include`, `exclude`, `rng` and `progress`, as for every selection.
+        tol: Stop once ‖A − CX‖_F / ‖A‖_F is this small. It may be near rounding level.
+        method: The rule that picks: "nuclear", or a rival such as "diagonal" or "rpcholesky".
+        scores: How "nuclear" gets its scores: "auto", "exact", "sampled" or "sketched".
+        refine: Improve the picks by swaps.
+        include: Positions to pick first. They count in `k`.
+        exclude: Positions never to pick. They still count in the error.
+        rng: A seed or a NumPy generator. Without one, only the random methods vary between calls.
+        progress: Show a bar. By default one appears on a terminal once work runs long.
+
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> A = colsel.gallery.hilbert(100)
+        >>> fit = colsel.cx(A, tol=1e-10)
+        >>> np.allclose(A[:, fit.indices] @ fit.coefficients, A)
+        True
     """
     if axis not in (0, 1):
         raise InputError(f"axis must be 1 (pick columns) or 0 (pick rows), not {axis!r}")
     if is_dask(A):
-        from colsel.decompositions.distributed import cx_on_cluster
+        rows, triangle = _reduced_on_cluster(A, axis)
+        matrix = as_products(triangle)
+    else:
+        matrix = as_products(without_times(A))
+    request = checked_request(
+        matrix.shape[axis],
+        k,
+        tol=tol,
+        method=method,
+        scores=scores,
+        refine=refine,
+        include=include,
+        exclude=exclude,
+        rng=rng,
+        progress=progress,
+        items=AXES[axis],
+    )
 
-        return cx_on_cluster(A, k, axis, **options)
-    matrix = as_products(A)
-    check_size(k, options.get("tol"), matrix.shape[axis], AXES[axis])
-    matrix = matrix if axis else matrix.transposed
-    picked = pick_columns(matrix, k, **options)
-    X, C = picked.coefficients, skeleton_of(matrix, picked)
-    X, C = (X, C) if axis else (X.T, C.T)
-    labels = labels_of(A, axis, picked.indices)
-    return CX(picked.indices, X, C, picked.error, picked.errors, picked.stop_reason, axis, labels)
+    if axis == 0:
+        matrix = matrix.transposed
+    picked = pick_columns(matrix, request)
+    indices = picked.indices
+    coefficients = picked.coefficients
+    skeleton = rows[:, indices] if is_dask(A) else skeleton_of(matrix, picked)
+    if axis == 0:
+        coefficients = coefficients.T
+        skeleton = skeleton.T
+    return CX(
+        indices,
+        coefficients,
+        skeleton,
+        picked.error,
+        picked.errors,
+        picked.stop_reason,
+        axis,
+        labels_of(A, axis, indices),
+        picked.plan,
+    )
+
+
+def _reduced_on_cluster(A: Any, axis: int) -> tuple[Array, Array]:
+    """A Dask array, and R of A = QR, which has the same picks, coefficients and error."""
+    from colsel.operators.cluster import DaskShards
+    from colsel.operators.triangle import triangular_factor
+
+    if axis == 0:
+        raise InputError(
+            "cx picks the columns of a Dask array; colsel.nystrom(colsel.Kernel(A, 'linear'), k) "
+            "picks its rows"
+        )
+    shards = DaskShards(A)
+    return shards.X, triangular_factor(shards)

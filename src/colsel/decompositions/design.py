@@ -10,6 +10,7 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, like, on_host, take
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
+from colsel._base.seeds import seeded
 from colsel.decompositions.maxvol import row_constraints, row_labels, tall_matrix
 from colsel.linalg.maxvol import one_pool
 from colsel.linalg.rectangular import exchange, grow, spanning_rows, variances, whiten
@@ -109,7 +110,7 @@ def design(
         starts = min(max(_START_WORK // (n * r * k), 1), _MOST_STARTS)
     if not (isinstance(starts, numbers.Integral) and int(starts) >= 1):
         raise InputError(f"starts must be a positive integer, not {starts!r}")
-    rng = np.random.default_rng(rng)
+    rng = seeded(rng)
     allowed = np.delete(np.arange(n), exclude)
 
     # The first start is rect_maxvol's, repeated if there are more runs than candidates.

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,13 +25,20 @@ from colsel._base.arrays import (
 from colsel._base.checks import operand
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
+from colsel._base.stopping import REASONS, StopReason
 from colsel.linalg.qr import thin_qr
 from colsel.operators.kernel import Kernel
 from colsel.operators.psd import psd_operator
-from colsel.selection.loop import REASONS, Options, StopReason, select
+from colsel.selection.plan import Plan
+from colsel.selection.request import Request, checked_request, generator_for
+from colsel.selection.run import Selection
+from colsel.selection.select import select
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
+
+_ROWS_EACH = 8
+"""Rows sampled on a cluster for each pick. Fewer leave over 5% more error on narrow kernels."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +51,7 @@ class Nystrom:
         error: tr(K − approximation) / tr K.
         errors: That error after each pick.
         stop_reason: "k", "tol", or "rank" if no column had anything left to add.
+        plan: How the picks were made.
     """
 
     indices: Indices
@@ -51,9 +59,11 @@ class Nystrom:
     error: float
     errors: NDArray[np.float64]
     stop_reason: StopReason
+    plan: Plan | None = None
 
     def __repr__(self) -> str:
-        (n, k), reason = self.factor.shape, REASONS[self.stop_reason]
+        n, k = self.factor.shape
+        reason = REASONS[self.stop_reason]
         return f"Nystrom({k} of {n:,} columns, error {describe(self.error)}, {reason})"
 
     @property
@@ -103,7 +113,9 @@ class Nystrom:
         With `flat`, the least of the k eigenvalues stands for those off the range.
         """
         if self._is_mild(shift):
-            F, (values, V) = self.factor, self._gram_spectrum
+            # Woodbury's identity, in the eigenvectors of FᴴF.
+            F = self.factor
+            values, V = self._gram_spectrum
             least = float(values[0]) if flat else 0.0
             gains = (1 - least / values if least else 1) / (values + shift)
             middle = like((V * gains) @ adjoint(V), F)
@@ -123,7 +135,8 @@ class Nystrom:
 
     def solve(self, b: Any, shift: float) -> Array:
         """Solve (approximation + shift·I) x = b, for a vector or a matrix `b`."""
-        b, shift = operand(b, self.shape[0], self.factor), _positive(shift)
+        b = operand(b, self.shape[0], self.factor)
+        shift = _positive(shift)
         inverse = self._inverse(shift, flat=False)
         x = inverse(b)
         if self._is_mild(shift):  # one step of refinement wins back the digits that FᴴF lost
@@ -153,21 +166,84 @@ def _positive(shift: float) -> float:
     return float(shift)
 
 
-def nystrom(K: Any, k: int | None = None, **options: Unpack[Options]) -> Nystrom:
-    """Approximate a positive semidefinite matrix from `k` of its columns.
+def nystrom(
+    K: Any,
+    k: int | None = None,
+    *,
+    tol: float | None = None,
+    method: str = "nuclear",
+    scores: str = "auto",
+    refine: bool = False,
+    include: Any = (),
+    exclude: Any = (),
+    rng: Any = None,
+    progress: bool | None = None,
+) -> Nystrom:
+    """Approximate a positive semidefinite matrix from `k` of its columns J.
+
+    The approximation is `K[:, J] K[J, J]⁻¹ K[J, :]`. By default each pick is the column that lowers
+    its trace error most (Fornace and Lindsey, arXiv:2407.01698).
 
     Args:
-        K: An array, a sparse matrix, a `Kernel` or an `Operator`.
+        K: An array, a sparse matrix, a `Kernel`, an `Operator`, or your own `PSDOperator`.
         k: How many columns to pick. Give `k`, `tol` or both.
-        **options: `tol`, `method`, `scores`, `refine`, `include`, `exclude`, `rng` and
-            `progress`, as for every selection.
-    """
-    if isinstance(K, Kernel) and is_dask(K.X):
-        from colsel.decompositions.distributed import nystrom_on_cluster
+        tol: Stop at this trace error, relative to tr K.
+        method: The rule that picks: "nuclear", or a rival such as "diagonal" or "rpcholesky".
+        scores: How "nuclear" gets its scores: "auto", "exact", "sampled" or "sketched".
+        refine: Improve the picks by swaps.
+        include: Positions to pick first. They count in `k`.
+        exclude: Positions never to pick. They still count in the error.
+        rng: A seed or a NumPy generator. Without one, only the random methods vary between calls.
+        progress: Show a bar. By default one appears on a terminal once work runs long.
 
-        return nystrom_on_cluster(K, k, **options)
-    options["rng"] = np.random.default_rng(options.get("rng"))
-    operator, scale = psd_operator(K, options["rng"])
-    picked = select(operator, k, **options)
+    Examples:
+        >>> import numpy as np
+        >>> import colsel
+        >>> X = np.random.default_rng(0).normal(size=(500, 2))
+        >>> ny = colsel.nystrom(colsel.Kernel(X, gamma=0.5), tol=0.01)
+        >>> ny.stop_reason, bool(ny.error <= 0.01)
+        ('tol', True)
+    """
+    on_cluster = isinstance(K, Kernel) and is_dask(K.X)
+    rng = generator_for(method, rng)
+    operator, scale = (K, 1.0) if on_cluster else psd_operator(K, rng)
+    request = checked_request(
+        operator.n,
+        k,
+        tol=tol,
+        method=method,
+        scores=scores,
+        refine=refine,
+        include=include,
+        exclude=exclude,
+        rng=rng,
+        progress=progress,
+    )
+    if on_cluster:
+        return _on_cluster(K, request)
+    return nystrom_of(select(operator, request), scale)
+
+
+def nystrom_of(picked: Selection, scale: float) -> Nystrom:
+    """The result of a selection on `scale`·K."""
     factor = picked.factor if scale == 1 else picked.factor / math.sqrt(scale)
-    return Nystrom(picked.indices, factor, picked.error, picked.errors, picked.stop_reason)
+    errors = picked.errors
+    return Nystrom(picked.indices, factor, picked.error, errors, picked.stop_reason, picked.plan)
+
+
+def _on_cluster(K: Kernel, request: Request) -> Nystrom:
+    """Select on weighted samples, between passes that give every row's exact residual."""
+    from colsel.operators.cluster import DaskShards
+    from colsel.operators.features import embed, fixed_kernel
+    from colsel.selection.landmarks import select_landmarks
+
+    if request.scores not in ("auto", "sampled"):
+        raise InputError("a kernel of Dask points serves only scores='sampled'")
+    shards = DaskShards(K.X)
+    kernel_of = fixed_kernel(K.kernel, K.parameters)
+    request = replace(request, scores="auto")
+    found = select_landmarks(shards, kernel_of, request, measure=True, rows_each=_ROWS_EACH)
+    indices = found.features.centres.indices
+    assert indices is not None and found.error is not None and found.errors is not None
+    factor = embed(shards, found.features, len(indices))
+    return Nystrom(indices, factor, float(found.error), found.errors, found.stop_reason, found.plan)

@@ -6,7 +6,7 @@ of that covariance is the expected squared error, so nuclear selection is greedy
 Since d is positive, sensors beyond the number of modes still add something.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,10 @@ from numpy.typing import NDArray
 from colsel._base.arrays import Indices, squared_norms, tall_product
 from colsel.linalg.products import as_products
 from colsel.linalg.svd import leading_triplets
-from colsel.selection.loop import select
+from colsel.operators.protocols import Traits
+from colsel.operators.stored import STORED
+from colsel.selection.request import checked_request
+from colsel.selection.select import select
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -32,7 +35,7 @@ _FEW_SITES = 1400
 class _Covariance:
     """The operator BBᵀ + diag(d), for B with orthogonal columns, known by its products."""
 
-    scores: tuple[str, ...] = ("exact",)
+    traits = Traits(cheap_norms=True)
 
     def __init__(self, modes: Floats, rest: Floats) -> None:
         self.reference = modes
@@ -60,7 +63,7 @@ class _Covariance:
 class _EntrywiseCovariance(_Covariance):
     """The same, for the rules that read blocks. Exact scores are quicker without them."""
 
-    scores = ("exact", "sampled")
+    traits = STORED
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Floats:
         left, right = (np.arange(self.n)[part] for part in (rows, columns))
@@ -111,17 +114,16 @@ def _field_model(centred: Floats, count: int) -> tuple[Floats, Floats]:
     return modes, _CAUTION * (rest + 1e-3 * rest.mean())
 
 
-def _pick(modes: Floats, rest: Floats, k: int, include: Indices, **options: Any) -> Indices:
+def _pick(modes: Floats, rest: Floats, k: int, **options: Any) -> Indices:
     """The first picks matter most and get exact scores. Among many sites the rest are sampled."""
-    first = min(len(include) + _EXACT_PICKS, k)
-    scores = "exact"
-    if len(rest) > _FEW_SITES and options["method"] == "nuclear" and not options["refine"]:
-        include = select(_Covariance(modes, rest), first, include=include, **options).indices
+    request = checked_request(len(rest), k, scores="exact", **options)
+    if len(rest) > _FEW_SITES and request.method == "nuclear" and not request.refine:
+        first = min(len(request.include) + _EXACT_PICKS, k)
+        include = select(_Covariance(modes, rest), replace(request, k=first)).indices
         if first == k:
             return include
-        scores = "sampled"
-    covariance = _EntrywiseCovariance(modes, rest)
-    return select(covariance, k, include=include, scores=scores, **options).indices
+        request = replace(request, include=include, scores="sampled")
+    return select(_EntrywiseCovariance(modes, rest), request).indices
 
 
 def place_sensors(

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from colsel._base import arrays
 from colsel._base.arrays import Array, epsilon, is_sparse, on_host
+from colsel._base.stopping import errors_from_gains
 from colsel._base.threads import tiles
 from colsel.linalg.marchenko_pastur import Floats, Noise, edges, equal_limit, spike, unequal_limits
 from colsel.linalg.products import Products
@@ -85,7 +86,7 @@ class Spectrum:
 
     def tails(self) -> Floats:
         """The sum of the squares that 0, 1, 2, … components leave."""
-        return self.rest + np.append(np.cumsum(self.squares[::-1])[::-1], 0)
+        return errors_from_gains(self.rest, self.squares)
 
 
 class Verdict(NamedTuple):

@@ -30,16 +30,17 @@ from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
-from colsel._base.protocols import PSDOperator
+from colsel._base.stopping import errors_from_gains
 from colsel.decompositions import leverage
 from colsel.decompositions.nystrom import Nystrom
 from colsel.linalg import sketches
 from colsel.linalg.krylov import random_rows
 from colsel.linalg.qr import invert_upper, thin_svd
+from colsel.linalg.sampling import weighted_order
+from colsel.operators.protocols import PSDOperator
 from colsel.operators.psd import psd_operator
 from colsel.operators.stored import DenseOperator
 from colsel.selection.guard import Guard
-from colsel.selection.subspace import weighted_order
 
 MIXTURES = ("gaussian", "srft", "sparse_sign")
 FORMS = ("plain", "pinched", "prolonged")
@@ -272,7 +273,7 @@ def sketch_nystrom(
         factor, gains = take(factor, useful, axis=1), gains[useful]
     left = _remaining_trace(operator, factor, rng)
     total = left + gains.sum() or 1.0
-    errors = (left + np.cumsum(gains[::-1])[::-1] - gains) / total
+    errors = errors_from_gains(left, gains)[1:] / total
     error = float(left / total)
     if isinstance(left, Estimate):
         # The estimate is part of the total too.

@@ -13,7 +13,6 @@ from colsel._base.arrays import (
     adjoint,
     conj,
     epsilon,
-    host_dtype,
     is_sparse,
     like,
     on_host,
@@ -22,17 +21,15 @@ from colsel._base.arrays import (
     with_identity,
 )
 from colsel._base.estimate import Estimate
-from colsel._base.protocols import PSDOperator
-from colsel.linalg.independence import NOISE
+from colsel._base.stopping import StopReason, at_most, errors_from_gains
 from colsel.linalg.interpolation import has_digits
 from colsel.linalg.products import Products
 from colsel.linalg.qr import invert_upper
-from colsel.operators.gram import WideGram, gram_operator
-from colsel.selection.guard import Guard
-from colsel.selection.loop import Options, Selection, StopReason, select
-
-_LEAD = 0.9
-"""The ratio of squared errors under which the nuclear rule is clearly ahead of pivoted QR."""
+from colsel.operators.gram import ProductGram, gram_operator
+from colsel.selection.plan import Plan
+from colsel.selection.request import Request
+from colsel.selection.run import Selection
+from colsel.selection.select import select
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,124 +43,129 @@ class Picked:
     stop_reason: StopReason
     norm: float
     """‖A‖_F of the scaled matrix, estimated if it is known only by its products."""
+    plan: Plan
     skeleton: Array | None = None
     """The picked columns of the scaled matrix, if they had to be read."""
 
 
-def at_most(figure: float) -> float:
-    """A bound that an estimated figure's true value passes about once in a thousand times."""
-    return figure + 5 * getattr(figure, "standard_error", 0.0)
-
-
-def _limits(operator: PSDOperator, options: Options) -> tuple[Guard, float]:
-    """The guard, and the fraction of the trace down to which the picks can be trusted.
-
-    Exact scores on a wide matrix come from its own residual, which has twice the digits of AᴴA.
-    """
-    guard = replace(Guard.of(host_dtype(operator.reference)), indefinite=1e20)
-    scores = options.get("scores", "auto")
-    exact = (operator.scores[0] if scores == "auto" else scores) == "exact"
-    plain = not options.get("refine") and not len(options.get("include", ()))
-    nuclear = options.get("method", "nuclear") == "nuclear"
-    if isinstance(operator, WideGram) and nuclear and exact and plain:
-        level = (NOISE * guard.eps) ** 2
-        return replace(guard, eps=level / 8, live=level), level
-    return guard, 1e-11 if guard.eps < 1e-10 else 1e-4
-
-
+@dataclass(frozen=True, eq=False)
 class Stage:
-    """One selection on the Gram matrix of A. To `hedge` is to let pivoted QR open."""
+    """A selection on `scale`·AᴴA."""
 
-    def __init__(self, A: Products, k: int | None, options: Options, hedge: bool = False) -> None:
-        method, tol = options.get("method", "nuclear"), options.get("tol")
-        operator, self.scale = gram_operator(A, k, method, options.get("scores", "auto"))
-        self.A, self.k = A, k
-        guard, self.reach = _limits(operator, options)
-        # Rounding errors are relative to each column, so a sparse A, for which a further stage
-        # is dear, goes on while any column has digits.
-        least = 0.0 if is_sparse(A.stored) else self.reach
-        if tol is not None or (method == "nuclear" and least):
-            options = options | Options(tol=max(min(tol or 0, 1.0) ** 2, least))
-        if (
-            hedge
-            and k
-            and tol is None
-            and not options.get("refine")
-            and operator.scores[0] == "exact"
-        ):
-            options = options | Options(include=_opening(operator, k, options, guard))
-        self.selection = picked = select(operator, k, **options, guard=guard)
-        self.indices, self.norms = picked.indices, on_host(picked.residual.start)
-        self.triangle = on_host(take(picked.factor, self.indices)).conj().T
-        self.pivots = abs(self.triangle.diagonal()) ** 2
-        self.traces = picked.traces
-        if A.stored is not None and not has_digits(self.traces[-1], self.traces[0], A.reference):
-            self.traces = _traces_without_picks(picked)
-        unpicked = np.delete(self.norms, self.indices).sum()
-        self.unpicked = unpicked + np.append(np.cumsum(self.norms[self.indices[::-1]])[::-1], 0)
-        """The part of the Gram matrix's trace on the other columns, before each pick and after."""
+    A: Products
+    selection: Selection
+    scale: float
+    norms: NDArray[np.float64]
+    """The diagonal of the Gram matrix."""
+    triangle: NDArray[Any]
+    """R of the picked columns' QR factorization."""
+    traces: NDArray[np.float64]
+    """The squared error before any pick and after each."""
+    unpicked: NDArray[np.float64]
+    """The part of the trace that lies on the other columns, at the same times."""
 
-    def trusted(self, least: int, floors: NDArray[Any] | None = None) -> Indices:
-        """The leading picks that were made on sound figures, and above the columns' `floors`."""
-        sound = (self.traces > self.reach * self.unpicked)[:-1]
-        if floors is not None:
-            sound &= self.pivots > self.scale * floors[self.indices]
-        return self.indices[: max(least, int(np.append(~sound, True).argmax()))]
-
-    def result(self, tol: float | None) -> Picked | None:
-        """The finished decomposition, if the Gram matrix alone gives it accurately."""
-        indices, factor, traces = self.indices, self.selection.factor, self.traces
-        errors = np.sqrt(traces / (traces[0] or 1.0))
-        error, squared = float(errors[-1]), self.selection.error
-        if isinstance(squared, Estimate):
-            error = Estimate(error, squared.standard_error / (2 * error or 1.0))
-        met = tol is not None and at_most(error) <= tol
-        steady = np.all(self.pivots > epsilon(factor) ** 0.5 * self.norms[indices])
-        if not (len(indices) and steady and (met or len(indices) == self.k)):
-            return None
-        # An estimated trace keeps the rounding errors of the picked columns too.
-        terms = traces[0] if self.A.stored is None else self.unpicked[-1]
-        if not has_digits(traces[-1], terms, factor):
-            return None
-        inverse = like(invert_upper(self.triangle), factor)
-        support: Any = slice(None)
-        if is_sparse(self.A.stored):
-            support = np.flatnonzero(factor.any(axis=1))
-            factor[support] = conj(factor[support]) @ inverse.T  # nothing reads it again
-            X = factor.T
-        else:
-            X = inverse @ adjoint(factor)
-        X = with_identity(X, indices)
-        weights = (on_host(squared_norms(take(X, support, axis=1), 1)) - 1).clip(min=0)
-        if not has_digits(traces[-1], terms + self.norms[indices] @ weights, factor):
-            return None
-        norm = math.sqrt(traces[0] / self.scale)
-        seen = getattr(self.selection.residual.operator, "seen", None)
-        skeleton = np.array([seen[j] for j in indices.tolist()]).T if seen else None
-        return Picked(indices, X, error, errors[1:], "tol" if met else "k", norm, skeleton)
+    @property
+    def pivots(self) -> NDArray[np.float64]:
+        """The squared residual of each pick when it was made."""
+        return abs(self.triangle.diagonal()) ** 2
 
 
-def _traces_without_picks(picked: Selection) -> NDArray[np.float64]:
+def run_stage(A: Products, request: Request, plan: Plan) -> Stage:
+    """Select on the Gram matrix of A, for as long as it has the digits."""
+    operator, scale = gram_operator(A, plan.formed)
+    selection = select(operator, replace(request, tol=_trace_tolerance(A, request, plan)), plan)
+    indices = selection.indices
+    norms = on_host(selection.residual.start)
+    triangle = on_host(take(selection.factor, indices)).conj().T
+    traces = selection.traces
+    if A.stored is not None and not has_digits(traces[-1], traces[0], A.reference):
+        traces = _traces_without_picks(selection)
+    unpicked = errors_from_gains(np.delete(norms, indices).sum(), norms[indices])
+    return Stage(A, selection, scale, norms, triangle, traces, unpicked)
+
+
+def _trace_tolerance(A: Products, request: Request, plan: Plan) -> float | None:
+    """The relative trace error at which the stage ends."""
+    # Rounding errors are relative to each column, so a sparse A, for which a further stage is
+    # dear, goes on while any column has digits.
+    reach = 0.0 if is_sparse(A.stored) else plan.reach
+    if request.tol is not None:
+        return max(min(request.tol, 1.0) ** 2, reach)
+    if request.method == "nuclear" and reach:
+        return reach
+    return None
+
+
+def _traces_without_picks(selection: Selection) -> NDArray[np.float64]:
     """The traces, less the rounding errors left in the picked columns, which may be large ones."""
-    residual = picked.residual
+    residual = selection.residual
     rest = np.delete(on_host(residual.diagonal), residual.picks).clip(min=0).sum()
     gains = on_host(squared_norms(residual.factor, 0))
-    return (rest + np.append(np.cumsum(gains[::-1])[::-1], 0))[: len(picked.traces)]
+    return errors_from_gains(rest, gains)[: len(selection.traces)]
 
 
-def _opening(operator: PSDOperator, k: int, options: Options, guard: Guard) -> Indices:
-    """The first picks of the nuclear rule, or of pivoted QR if that keeps up for a quarter of k.
+def trusted_picks(stage: Stage, least: int, floors: NDArray[Any] | None = None) -> Indices:
+    """The leading picks that were made on sound figures, and above the columns' `floors`."""
+    indices = stage.selection.indices
+    sound = (stage.traces > stage.selection.plan.reach * stage.unpicked)[:-1]
+    if floors is not None:
+        sound &= stage.pivots > stage.scale * floors[indices]
+    count = int(np.append(~sound, True).argmax())
+    return indices[: max(least, count)]
 
-    When all columns are alike, as under random singular vectors, scores barely differ, and a large
-    residual serves later picks better than a slightly higher score. QR then makes three quarters of
-    the picks and the nuclear rule the rest, which tends to end below both.
-    """
-    quarter = max(k // 4, len(options["include"]) + 1)
-    if 2 * quarter > k:
-        return options["include"]
-    quiet = options | Options(progress=False)
-    nuclear = select(operator, quarter, **quiet, guard=guard)
-    pivoted = select(operator, 3 * k // 4, **(quiet | Options(method="diagonal")), guard=guard)
-    both = nuclear.stop_reason == pivoted.stop_reason == "k"
-    close = both and _LEAD * pivoted.traces[quarter] < nuclear.traces[-1]
-    return (pivoted if close else nuclear).indices
+
+def finished(stage: Stage, request: Request) -> Picked | None:
+    """The decomposition, if the Gram matrix alone gives it accurately."""
+    selection = stage.selection
+    indices = selection.indices
+    factor = selection.factor
+    traces = stage.traces
+    errors = np.sqrt(traces / (traces[0] or 1.0))
+    error = float(errors[-1])
+    if isinstance(selection.error, Estimate):
+        error = Estimate(error, selection.error.standard_error / (2 * error or 1.0))
+
+    met = request.tol is not None and at_most(error) <= request.tol
+    if not len(indices) or not (met or len(indices) == request.k):
+        return None
+
+    # A pivot with under half its digits would spoil the coefficients.
+    if not np.all(stage.pivots > epsilon(factor) ** 0.5 * stage.norms[indices]):
+        return None
+
+    # The error is a difference of these terms. An estimate keeps the picked columns' too.
+    terms = traces[0] if stage.A.stored is None else stage.unpicked[-1]
+    if not has_digits(traces[-1], terms, factor):
+        return None
+
+    # Large coefficients bring in the picked columns' rounding errors all the same.
+    X, squares = _coefficients(stage)
+    terms += stage.norms[indices] @ (squares - 1).clip(min=0)
+    if not has_digits(traces[-1], terms, factor):
+        return None
+
+    reason: StopReason = "tol" if met else "k"
+    norm = math.sqrt(traces[0] / stage.scale)
+    return Picked(indices, X, error, errors[1:], reason, norm, selection.plan, _skeleton(stage))
+
+
+def _coefficients(stage: Stage) -> tuple[Array, NDArray[np.float64]]:
+    """X = R⁻¹Fᴴ, and the squared norms of its rows. For a sparse A it overwrites the factor."""
+    indices = stage.selection.indices
+    factor = stage.selection.factor
+    inverse = like(invert_upper(stage.triangle), factor)
+    if not is_sparse(stage.A.stored):
+        X = with_identity(inverse @ adjoint(factor), indices)
+        return X, on_host(squared_norms(X, 1))
+    support = np.flatnonzero(factor.any(axis=1))
+    factor[support] = conj(factor[support]) @ inverse.T
+    X = with_identity(factor.T, indices)
+    return X, on_host(squared_norms(X[:, support], 1))
+
+
+def _skeleton(stage: Stage) -> Array | None:
+    """The picked columns of a product-only A, which the selection has paid for."""
+    operator = stage.selection.residual.operator
+    if not isinstance(operator, ProductGram) or not operator.paid_for:
+        return None
+    return np.array([operator.paid_for[j] for j in stage.selection.indices.tolist()]).T

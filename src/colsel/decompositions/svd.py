@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from colsel._base.arrays import Array, conj, expanded, is_complex, is_dask, like, namespace
+import numpy as np
+
+from colsel._base.arrays import Array, adjoint, conj, expanded, is_complex, is_dask, like, namespace
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import describe
+from colsel._base.stopping import REASONS
 from colsel.linalg.products import Products, as_products
+from colsel.linalg.qr import invert_upper
 from colsel.linalg.svd import DEFAULT_ACCURACY, truncate
-from colsel.selection.loop import REASONS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,9 +121,23 @@ def svd(
     """
     accuracy = choose_accuracy(accuracy, k, tol)
     if is_dask(A):
-        from colsel.decompositions.distributed import svd_on_cluster
-
-        return svd_on_cluster(A, k, tol, rng)
+        return _on_cluster(A, k, tol, rng)
     products = as_products(A)
     found = decompose(products, k, tol, accuracy, rng)
     return replace(found, s=found.s / products.scale)
+
+
+def _on_cluster(A: Any, k: int | None, tol: float | None, rng: Any) -> SVD:
+    """With A = QR, the values and right vectors of A are those of R, and U = AV/s."""
+    from colsel.operators.cluster import DaskShards
+    from colsel.operators.triangle import triangular_factor
+
+    shards = DaskShards(A)
+    check_size(k, tol, min(shards.shape), "singular values")
+    found = svd(triangular_factor(shards), k, tol=tol, accuracy=0.0, rng=rng)
+    U = (shards.X @ adjoint(found.Vh)) / found.s
+    if len(found.s) and found.s[-1] <= 1e-2 * found.s[0]:
+        # Dividing by a small value magnifies rounding errors, which one more pass takes out.
+        R = triangular_factor(DaskShards(U))
+        U = U @ (invert_upper(R) * np.sign(R.diagonal())).astype(U.dtype)
+    return replace(found, U=U)

@@ -13,6 +13,7 @@ from colsel._base.arrays import Array, Indices, is_dask, is_numpy
 from colsel._base.caller import warn
 from colsel._base.checks import as_indices, as_matrix, require_finite
 from colsel._base.errors import InputError
+from colsel.selection import registry
 
 COUNT = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -59,8 +60,13 @@ def clamped(count: Any, limit: int, name: str, what: str) -> Any:
     return limit
 
 
-def generator(random_state: Any) -> np.random.Generator:
-    """A NumPy generator for any `random_state` that scikit-learn takes, or for a generator."""
+def generator(random_state: Any, method: str = "nuclear") -> np.random.Generator:
+    """A NumPy generator for any `random_state` that scikit-learn takes, or for a generator.
+
+    With None, only a `method` that is random by definition draws from NumPy's global state.
+    """
+    if random_state is None and not registry.is_random(method):
+        random_state = 0
     if isinstance(random_state, Integral | np.random.Generator):
         return np.random.default_rng(random_state)  # type: ignore[arg-type]
     return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))

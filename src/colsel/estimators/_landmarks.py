@@ -31,6 +31,7 @@ from colsel.operators.kernel_names import PARAMETERS, default_gamma, is_process_
 from colsel.operators.neighbours import most_are_isolated
 from colsel.operators.shards import InMemory, RowShards, Shard, reference_of, row_shards, rows_at
 from colsel.selection.landmarks import Landmarks, select_landmarks
+from colsel.selection.request import checked_request
 from colsel.selection.survey import Need
 
 _PARAMETERS = {**KERNEL_PARAMS, **PARAMETERS}
@@ -197,15 +198,11 @@ class LandmarkEstimator(BaseEstimator):
             if count is None and self.tol is None:
                 raise InputError(f"give {name}, tol or both")
         if self.landmarks is None and (self.method != "uniform" or self.tol is not None):
-            found = select_landmarks(
-                shards,
-                self._kernel_of(),
-                count,
-                tol=tol or self.tol,
-                method=self.method,
-                rng=generator(self.random_state),
-                steer=steer if self.method == "nuclear" and self.tol is None else None,
-            )
+            rng = generator(self.random_state, self.method)
+            request = checked_request(n, count, tol=tol or self.tol, method=self.method, rng=rng)
+            if self.method != "nuclear" or self.tol is not None:
+                steer = None
+            found = select_landmarks(shards, self._kernel_of(), request, steer=steer)
         else:
             centres = self._given_centres(shards, count, self._kernel_of(indefinite))
             features = FeatureMap.spectral(centres, reference_of(shards, centres.points))
@@ -213,6 +210,7 @@ class LandmarkEstimator(BaseEstimator):
                 features, None, None, "k" if features.rank == len(centres) else "rank"
             )
         self._record(found.features.centres, found.error, found.stop_reason)
+        self.plan_ = found.plan
         return found
 
     def _record(self, centres: Centres, error: float | None, stop_reason: str) -> None:
@@ -225,7 +223,7 @@ class LandmarkEstimator(BaseEstimator):
         n, d = shards.shape
         if self.landmarks is None:
             if n > _MOST_SHUFFLED or isinstance(self.random_state, np.random.Generator):
-                indices = generator(self.random_state).choice(n, count, replace=False)
+                indices = generator(self.random_state, self.method).choice(n, count, replace=False)
             else:  # scikit-learn's own draw
                 indices = check_random_state(self.random_state).permutation(n)[:count].copy()
         elif np.ndim(self.landmarks) == 1:

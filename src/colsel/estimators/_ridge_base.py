@@ -255,7 +255,7 @@ class RidgeBase(LandmarkEstimator):
             count,
             tol=self.tol,
             method=self.method,
-            rng=generator(self.random_state),
+            rng=generator(self.random_state, self.method),
         )
         self.solver_ = "cg"
         self._equations = None

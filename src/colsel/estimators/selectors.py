@@ -75,13 +75,14 @@ class _Selector(BaseEstimator):
             refine=self.refine,
             include=include,
             exclude=exclude,
-            rng=generator(self.random_state),
+            rng=generator(self.random_state, self.method),
             progress=False,
         )
         if found.stop_reason == "rank" and size is not None:
             warn(f"selected only {len(found.indices)} of {count}: they already span all of X")
         self.indices_ = found.indices
         self.coefficients_ = found.coefficients
+        self.plan_ = found.plan
         self.error_ = found.error
         self.errors_ = found.errors
         self.stop_reason_ = found.stop_reason

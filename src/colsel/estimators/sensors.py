@@ -133,7 +133,7 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
             method=self.method,
             refine=self.refine,
             progress=False,
-            rng=generator(self.random_state),
+            rng=generator(self.random_state, self.method),
         )
         self.sensors_ = field[self._sensors.sites]
         self.n_modes_ = self._sensors.modes.shape[1]

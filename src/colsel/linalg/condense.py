@@ -15,12 +15,14 @@ from colsel._base.arrays import (
     squared_norms,
     take,
 )
+from colsel._base.stopping import errors_from_gains
 from colsel.linalg.products import Products
 from colsel.linalg.qr import range_basis
 from colsel.linalg.sketches import gaussian, signs
 
 _SAMPLE_COST = 400
 """Multiply-adds of the whole job for each size³ of a sample, which then takes a tenth of it."""
+_SAMPLE_SIZES = (36, 72, 256)
 EXTRA = 8
 """The rows that stand for what `low_rank_rows` leaves out."""
 
@@ -48,31 +50,40 @@ def low_rank_rows(A: Products, k: int | None, tol: float | None) -> tuple[Array,
     What they leave out is negligible beside the error at rank `k`, or beside `tol`. A random
     submatrix suggests how many are needed, so a matrix that does not qualify costs little.
     """
-    (m, n), short = A.shape, min(A.shape)
-    stages = 10 if tol is not None and tol < 1e-6 else 1
+    m, n = A.shape
+    short = min(m, n)
+    stages = 10 if tol is not None and tol < 1e-6 else 1  # so small an error is dear without this
     affordable = int((stages * m * n * short / _SAMPLE_COST) ** (1 / 3))
     most = min(short // 4, affordable, 600 if k is None else 2 * k + 40)
-    if most < 36:
+    if most < _SAMPLE_SIZES[0]:
         return None
-    rng, eps = np.random.default_rng(0), epsilon(A.reference)
+    rng = np.random.default_rng(0)
+    eps = epsilon(A.reference)
 
     def negligible(left: np.ndarray) -> float:
         """The norm that may be left out, given the norms `left` at rank 0, 1, …"""
         at_k = left[k] if k is not None and k < len(left) else 0.0
         return max(0.1 * (tol or 0) * left[0], 0.02 * at_k, 40 * eps * left[0])
 
-    for size in (*(size for size in (36, 72, 256) if 3 * size < 2 * most), most):
+    # Try larger samples until one shows the rank. Its last few remainders are too noisy to count.
+    sizes = [size for size in _SAMPLE_SIZES if 3 * size < 2 * most]
+    for size in [*sizes, most]:
         left = _sampled_remainders(A.stored, size, rng)
-        if len(left) > 4 and len(needed := np.flatnonzero(left[:-4] <= negligible(left))):
+        if len(left) > 4 and np.any(left[:-4] <= negligible(left)):
             break
     else:
         return None
-    width = int(1.15 * needed[0]) + 16
+    needed = np.argmax(left <= negligible(left))
+    width = int(1.15 * needed) + 16
     if 8 * width > short and negligible(left) > eps**0.4 * left[0]:
         return None  # the Gram matrix is as cheap, and has the digits
+
+    # Confirm on the whole matrix: the extra rows measure what the basis misses.
     Q, S = condense(A, width, EXTRA, rng)
-    left = np.sqrt(np.cumsum(on_host(squared_norms(S, 1))[::-1])[::-1])
-    return (Q, S) if left[width] <= 2 * negligible(left[:width]) else None
+    left = np.sqrt(errors_from_gains(0.0, on_host(squared_norms(S, 1))))
+    if left[width] > 2 * negligible(left[:width]):
+        return None
+    return Q, S
 
 
 def _sampled_remainders(A: Array, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -81,9 +92,14 @@ def _sampled_remainders(A: Array, size: int, rng: np.random.Generator) -> np.nda
     There are fewer if it has empty rows or columns, whose lack of rank says nothing of A's.
     """
     rows, columns = (np.sort(rng.choice(side, 3 * size // 2, replace=False)) for side in A.shape)
-    sample = A[np.ix_(rows, columns)] if is_numpy(A) else take(take(A, rows), columns, axis=1)
-    sample = on_host(sample)
-    size = min(size, *((2 * int(sample.any(axis).sum()) + 1) // 3 for axis in (0, 1)))
+    if is_numpy(A):
+        sample = on_host(A[np.ix_(rows, columns)])
+    else:
+        sample = on_host(take(take(A, rows), columns, axis=1))
+    occupied = min(sample.any(axis=0).sum(), sample.any(axis=1).sum())
+    size = min(size, (2 * int(occupied) + 1) // 3)
+
+    # Each later random vector's part beyond the first t measures what those t leave.
     R: Array = np.linalg.qr(sample @ signs((len(columns), size), sample, rng), mode="r")
     below = np.cumsum(abs(R[::-1]) ** 2, axis=0)[::-1]
     return np.sqrt(np.triu(below).sum(axis=1) / np.arange(size, 0, -1))

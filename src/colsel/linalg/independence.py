@@ -19,10 +19,15 @@ def independent_qr(C: Array) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
     leaves of a spanned column grows with them and with the number of rows, and depends on the BLAS.
     So a doubtful column is subtracted from its fit entry by entry, which takes no long sums.
     """
-    (m, k), eps = C.shape, epsilon(C)
+    m, k = C.shape
+    eps = epsilon(C)
     Q, R = thin_qr(C)
-    lengths, doubt = np.hypot.reduce(abs(R), axis=0), (4 * NOISE + m / 4) * eps
-    units = R / np.where(lengths > 0, lengths, 1)
+    lengths = np.hypot.reduce(abs(R), axis=0)
+    divisors = np.where(lengths > 0, lengths, 1)
+    units = R / divisors
+    doubt = (4 * NOISE + m / 4) * eps
+
+    # The leading columns that are independent beyond doubt.
     rank = _leading(abs(units.diagonal()) > doubt)
     with np.errstate(all="ignore"):
         leading = invert_upper(units[:rank, :rank])
@@ -30,24 +35,32 @@ def independent_qr(C: Array) -> tuple[Array, NDArray[Any], NDArray[np.bool_]]:
     kept = np.arange(k) < rank
     if rank == k:
         return Q, R, kept
-    basis, inverse = np.eye(len(R), dtype=R.dtype), np.zeros((k, len(R)), R.dtype)
+
+    # The others, one by one. Row t of `basis` is the combination `inverse[:, t]` of unit columns.
+    basis = np.eye(len(R), dtype=R.dtype)
+    inverse = np.zeros((k, len(R)), R.dtype)
     inverse[:rank, :rank] = leading[:rank, :rank]
     for j in range(rank, k):
         rows = basis[:rank]
-        rest = units[:, j] - (inside := rows.conj() @ units[:, j]) @ rows
+        inside = rows.conj() @ units[:, j]
+        rest = units[:, j] - inside @ rows
         rest -= (rows.conj() @ rest) @ rows
+        length = np.linalg.norm(rest)
         weights = -(inverse[:, :rank] @ inside)
         weights[j] = 1
         terms = np.linalg.norm(weights)
-        left = (length := np.linalg.norm(rest)) / terms
+        left = length / terms
         if NOISE * eps < left < doubt:
-            scaled = weights * (lengths[j] / terms) / np.where(lengths > 0, lengths, 1)
+            scaled = weights * (lengths[j] / terms) / divisors
             direct = C @ beside(scaled[:, None], C)
-            direct = direct - Q @ beside(rows.T @ (rows.conj() @ on_host(adjoint(Q) @ direct)), Q)
+            spanned = rows.T @ (rows.conj() @ on_host(adjoint(Q) @ direct))
+            direct = direct - Q @ beside(spanned, Q)
             left = np.linalg.norm(on_host(direct) / lengths[j])
         kept[j] = rank < len(R) and left > NOISE * eps
         if kept[j]:
-            basis[rank], inverse[:, rank], rank = rest / length, weights / length, rank + 1
+            basis[rank] = rest / length
+            inverse[:, rank] = weights / length
+            rank += 1
     if kept.all():
         return Q, R, kept
     return Q @ beside(basis[:rank].T, Q), np.triu(basis[:rank].conj() @ R[:, kept]), kept

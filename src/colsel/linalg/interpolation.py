@@ -27,8 +27,9 @@ from colsel._base.arrays import (
 )
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel._base.stopping import errors_from_gains
 from colsel.linalg.independence import NOISE, independent_qr
-from colsel.linalg.products import Products, as_products, frobenius_norm
+from colsel.linalg.products import Products, as_products, frobenius_norm, unit_vectors
 from colsel.linalg.qr import solve_upper
 from colsel.linalg.sketches import gaussian
 from colsel.linalg.svd import Triplets, residual_norm
@@ -65,9 +66,7 @@ def columns_of(A: Products, indices: Indices) -> Array:
         return take(A.stored, indices, axis=1)
     if not len(indices):
         return np.empty((A.shape[0], 0), A.reference.dtype)
-    units = np.zeros((A.shape[1], len(indices)), A.reference.dtype)
-    units[indices, np.arange(len(indices))] = 1
-    return A.right(units.T).T
+    return A.right(unit_vectors(A.shape[1], indices, A.reference.dtype).T).T
 
 
 def occupied_rows(C: Array) -> tuple[Any, Array]:
@@ -82,35 +81,45 @@ def occupied_rows(C: Array) -> tuple[Any, Array]:
 def has_digits(trace: float, terms: float, reference: Array) -> bool:
     """Whether a squared error found by subtracting from `terms` is accurate enough to report."""
     eps = epsilon(reference)
-    return eps * terms <= (1e-8 if eps < 1e-10 else 3e-4) * trace
+    wanted = 1e-8 if eps < 1e-10 else 3e-4  # about half the digits of the precision
+    return eps * terms <= wanted * trace
 
 
 def fit_columns(A: Products, indices: Indices) -> Fit:
     """The best coefficients for the columns `indices`, by QR, and the error they leave."""
-    skeleton, noise = columns_of(A, indices), NOISE * epsilon(A.reference)
+    skeleton = columns_of(A, indices)
     occupied, C = occupied_rows(skeleton)
-    gains, kept = np.zeros(len(indices)), np.zeros(len(indices), bool)
+    kept = np.zeros(len(indices), bool)
     if 0 not in C.shape:
         Q, R, kept = independent_qr(C)
 
     def solve(B: Array) -> Array:
+        """R⁻¹B, with rows of zeros for the picks that are not kept."""
         X = solve_upper(R, B)
-        return X if kept.all() else beside(np.eye(len(kept))[:, kept], X) @ X
+        if kept.all():
+            return X
+        return beside(np.eye(len(kept))[:, kept], X) @ X
 
+    # X = R⁻¹QᴴA, and each row of QᴴA holds what its pick takes from the squared error.
+    gains = np.zeros(len(indices))
     if kept.any():
         B = adjoint(Q) @ A.stored[occupied] if is_sparse(skeleton) else conj(A.left(Q.T))
-        gains[kept], X = on_host(squared_norms(B, 1)), solve(B)
+        gains[kept] = on_host(squared_norms(B, 1))
+        X = solve(B)
     else:
         X = beside(np.zeros((len(indices), A.shape[1])), A.reference)
-    X, residual = with_identity(X, indices), None
+    X = with_identity(X, indices)
 
+    # The error comes by subtraction if that leaves digits, and otherwise from the residual.
     total = (A.norm or 0.0) ** 2
     terms = total + on_host(squared_norms(C, 0)) @ on_host(squared_norms(X, 1))
+    noise = NOISE * epsilon(A.reference) * math.sqrt(terms)
+    residual = None
     if A.norm is not None and has_digits(total - gains.sum(), terms, X):
         remainder = math.sqrt(total - gains.sum())
     elif A.is_dense:
         residual = difference(A.stored, C, X)
-        if kept.any() and frobenius_norm(residual) < 30 * noise * math.sqrt(terms):
+        if kept.any() and frobenius_norm(residual) < 30 * noise:
             # So near rounding level, the errors of long inner products show: take them out.
             X = with_identity(X + solve(adjoint(Q) @ residual), indices)
             residual = difference(A.stored, C, X)
@@ -119,8 +128,8 @@ def fit_columns(A: Products, indices: Indices) -> Fit:
         remainder = _distance(A, C, X)
     else:
         remainder = _sparse_distance(A, occupied, C, X)
-    traces = remainder**2 + np.append(np.cumsum(gains[::-1])[::-1], 0)
-    return Fit(indices, skeleton, X, kept, traces, remainder, noise * math.sqrt(terms), residual)
+    traces = errors_from_gains(remainder**2, gains)
+    return Fit(indices, skeleton, X, kept, traces, remainder, noise, residual)
 
 
 def shortened(A: Products, fit: Fit, count: int) -> Fit:
@@ -146,19 +155,7 @@ def steadied(A: Products, fit: Fit, fixed: int, barred: Indices, bound: float) -
     while fit.remainder < 100 * fit.noise and len(fit.indices) > fixed:
         if float(namespace(fit.coefficients).max(abs(fit.coefficients))) < bound:
             break
-        X = on_host(fit.coefficients)[fixed:]
-        lengths = np.sqrt(on_host(squared_norms(occupied_rows(fit.skeleton)[1], 0)))
-        sizes = np.sqrt(on_host(column_norms(A, np.random.default_rng(0))))
-        sizes[fit.indices], indices = lengths, fit.indices.copy()
-        X = X * lengths[fixed:, None] / np.where(sizes > 0, sizes, np.inf)
-        X[:, barred] = 0
-        for _ in range(len(X)):
-            a, j = np.unravel_index(abs(X).argmax(), X.shape)
-            if abs(X[a, j]) < bound:
-                break
-            indices[fixed + a], row = j, X[a] / X[a, j]
-            X -= np.outer(X[:, j], row)
-            X[a] = row
+        indices = _swapped_for_volume(A, fit, fixed, barred, bound)
         kept = indices == fit.indices
         if kept.all():
             break
@@ -170,11 +167,38 @@ def steadied(A: Products, fit: Fit, fixed: int, barred: Indices, bound: float) -
     return fit
 
 
+def _swapped_for_volume(
+    A: Products, fit: Fit, fixed: int, barred: Indices, bound: float
+) -> Indices:
+    # The coefficients of unit columns on unit picks.
+    lengths = np.sqrt(on_host(squared_norms(occupied_rows(fit.skeleton)[1], 0)))
+    sizes = np.sqrt(on_host(column_norms(A, np.random.default_rng(0))))
+    sizes[fit.indices] = lengths
+    X = on_host(fit.coefficients)[fixed:]
+    X = X * lengths[fixed:, None] / np.where(sizes > 0, sizes, np.inf)
+    X[:, barred] = 0
+
+    indices = fit.indices.copy()
+    for _ in range(len(X)):
+        a, j = np.unravel_index(abs(X).argmax(), X.shape)
+        if abs(X[a, j]) < bound:
+            break
+        # Column j replaces pick a, by one step of Gauss-Jordan elimination.
+        indices[fixed + a] = j
+        row = X[a] / X[a, j]
+        X -= np.outer(X[:, j], row)
+        X[a] = row
+    return indices
+
+
 def column_norms(A: Products, rng: np.random.Generator) -> Array:
     """The squared lengths of the columns, estimated if A is known only by its products."""
     if A.stored is None:
-        return squared_norms(A.left(gaussian((_PROBES, A.shape[0]), A.reference, rng)), 0) / _PROBES
-    return squared_norms(A.stored, 0) if A.is_dense else abs(A.stored).power(2).sum(axis=0)
+        probes = gaussian((_PROBES, A.shape[0]), A.reference, rng)
+        return squared_norms(A.left(probes), 0) / _PROBES
+    if A.is_dense:
+        return squared_norms(A.stored, 0)
+    return abs(A.stored).power(2).sum(axis=0)
 
 
 def difference(A: Array, C: Array, X: Array) -> Array:
@@ -216,7 +240,8 @@ def _sparse_distance(A: Products, rows: Indices, C: Array, X: Array) -> float:
 
 def residual_of(A: Products, fit: Fit) -> Products:
     """A − CX by its products."""
-    C, X = fit.skeleton, fit.coefficients
+    C = fit.skeleton
+    X = fit.coefficients
     return Products(
         A.shape,
         lambda x: A.right(x) - (C @ (X @ x.T)).T,

@@ -16,6 +16,11 @@ from colsel._base.errors import InputError
 from colsel._base.threads import thread_map
 from colsel.linalg.krylov import leading_eigenpairs, random_rows, unit_scale
 
+_SPARSE_ENTRY = 30
+"""What one stored entry of a sparse matrix costs in a product, in dense multiply-adds."""
+_OPERATOR_ENTRY = 1000
+"""A guess at the same for each entry of a `LinearOperator`'s vectors."""
+
 
 @dataclass(frozen=True)
 class Products:
@@ -62,7 +67,8 @@ class Products:
     @functools.cached_property
     def gram(self) -> Array:
         """AAᴴ as a dense matrix."""
-        A, (m, n) = self.stored, self.shape
+        A = self.stored
+        m, n = self.shape
         if not self.is_dense:
             gram = (A @ adjoint(A)).toarray()
         elif isinstance(A, np.ndarray) and m <= 256:
@@ -96,6 +102,13 @@ class Products:
             return _less_outer(product, y @ conj(column), conj(row))
 
         return replace(self, right=right, left=left, norm=norm, shift=(column, row), centred_axis=0)
+
+
+def unit_vectors(n: int, indices: arrays.Indices, dtype: Any = float) -> NDArray[Any]:
+    """The columns `indices` of the n×n identity matrix."""
+    units = np.zeros((n, len(indices)), dtype)
+    units[indices, np.arange(len(indices))] = 1
+    return units
 
 
 def _less_outer(rows: Array, column: Array, row: Array) -> Array:
@@ -133,7 +146,11 @@ def dense_products(A: Array, scale: float, norm: float) -> Products:
 
 
 def _stored_products(A: Any, name: str) -> Products:
-    info, norm, scale = np.finfo(arrays.host_dtype(A)), frobenius_norm(A), 1.0
+    info = np.finfo(arrays.host_dtype(A))
+    norm = frobenius_norm(A)
+    scale = 1.0
+
+    # A norm of ordinary size shows in one pass that A is finite and needs no scaling.
     if not float(info.tiny) ** 0.2 < norm < float(info.max) ** 0.2:
         require_finite(A, name)
         values = A.data if arrays.is_sparse(A) else A
@@ -147,7 +164,7 @@ def _stored_products(A: Any, name: str) -> Products:
     # Walking the long side in order leaves the scattered accesses to the short, cached side.
     A = A.tocsc() if m < n else A
     other = adjoint(A)
-    work = 30 * (A.nnz + m + n)
+    work = _SPARSE_ENTRY * (A.nnz + m + n)
     return Products(
         (m, n), lambda x: (A @ x.T).T, lambda y: (other @ y.T).T, A.data, work, scale, norm, A
     )
@@ -167,7 +184,9 @@ def _operator_products(A: Any, name: str) -> Products:
             raise InputError(f"{name} gives complex products, but its dtype is {A.dtype}")
         return (result * scale).astype(reference.dtype, copy=False)
 
-    x, y = random_rows(1, n, reference, rng), random_rows(1, m, reference, rng)
+    # Random vectors show the size of the entries, and whether yᴴ(Ax) = (Aᴴy)ᴴx.
+    x = random_rows(1, n, reference, rng)
+    y = random_rows(1, m, reference, rng)
     scale = unit_scale(multiply(A.matmat, x))
     try:
         backward = multiply(A.rmatmat, y, scale)
@@ -179,7 +198,7 @@ def _operator_products(A: Any, name: str) -> Products:
         raise InputError(f"the rmatvec of {name} is not the conjugate transpose of its matvec")
     right = functools.partial(multiply, A.matmat, scale=scale)
     left = functools.partial(multiply, A.rmatmat, scale=scale)
-    return Products((m, n), right, left, reference, 1000 * (m + n), scale)
+    return Products((m, n), right, left, reference, _OPERATOR_ENTRY * (m + n), scale)
 
 
 def as_products(A: Any, name: str = "A") -> Products:

@@ -13,16 +13,9 @@ LEAST_CHECKED = 50_000
 WEIGHTED_DRAWS = 20_000
 """The draws that go where the approximation is large. They measure its error to about 2%."""
 
-_STANDARD_ERRORS = 3
-"""How far under a tolerance an estimate must lie. Two would pass one borderline fit in 40."""
 
 _MISS_CHANCE = 0.01
 """The chance of missing a feature of the size that a result says would have been found."""
-
-
-def upper_bound(error: float) -> float:
-    """The most that an exact or estimated error can plausibly be."""
-    return error + _STANDARD_ERRORS * getattr(error, "standard_error", 0.0)
 
 
 def detectable_share(draws: int) -> float:

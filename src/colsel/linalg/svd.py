@@ -24,6 +24,7 @@ from colsel._base.arrays import (
 )
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel._base.stopping import errors_from_gains
 from colsel.linalg.bidiagonal import Bidiagonalization, from_images, resolves, slack_for
 from colsel.linalg.bidiagonal import Triplets as Triplets
 from colsel.linalg.krylov import leading_eigenpairs
@@ -249,7 +250,7 @@ def truncate(
         spread = getattr(rest, "standard_error", 0.0)
 
         # By how much the squared error at rank 0, 1, … may exceed what `tol` allows.
-        dropped = np.append(np.cumsum(found.values[::-1] ** 2)[::-1], 0)
+        dropped = errors_from_gains(0.0, found.values**2)
         norm = A.norm or math.sqrt(dropped[0] + rest**2) or 1.0
         excess = (rest + 3 * spread) ** 2 + dropped - ((tol or 0) * norm) ** 2
         if tol is not None and rank and excess[-1] <= 0:

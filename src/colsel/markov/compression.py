@@ -35,7 +35,8 @@ from colsel.markov.select.induced import error_rises, induce
 from colsel.markov.solve import propagation
 from colsel.markov.solve.arguments import check_start, check_times, room_for
 from colsel.markov.solve.spectrum import graded_modes
-from colsel.selection import methods
+from colsel.selection.plan import Plan
+from colsel.selection.request import generator_for
 
 _EMPTY = 1e-4
 """A macrostate with less than this fraction of an even share counts as all but empty."""
@@ -65,6 +66,7 @@ class Compression:
         error: ε, the nuclear error, in the chain's unit of time.
         spectral_error: ε₂, the slowest timescale that is left with the picks held fixed.
         stop_reason: "k", "tol", "timescale", or "rank" if no state was left to pick.
+        plan: How the picks were made.
     """
 
     full: Chain
@@ -74,6 +76,7 @@ class Compression:
     error: float
     spectral_error: float
     stop_reason: str = "k"
+    plan: Plan | None = None
 
     def __repr__(self) -> str:
         return (
@@ -373,10 +376,7 @@ def compress(
         spectral = positive_number(timescale, "timescale") * bounds.RESOLVED / (1 + bounds.RESOLVED)
     if spectral is None or k is not None or tol is not None:
         check_size(k, tol, len(chain), "states")
-    if method not in methods.names():
-        raise InputError(
-            f"method={method!r} is not known; choose from {', '.join(methods.names())}"
-        )
+    generator = generator_for(method, rng)
     if scores not in ("auto", "exact", "sketched"):
         raise InputError(
             f"scores must be 'auto', 'exact' or 'sketched' for a chain, not {scores!r}"
@@ -384,15 +384,17 @@ def compress(
     include, allowed = _constraints(chain, k, include, exclude)
     columns = (k or int(chain.components.max())) * (5 if refine else 2)
     require_memory(8.0 * len(chain) * columns, f"compressing {len(chain):,} states", "lower k")
-    mass, generator = _mass(chain, weights), np.random.default_rng(rng)
+    mass = _mass(chain, weights)
     search = Search(chain, mass, include, allowed, method, scores, generator, progress)
 
     def job(laplacian: Laplacian) -> Compression:
         operator, reason = search.run(laplacian, k, tol, spectral, refine)
-        error, spectral_error = operator.error, operator.spectral_error
+        error = operator.error
+        spectral_error = operator.spectral_error
+        plan = search.plan(operator, k)
         committors, coarse = induce(chain, operator)
         return Compression(
-            chain, operator.ground, committors, coarse, error, spectral_error, reason
+            chain, operator.ground, committors, coarse, error, spectral_error, reason, plan
         )
 
     return chain.laplacian.attempt(job)

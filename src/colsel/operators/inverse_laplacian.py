@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from colsel._base.arrays import Indices, squared_norms
 from colsel._base.estimate import Estimate
-from colsel._base.protocols import PSDOperator
-from colsel._base.threads import tiles
 from colsel._base.types import Floats
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.laplacian import DenseInverse, Laplacian, Solver
-from colsel.linalg.sketches import signs
-from colsel.operators.stored import DenseOperator
+from colsel.linalg.products import unit_vectors
+from colsel.linalg.sketches import mean_of_probes, signs
+from colsel.operators.protocols import PSDOperator, Traits, norms_by_columns
+from colsel.operators.stored import STORED, DenseOperator
 
 ROUGH = 1e-4
 """The accuracy of iterative solves that only choose picks or feed an estimate."""
-_EXACT_SCORES = 5000
 _SMALL = 150
+"""Up to this size, all the eigenvalues come sooner than Lanczos finds one."""
 _DEFLATED = 14
 _TRACE_PROBES = 31
+"""The modes that count exactly in an estimated trace, and the probes for the rest."""
 
 
 class InverseLaplacian:
@@ -31,16 +33,21 @@ class InverseLaplacian:
     """
 
     reference = np.empty(0)
-    rounds = (16, 4)
-    margin = 0.0  # a near-tie on a large score leaves a large remainder, so every peak is scored
 
     def __init__(
         self, laplacian: Laplacian, mass: Floats, ground: Indices, solver: Solver | None = None
     ) -> None:
-        self.laplacian, self.mass, self.ground, self.n = laplacian, mass, ground, laplacian.n
+        self.laplacian = laplacian
+        self.mass = mass
+        self.ground = ground
+        self.n = laplacian.n
         self.solver = solver or laplacian.grounded(ground)
-        small = laplacian.dense or (laplacian.exact and self.n <= _EXACT_SCORES)
-        self.scores = ("exact", "sketched") if small else ("sketched", "exact")
+        if laplacian.dense:
+            self.traits = replace(STORED, structure="inverse")
+        elif laplacian.exact:
+            self.traits = Traits(structure="inverse")
+        else:
+            self.traits = Traits(structure="inverse", diagonal="factor", accuracy=ROUGH)
 
     @cached_property
     def scale(self) -> float:
@@ -61,12 +68,15 @@ class InverseLaplacian:
         return None if diagonal is None else self.scale * (self.mass * diagonal)
 
     def columns(self, indices: Indices) -> Floats:
-        units = np.zeros((self.n, len(indices)))
-        units[indices, np.arange(len(indices))] = 1
-        columns = self.solver.solve(units, ROUGH)
+        columns = self.solver.solve(unit_vectors(self.n, indices), ROUGH)
         columns *= self.root
         columns *= self.root[indices].T
         return columns
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Floats:
+        """A submatrix, if the solver holds the whole inverse."""
+        assert isinstance(self.solver, DenseInverse)
+        return self.root[rows] * self.solver.matrix[rows][:, columns] * self.root[columns].T
 
     def matmat(self, block: Floats) -> Floats:
         product = self.solver.solve(self.root * block, ROUGH)
@@ -76,8 +86,7 @@ class InverseLaplacian:
     def column_norms(self) -> Floats:
         if isinstance(self.solver, DenseInverse):
             return squared_norms(self.root * self.solver.matrix * self.root.T, 1)
-        parts = tiles(self.n, max(64, 2**19 // self.n))
-        return np.concatenate([squared_norms(self.columns(np.r_[part]), 0) for part in parts])
+        return norms_by_columns(self, width=max(64, 2**19 // self.n))
 
     def factor_probes(self, rng: np.random.Generator, count: int) -> Floats:
         """The Laplacian is BᵀB for its weighted incidence matrix B, so G Bᵀ is a factor of G."""
@@ -91,7 +100,7 @@ class InverseLaplacian:
         if isinstance(self.solver, DenseInverse):
             stored = self.root * self.solver.matrix
             stored *= self.root.T
-            return DenseOperator(stored)
+            return DenseOperator(stored, self.traits)
         return self
 
     def regrounded(self, ground: Indices) -> "InverseLaplacian":
@@ -139,11 +148,10 @@ def estimate_norms(apply: Callable[[Floats], Floats], n: int) -> tuple[Estimate,
     values, vectors = leading_eigenpairs(apply, min(_DEFLATED, n), n=n, accuracy=0.3)
     probes = signs((n, _TRACE_PROBES + 1), vectors, np.random.default_rng(0))
     probes -= vectors @ (vectors.T @ probes)
-    probes[:, 0] = vectors[:, 0]
+    probes[:, 0] = vectors[:, 0]  # its residual bounds the error of the largest eigenvalue
     top = values[0] or 1.0
     products = apply(probes) / top
-    rest = np.einsum("ij,ij->j", probes, products)[1:]
-    trace = values.sum() + top * max(rest.mean(), 0)
-    spread = top * rest.std(ddof=1) / math.sqrt(len(rest)) + ROUGH * trace
+    rest, spread = mean_of_probes(np.einsum("ij,ij->j", probes, products)[1:])
+    trace = values.sum() + top * max(rest, 0)
     residual = values[0] * (np.linalg.norm(products[:, 0] - vectors[:, 0]) + ROUGH)
-    return Estimate(trace, spread), Estimate(values[0], residual)
+    return Estimate(trace, top * spread + ROUGH * trace), Estimate(values[0], residual)

@@ -34,6 +34,7 @@ from colsel._base.threads import thread_map, tiles
 from colsel.linalg.triangular_tiles import hermitian_product
 from colsel.operators.kernel_functions import Custom, Pairwise
 from colsel.operators.kernel_names import kernel_function, settled
+from colsel.operators.protocols import Traits
 from colsel.operators.shards import InMemory, Shard
 from colsel.operators.stored import check_diagonal, check_hermitian
 
@@ -74,8 +75,6 @@ class Kernel:
         >>> K.cross([[2.0]]).round(3)
         array([[0.368, 0.368]])
     """
-
-    scores = ("sampled", "exact", "sketched")
 
     _names: list[Any] | None = None
     """The names of the features, if the points came as a DataFrame."""
@@ -151,9 +150,10 @@ class Kernel:
         return self.n, self.n
 
     @property
-    def tiled(self) -> bool:
-        """Whether there is enough work on the CPU to share between threads."""
-        return self.n >= TILED and is_numpy(self.reference) and self.threadsafe
+    def traits(self) -> Traits:
+        """What the planner needs to know."""
+        threaded = self.n >= TILED and is_numpy(self.reference) and self.threadsafe
+        return Traits(entries="costly" if self.costly else "computed", threaded=threaded)
 
     @property
     def threadsafe(self) -> bool:

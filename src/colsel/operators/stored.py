@@ -1,5 +1,6 @@
 """Positive semidefinite matrices that are held in memory, dense or sparse."""
 
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,18 +22,22 @@ from colsel._base.arrays import (
 from colsel._base.checks import as_matrix, require_finite, safe_scale
 from colsel._base.errors import InputError
 from colsel._base.threads import thread_map, tiles
+from colsel.operators.protocols import Traits
+
+STORED = Traits(entries="stored", cheap_norms=True)
 
 
 class DenseOperator:
     """A dense Hermitian matrix, taken on trust. Columns are read as rows, which are contiguous."""
 
-    scores = ("exact", "sampled", "sketched")
-
-    def __init__(self, matrix: Array) -> None:
-        if is_numpy(matrix) and not matrix.flags.c_contiguous:
-            flip = matrix.flags.f_contiguous
-            matrix = np.ascontiguousarray(adjoint(matrix) if flip else matrix)
-        self.matrix = self.reference = matrix
+    def __init__(self, matrix: Array, traits: Traits = STORED) -> None:
+        if is_numpy(matrix):
+            if matrix.flags.f_contiguous and not matrix.flags.c_contiguous:
+                matrix = adjoint(matrix)  # the same matrix, row by row
+            matrix = np.ascontiguousarray(matrix)
+        self.matrix = matrix
+        self.reference = matrix
+        self.traits = traits
         self.n = matrix.shape[0]
 
     def diagonal(self) -> Array:
@@ -65,7 +70,7 @@ class DenseOperator:
 class SparseOperator:
     """A sparse Hermitian matrix in canonical CSR form, taken on trust."""
 
-    scores = ("exact", "sampled", "sketched")
+    traits = replace(STORED, structure="sparse")
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
@@ -87,6 +92,11 @@ class SparseOperator:
     def column_norms(self) -> Array:
         return abs(self.matrix).power(2).sum(axis=1)
 
+    def sparse_parts(self) -> tuple[Any, Any, Any]:
+        from scipy.sparse import eye_array
+
+        return self.matrix, self.matrix, eye_array(self.n, dtype=self.matrix.dtype, format="csr")
+
 
 def stored_operator(K: Any, name: str = "K") -> tuple[DenseOperator | SparseOperator, float]:
     """Check a user's matrix. Return the operator for `scale`·K, and that scale."""
@@ -96,16 +106,21 @@ def stored_operator(K: Any, name: str = "K") -> tuple[DenseOperator | SparseOper
             f"{name} must be square, but its shape is {tuple(K.shape)}: wrap points in "
             "colsel.Kernel, or use colsel.cx to pick columns of any matrix"
         )
-    diagonal = to_host(K.diagonal() if is_sparse(K) else namespace(K).linalg.diagonal(K)).real
+    diagonal = K.diagonal() if is_sparse(K) else namespace(K).linalg.diagonal(K)
+    diagonal = to_host(diagonal).real
     if not np.isfinite(diagonal).all():
         require_finite(K, name)
     check_diagonal(diagonal, name)
     check_hermitian(K, float(diagonal.max()), name)
-    scale = safe_scale(float(diagonal.max()), diagonal.dtype)
-    K = K if scale == 1 else K * scale
     if not diagonal.any() and (K.nnz if is_sparse(K) else namespace(K).any(K != 0)):
         raise InputError(f"{name} is not positive semidefinite: only its diagonal is zero")
-    return (SparseOperator(K) if is_sparse(K) else DenseOperator(K)), scale
+
+    scale = safe_scale(float(diagonal.max()), diagonal.dtype)
+    if scale != 1:
+        K = K * scale
+    if is_sparse(K):
+        return SparseOperator(K), scale
+    return DenseOperator(K), scale
 
 
 def _rounding(dtype: Any) -> float:
@@ -132,7 +147,10 @@ def check_hermitian(K: Array, size: float, name: str) -> None:
             i, j = divmod(int(gaps.argmax()), K.shape[0])
             _not_hermitian(K, i, j, name)
         return
-    xp, parts = namespace(K), tiles(K.shape[0], 128 if is_numpy(K) else 4096)
+
+    # A tile and its mirror image must both fit the cache.
+    xp = namespace(K)
+    parts = tiles(K.shape[0], 128 if is_numpy(K) else 4096)
 
     def check_strip(rows: slice) -> None:
         for columns in parts[parts.index(rows) :]:
@@ -143,7 +161,11 @@ def check_hermitian(K: Array, size: float, name: str) -> None:
                 i, j = divmod(int(xp.argmax(gaps)), gaps.shape[1])
                 _not_hermitian(K, rows.start + i, columns.start + j, name)
 
-    list((thread_map if is_numpy(K) and len(parts) > 8 else map)(check_strip, parts))
+    if is_numpy(K) and len(parts) > 8:
+        thread_map(check_strip, parts)
+    else:
+        for rows in parts:
+            check_strip(rows)
 
 
 def _not_hermitian(K: Array, i: int, j: int, name: str) -> NoReturn:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,13 +28,14 @@ from colsel._base.arrays import (
     squared_norms,
     take,
 )
-from colsel._base.checks import check_constraints, check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
+from colsel._base.stopping import StopReason, picks_to_reach
 from colsel._base.threads import serial_blas
 from colsel.operators.features import Centres, FeatureMap, KernelOf, on_own_threads, tabulated
+from colsel.operators.protocols import Traits
 from colsel.operators.psd import psd_operator
 from colsel.operators.shards import (
     InMemory,
@@ -45,17 +46,21 @@ from colsel.operators.shards import (
     rows_at,
     stack_rows,
 )
-from colsel.selection.loop import Selection, StopReason, select
-from colsel.selection.survey import Draw, Need, Survey, survey_shard
+from colsel.operators.stored import STORED
+from colsel.selection.plan import LEAST_SAMPLE, Plan, make_plan
+from colsel.selection.request import Request
+from colsel.selection.run import Selection
+from colsel.selection.select import select
+from colsel.selection.survey import Need, Survey, survey_shard
 
-_LEAST_SAMPLE = 2000
+Steer: TypeAlias = Callable[[FeatureMap], Need | None]
+"""From the landmarks so far to a measure of which rows need more."""
+
+_NONE: Indices = np.empty(0, np.intp)
 _FRESH = 0.5
 """While this much of the trace is left, a pass would draw much the same sample."""
-_STALE = 1e-4
-"""Once the error falls by this factor, the sample no longer follows the residual."""
-_SMALL_FACTOR = 2**22
-_COSTLY_FACTOR = 2**25
-"""The most entries of a factor that is kept, to save passes over cheap or costly entries."""
+_AIM = 0.6
+"""A sample flatters its own picks, so a stage aims at this fraction of `tol`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +75,7 @@ class Landmarks:
     stop_reason: StopReason
     factor: Array | None = None
     """The rows' features, where selection had them anyway. A row of zero weight has zeros."""
+    plan: Plan | None = None
 
     def view(self, shards: RowShards) -> tuple[RowShards, FeatureMap]:
         """Rows and a map that give the features of the selected-from `shards` at least cost."""
@@ -77,6 +83,200 @@ class Landmarks:
             return shards, self.features
         assert isinstance(shards, InMemory)
         return tabulated(shards.whole, self.factor)
+
+
+class KernelOfRows:
+    """The kernel matrix of some shards, as the planner sees it."""
+
+    def __init__(self, shards: RowShards, kernel_of: KernelOf | None) -> None:
+        self.n = shards.shape[0]
+        self.reference = np.empty(0, shards.dtype)
+        if not isinstance(shards, InMemory):
+            self.traits = Traits(entries="computed", distributed=True)
+        elif kernel_of is None:
+            self.traits = STORED
+        else:
+            self.traits = kernel_of(shards.whole.X[:1, :]).traits
+
+
+def select_landmarks(
+    shards: RowShards,
+    kernel_of: KernelOf | None,
+    request: Request,
+    *,
+    measure: bool = False,
+    rows_each: int = 3,
+    steer: Steer | None = None,
+    plan: Plan | None = None,
+) -> Landmarks:
+    """Pick rows as landmarks. Without `kernel_of`, they are those of a kernel matrix in memory.
+
+    It takes passes at 0, k/16 (unless the error has hardly fallen) and k/4 landmarks, and one more
+    for each further factor of 10⁴ by which the error falls. With `tol` or `measure`, a last pass
+    makes the errors exact. `refine` swaps the picks of the last stage. Samples hold `rows_each`
+    rows for each landmark. `steer` guides the picks in place of the trace alone.
+    """
+    k = request.k
+    if k is not None:
+        require_memory((rows_each + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
+    request = replace(request, steered=steer is not None)
+    plan = plan or make_plan(KernelOfRows(shards, kernel_of), request, rows_each)
+    if "sampled rows" not in plan.reductions:
+        assert isinstance(shards, InMemory)
+        with on_own_threads(shards) if kernel_of else nullcontext():
+            return _on_all_rows(shards.whole, kernel_of, request)
+    if kernel_of is None:
+        raise InputError("a precomputed kernel must be in memory: pass the points instead")
+
+    constrained = len(request.include) > 0 or len(request.exclude) > 0
+    stages = _Stages(shards, kernel_of, request, plan)
+    found = stages.run(measure or constrained, rows_each, steer)
+    return _with_spanned(replace(found, plan=stages.plan), shards, request)
+
+
+def _on_all_rows(whole: Shard, kernel_of: KernelOf | None, request: Request) -> Landmarks:
+    """One selection, for few rows or for a kernel matrix that is stored anyway."""
+    X = whole.X
+    xp = namespace(X)
+    K = X if kernel_of is None else kernel_of(X)
+    if whole.weights is not None:
+        roots = xp.sqrt(whole.weights)
+        K = X * roots[:, None] * roots if kernel_of is None else K.scaled(roots)
+    operator, scale = psd_operator(K)
+    found = select(operator, request)
+    centres = Centres(kernel_of, host_rows(X, found.indices), found.indices)
+
+    # Undo the scaling and the weights, so that the factor holds the rows' features.
+    factor = found.factor if scale == 1 else found.factor / math.sqrt(scale)
+    if whole.weights is not None:
+        factor = factor / xp.where(roots > 0, roots, 1.0)[:, None]
+    factor = xp.astype(factor, centres.blank(X).dtype, copy=False)
+
+    lower = on_host(take(factor, found.indices))
+    known = lower @ adjoint(lower) if operator.traits.entries == "costly" else None
+    features = FeatureMap.ordered(centres, X, known)
+
+    # The map's raised diagonal shows where the landmarks are nearly dependent.
+    gaps = abs(lower.diagonal() * features.transform.diagonal() - 1)
+    if gaps.max(initial=0) > epsilon(factor) ** 0.5:
+        factor = factor @ like(adjoint(lower) @ features.transform, factor)
+    return Landmarks(features, found.error, found.errors, found.stop_reason, factor, found.plan)
+
+
+class _Stages:
+    """Selections on samples, with a pass over the data before each."""
+
+    def __init__(
+        self, shards: RowShards, kernel_of: KernelOf, request: Request, plan: Plan
+    ) -> None:
+        self.shards = shards
+        self.request = request
+        self.plan = plan
+        """That of the latest stage."""
+        self.limit = request.k or shards.shape[0] - len(request.exclude)
+
+        # With nothing included, one row still shows how the points are stored.
+        include = request.include
+        points = rows_at(shards, include if len(include) else np.zeros(1, np.intp))[: len(include)]
+        self.X = reference_of(shards, points)
+        self.centres = Centres(kernel_of, points, include)
+
+    def run(self, measure: bool, rows_each: int, steer: Steer | None) -> Landmarks:
+        request = self.request
+        threads = serial_blas() if is_numpy(self.X) else nullcontext()
+        with threads, progress_bar(request.progress, request.k) as report:
+            while True:
+                count = len(self.centres)
+                goal = self._next_goal(count)
+                features = FeatureMap.ordered(self.centres, self.X)
+                size = max(rows_each * goal, LEAST_SAMPLE) if count < self.limit else 0
+                need = steer(features) if steer and 0 < count < self.limit else None
+                survey = self._survey(features, need, size)
+
+                # The pass gives the exact error after every landmark so far.
+                errors = survey.errors
+                enough = picks_to_reach(errors, request.target(1.0), len(request.include))
+                if enough is not None:
+                    shorter = features.first(enough)
+                    return Landmarks(shorter, errors[enough], errors[1 : enough + 1], "tol")
+
+                if len(survey.sample.indices) and count < self.limit:
+                    left = self._extend(survey, goal)
+                    first_stage = len(self.centres) == goal == self.limit // 16
+                    if first_stage and left > _FRESH and not steer:
+                        self._extend(survey, self._next_goal(goal), refine=False)
+                    report(len(self.centres))
+
+                if len(self.centres) <= count:
+                    reason: StopReason = "k" if count == request.k else "rank"
+                    return Landmarks(features, errors[-1], errors[1:], reason)
+                if len(self.centres) == self.limit and request.tol is None and not measure:
+                    features = FeatureMap.ordered(self.centres, self.X)
+                    return Landmarks(features, _estimate(features, survey, self.X), None, "k")
+
+    def _next_goal(self, count: int) -> int:
+        """How many landmarks to have at the next pass."""
+        early_goals = [goal for goal in (self.limit // 16, self.limit // 4) if goal > 1.5 * count]
+        goal = early_goals[0] if early_goals else self.limit
+        if self.request.tol is not None:  # few may be needed
+            return min(goal, max(3 * count, 256))
+        return goal
+
+    def _survey(self, features: FeatureMap, need: Need | None, size: int) -> Survey:
+        assert self.centres.indices is not None
+        barred = np.append(self.request.exclude, self.centres.indices)
+        seed = int(self.request.rng.integers(2**63))
+        surveyor = partial(survey_shard, features, need, size, barred, seed)
+        return self.shards.reduce(surveyor, Survey.merge)
+
+    def _extend(self, survey: Survey, goal: int, refine: bool = True) -> float:
+        """Add picks from the sample, up to `goal` in all, and return the sample's error.
+
+        It stops sooner once the error is what `tol` wants, or has fallen so far that the sample no
+        longer follows the residual.
+        """
+        centres = self.centres
+        assert centres.indices is not None
+        old = len(centres)
+        draw = survey.sample
+        points = stack_rows(centres.points, draw.points[: draw.size])
+        K = Centres(centres.kernel_of, points, None).kernel(self.X)
+
+        # Pivoting looks at single entries, so a row must not count for those it stands for. The
+        # old landmarks have no residual, so they need only a weight that is not zero.
+        pivoting = self.request.method == "diagonal"
+        weights = draw.weights if pivoting else draw.weights * draw.counts
+        weights = np.append(np.full(old, weights.min()), weights)
+        trace = weights @ np.append(on_host(K.diagonal())[:old], draw.diagonal)
+        roots = like(np.sqrt(weights / weights.max()), K.reference)
+        operator, _ = psd_operator(K.scaled(roots))
+
+        wanted = _AIM * (self.request.tol or 0) * survey.trace / trace
+        request = replace(
+            self.request,
+            k=min(goal, K.n),
+            tol=float(wanted) if wanted and not pivoting else None,
+            refine=refine and self.request.refine and goal == self.limit,
+            include=np.arange(old),
+            exclude=_NONE,
+            progress=False,
+        )
+        found = select(operator, request)
+        if len(found.indices) == old and found.stop_reason == "tol":
+            # The sample understates the error, so add an eighth more.
+            found = select(
+                operator, replace(request, k=min(goal, K.n, old + old // 8 + 1), tol=None)
+            )
+
+        kept = _independent(found, old)
+        if not (pivoting or request.refine):
+            stale = self.plan.reach * survey.sampled / trace
+            kept[old + 1 :] &= found.errors[old:-1] > stale
+        picks = found.indices[kept]
+        indices = np.append(centres.indices, draw.indices)[picks]
+        self.centres = Centres(centres.kernel_of, points[picks], indices)
+        self.plan = replace(found.plan, reductions=self.plan.reductions, reach=self.plan.reach)
+        return found.error
 
 
 def _independent(selection: Selection, included: int) -> NDArray[np.bool_]:
@@ -88,192 +288,32 @@ def _independent(selection: Selection, included: int) -> NDArray[np.bool_]:
     return kept
 
 
-def _extend(
-    centres: Centres, draw: Draw, X: Array, k: int, floors: tuple[float, float], **options: Any
-) -> tuple[Centres, float]:
-    """`centres` and further picks from the sample, to `k` in all; and the sample's error.
-
-    It stops sooner where the residual trace falls to one of `floors`: that at which the sample is
-    stale, and that which is wanted.
-    """
-    assert centres.indices is not None
-    old, (_, _, weights, diagonal) = len(centres), draw.table[: draw.size].T
-    # Pivoting looks at single entries, so a row must not count for those it stands for.
-    pivoting = options["method"] == "diagonal"
-    weights = weights if pivoting else weights * draw.counts
-    points = stack_rows(centres.points, draw.points[: draw.size])
-    K = Centres(centres.kernel_of, points, None).kernel(X)
-    # The old landmarks have no residual, so they need only a weight that is not zero.
-    weights = np.append(np.full(old, weights.min()), weights)
-    stale, wanted = np.array(floors) / (weights @ np.append(on_host(K.diagonal())[:old], diagonal))
-    tol = float(wanted) if wanted and not pivoting else None
-    operator, _ = psd_operator(K.scaled(like(np.sqrt(weights / weights.max()), K.reference)))
-    run, k = partial(select, operator, include=np.arange(old), **options), min(k, K.n)
-    found = run(k=k, tol=tol)
-    if len(found.indices) == old and found.stop_reason == "tol":  # the sample understates the error
-        found = run(k=min(k, old + old // 8 + 1))
-    kept = _independent(found, old)
-    if not (pivoting or options["refine"]):
-        kept[old + 1 :] &= found.errors[old:-1] > stale
-    picks = found.indices[kept]
-    indices = np.append(centres.indices, draw.indices)[picks]
-    return Centres(centres.kernel_of, points[picks], indices), found.error
-
-
 def _estimate(features: FeatureMap, survey: Survey, X: Array) -> float:
     """The relative error of `features`, from rows that had no part in choosing them."""
     draw = survey.held_out
-    _, _, weights, diagonal = draw.table[: draw.size].T
     rows = Centres(features.centres.kernel_of, draw.points[: draw.size], None).kernel(X).X
     captured = on_host(squared_norms(features.evaluator(X)(rows), 1))
-    shares = weights * (diagonal - captured).clip(min=0) / survey.trace
-    return Estimate(draw.counts @ shares, math.sqrt(draw.counts * (draw.counts - 1) @ shares**2))
+    shares = draw.weights * (draw.diagonal - captured).clip(min=0) / survey.trace
+
+    # Horvitz and Thompson's estimate, and its variance.
+    counts = draw.counts
+    rounding = features.rank * epsilon(draw.points)
+    return Estimate(counts @ shares, math.sqrt(counts * (counts - 1) @ shares**2) + rounding)
 
 
-def _in_one_stage(
-    whole: Shard, kernel_of: KernelOf | None, k: int | None, **options: Any
-) -> Landmarks:
-    """Selection on all the rows, for few of them or for a kernel matrix that is stored anyway."""
-    X, xp = whole.X, namespace(whole.X)
-    K = X if kernel_of is None else kernel_of(X)
-    if whole.weights is not None:
-        roots = xp.sqrt(whole.weights)
-        K = X * roots[:, None] * roots if kernel_of is None else K.scaled(roots)
-    operator, scale = psd_operator(K)
-    found = select(operator, k, **options)
-    centres = Centres(kernel_of, host_rows(X, found.indices), found.indices)
-    factor = found.factor if scale == 1 else found.factor / math.sqrt(scale)
-    if whole.weights is not None:
-        factor = factor / xp.where(roots > 0, roots, 1.0)[:, None]
-    factor = xp.astype(factor, centres.blank(X).dtype, copy=False)
-    lower = on_host(take(factor, found.indices))
-    costly = getattr(K, "costly", False)
-    features = FeatureMap.ordered(centres, X, lower @ adjoint(lower) if costly else None)
-    # The map's raised diagonal shows where the landmarks are nearly dependent.
-    gaps = abs(lower.diagonal() * features.transform.diagonal() - 1)
-    if gaps.max(initial=0) > epsilon(factor) ** 0.5:
-        factor = factor @ like(adjoint(lower) @ features.transform, factor)
-    return Landmarks(features, found.error, found.errors, found.stop_reason, factor)
-
-
-def _with_spanned(
-    found: Landmarks, shards: RowShards, include: Indices, k: int | None
-) -> Landmarks:
+def _with_spanned(found: Landmarks, shards: RowShards, request: Request) -> Landmarks:
     """Put back the included rows that earlier ones span, each with a feature that is zero."""
-    centres, useful = found.features.centres, found.features.centres.indices
+    centres = found.features.centres
+    useful = centres.indices
     assert useful is not None
-    if np.isin(include, useful).all():
+    if np.isin(request.include, useful).all():
         return found
     assert found.errors is not None
-    indices = np.append(include, useful[~np.isin(useful, include)])[:k]
+    free = useful[~np.isin(useful, request.include)]
+    indices = np.append(request.include, free)[: request.k]
     places = (useful[:, None] == indices).astype(float)
     errors = np.append(1.0, found.errors)[np.cumsum(places.any(axis=0))]
     centres = replace(centres, points=rows_at(shards, indices), indices=indices)
     features = FeatureMap(centres, places.T @ found.features.transform @ places, True)
-    reason = "k" if len(indices) == k else found.stop_reason
-    return Landmarks(features, float(errors[-1]), errors, reason)
-
-
-def select_landmarks(
-    shards: RowShards,
-    kernel_of: KernelOf | None,
-    k: int | None = None,
-    *,
-    tol: float | None = None,
-    method: str = "nuclear",
-    include: Any = (),
-    exclude: Any = (),
-    refine: bool = False,
-    rng: Any = None,
-    progress: bool | None = None,
-    measure: bool = False,
-    rows_each: int = 3,
-    steer: Callable[[FeatureMap], Need | None] | None = None,
-) -> Landmarks:
-    """Pick `k` rows as landmarks, or as many as bring the relative trace error to `tol`.
-
-    It takes passes at 0, k/16 (unless the error has hardly fallen) and k/4 landmarks, and one more
-    for each further factor of 10⁴ by which the error falls. With `tol` or `measure`, a last pass
-    makes the errors exact.
-    `refine` swaps the picks of the last stage. Samples hold `rows_each` rows for each landmark.
-    `steer` tells from the landmarks so far which rows need more, in place of the trace alone.
-    Without `kernel_of`, the rows are those of a kernel matrix in memory.
-    """
-    n, rng = shards.shape[0], np.random.default_rng(rng)
-    check_size(k, tol, n, "rows")
-    include, exclude = check_constraints(include, exclude, n, k)
-    if k is not None:
-        require_memory((rows_each + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
-    options: dict[str, Any] = {"tol": tol, "method": method, "refine": refine}
-    options |= {"rng": rng, "progress": progress}
-    if isinstance(shards, InMemory) and not len(include):
-        few = n <= max(rows_each * (k or 0), _LEAST_SAMPLE) + (k or 0)
-        if kernel_of is None or few or n * (k or n) <= _room(shards, kernel_of, bool(steer)):
-            with on_own_threads(shards) if kernel_of else nullcontext():
-                return _in_one_stage(shards.whole, kernel_of, k, exclude=exclude, **options)
-    if kernel_of is None:
-        raise InputError("a precomputed kernel must be in memory: pass the points instead")
-    measure = measure or bool(len(include) or len(exclude))
-    found = _in_stages(shards, kernel_of, k, include, exclude, measure, rows_each, steer, **options)
-    return _with_spanned(found, shards, include, k)
-
-
-def _room(shards: InMemory, kernel_of: KernelOf, steered: bool) -> int:
-    """How many entries a factor may have. Steering needs stages."""
-    if steered:
-        return 0
-    return _COSTLY_FACTOR if kernel_of(shards.whole.X[:1, :]).costly else _SMALL_FACTOR
-
-
-def _in_stages(
-    shards: RowShards,
-    kernel_of: KernelOf,
-    k: int | None,
-    include: Indices,
-    exclude: Indices,
-    measure: bool,
-    rows_each: int,
-    steer: Callable[[FeatureMap], Need | None] | None,
-    **options: Any,
-) -> Landmarks:
-    """Selection on samples, with a pass before each."""
-    n, tol, progress = shards.shape[0], options.pop("tol"), options.pop("progress")
-    rng, refine = options["rng"], options["refine"]
-    points = rows_at(shards, include if len(include) else np.zeros(1, np.intp))[: len(include)]
-    X = reference_of(shards, points)
-    centres, limit = Centres(kernel_of, points, include), k or n - len(exclude)
-    with progress_bar(progress, k) as report, serial_blas() if is_numpy(X) else nullcontext():
-        while True:
-            features, count = FeatureMap.ordered(centres, X), len(centres)
-            goal = _next_goal(count, limit, tol is not None)
-            size = max(rows_each * goal, _LEAST_SAMPLE) if count < limit else 0
-            assert centres.indices is not None
-            barred, seed = np.append(exclude, centres.indices), int(rng.integers(2**63))
-            need = steer(features) if steer and 0 < count < limit else None
-            surveyor = partial(survey_shard, features, need, size, barred, seed)
-            survey = shards.reduce(surveyor, Survey.merge)
-            errors = survey.errors
-            if tol is not None and count and errors[-1] <= tol:
-                count = min(count, max(len(include), 1 + int(np.argmax(errors[1:] <= tol))))
-                return Landmarks(features.first(count), errors[count], errors[1 : count + 1], "tol")
-            if count < limit and len(survey.sample.indices):
-                # Aim past `tol`: the sample flatters its own picks, and a pass cuts the excess.
-                floors = _STALE * survey.sampled, 0.6 * (tol or 0) * survey.trace
-                options["refine"] = refine and goal == limit
-                extend = partial(_extend, draw=survey.sample, X=X, floors=floors, progress=False)
-                centres, left = extend(centres, k=goal, **options)
-                if left > _FRESH and not steer and len(centres) == goal == limit // 16:
-                    goal = _next_goal(goal, limit, tol is not None)
-                    centres, _ = extend(centres, k=goal, **options)
-                report(len(centres))
-            if len(centres) <= count:
-                return Landmarks(features, errors[-1], errors[1:], "k" if count == k else "rank")
-            if len(centres) == limit and tol is None and not measure:
-                features = FeatureMap.ordered(centres, X)
-                return Landmarks(features, _estimate(features, survey, X), None, "k")
-
-
-def _next_goal(count: int, limit: int, open_ended: bool) -> int:
-    """How many landmarks to have at the next pass."""
-    goal = next((goal for goal in (limit // 16, limit // 4) if goal > 1.5 * count), limit)
-    return min(goal, max(3 * count, 256)) if open_ended else goal
+    reason = "k" if len(indices) == request.k else found.stop_reason
+    return Landmarks(features, float(errors[-1]), errors, reason, plan=found.plan)

@@ -8,49 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.arrays import Array, Indices, like, on_host, take, tall_product, to_host
-from colsel._base.protocols import is_entrywise
-from colsel.selection.formulas import pivot_noise
+from colsel.selection.guard import Guard, pivot_noise
 from colsel.selection.residual import Proposal, Residual
 
-ROUND = 128
-"""The most picks that a round usually makes."""
 
+class Pivoting:
+    """A Cholesky factorization of a small residual `core`, on pivots that are chosen one by one.
 
-class Pool:
-    """A Cholesky factorization of R[P, P], with pivots that the caller chooses one by one.
-
-    Give `core` = R[P, P] or `columns` = R[:, P] if they are at hand. Pivots are positions in P.
-    Candidates whose own diagonal shows them to be dead are retired from the residual.
+    `start` is the diagonal before any pick, and a candidate is live while it is over its `floor`.
     """
 
     def __init__(
         self,
-        residual: Residual,
-        indices: Indices,
+        core: NDArray[Any],
+        start: NDArray[np.float64],
+        floor: NDArray[np.float64],
+        guard: Guard,
         capacity: int,
-        *,
-        core: Array | None = None,
-        columns: Array | None = None,
     ) -> None:
-        if core is None and columns is None:
-            if is_entrywise(residual.operator):
-                core = residual.block(indices, indices)
-            else:
-                columns = residual.columns(indices)
-        self.indices, self.columns, self.guard = indices, columns, residual.guard
-        self.core = to_host(take(columns, indices) if core is None else core)
-        diagonal = on_host(self.core.diagonal())
+        size = len(core)
+        diagonal = on_host(core.diagonal())
+        self.core = core
         self.diagonal = diagonal.real.copy()
-        self.start = on_host(take(residual.start, indices))
-        self.floor = on_host(take(residual.floor, indices))
-        residual.retire(indices[self.diagonal <= self.floor])
-        self.capacity = min(capacity, len(indices))
+        self.start = start
+        self.floor = floor
+        self.guard = guard
+        self.capacity = min(capacity, size)
         self.pivots: list[int] = []
+
         # Columns of the identity, eliminated along with the core, become the transform.
-        self._augmented = np.eye(
-            self.capacity, len(indices) + self.capacity, len(indices), diagonal.dtype
-        )
-        self.rows = self._augmented[:, : len(indices)]
+        self._augmented = np.eye(self.capacity, size + self.capacity, size, diagonal.dtype)
+        self.rows = self._augmented[:, :size]
         """The pool's part of the new factor columns, one to a row."""
 
     @property
@@ -62,18 +50,27 @@ class Pool:
         """Whether candidate j has any residual left, beyond rounding errors."""
         return self.diagonal.item(j) > self.floor.item(j)
 
+    def best(self, norms: NDArray[np.float64]) -> int:
+        """The admitted candidate of highest score, for these squared column `norms`."""
+        return self.guard.best(norms, self.diagonal, self.start, self.floor)
+
     def eliminate(self, j: int, shift: float = 0.0) -> NDArray[Any]:
         """Pivot on candidate j, and return its factor column. A dead one gets zeros."""
-        t, pivot = len(self.pivots), self.diagonal.item(j)
-        f, row, earlier = self.rows[t], self._augmented[t], self._augmented[:t]
-        if pivot > self.floor.item(j):
+        done = len(self.pivots)
+        row = self._augmented[done]
+        f = self.rows[done]  # the first part of `row`
+        if self.is_live(j):
+            # f = R[:, j] / √pivot, with the round's earlier picks taken out of R.
+            pivot = self.diagonal.item(j) + shift
+            earlier = self._augmented[:done]
             f[:] = self.core[j].conj()
             row -= earlier[:, j].conj().dot(earlier)
-            row *= 1 / math.sqrt(pivot + shift)
-            drop = (f * f.conj()).real
-            self.diagonal -= drop
-            drop *= pivot_noise(self.guard.eps, self.start.item(j), 1 / (pivot + shift))
-            self.floor += drop
+            row *= 1 / math.sqrt(pivot)
+
+            fall = (f * f.conj()).real
+            self.diagonal -= fall
+            fall *= pivot_noise(self.guard.eps, self.start.item(j), 1 / pivot)
+            self.floor += fall
         else:
             row[:] = 0
         self.floor[j] = math.inf
@@ -91,50 +88,100 @@ class Pool:
     ) -> list[float]:
         """Make greedy nuclear picks until the pool is full, and return their scores.
 
-        `norms` and `gram_column` give the diagonal and the columns of M = R[:, P]ᴴ R[:, P].
-        Picking f with g = Rf takes ufᴴ + fuᴴ from M, where u = g − ‖f‖²f/2. It stops early at a
-        score under `drop` times the first, once the scores add up to `enough`, or once the leading
-        score has lost its digits.
+        `norms` and `gram_column` give the diagonal and the columns of M, the Gram matrix of the
+        candidates' residual columns, or of their products with a target. It starts with `first`,
+        if that is given. It stops early at a score under `drop` times the first, once the scores
+        add up to `enough`, or once the leading score has lost its digits.
         """
-        guard, norms, gains = self.guard, norms.astype(float), list[float]()
-        noise = guard.lost * norms
-        # Rows f and 2u of each pick, so that one product gives the next u.
+        norms = norms.astype(float)
+        noise = self.guard.lost * norms
+        gains: list[float] = []
+
+        # Picking f takes ufᴴ + fuᴴ from M, where u = M[:, j]/√pivot − score·f/2. The rows of
+        # `steps` are f and 2u of each pick, so that one product gives the next u.
         steps = np.empty((2 * self.capacity, len(norms)), self.rows.dtype)
-        pairs = steps.reshape(self.capacity, 2, len(norms))[:, ::-1]
+        swapped = steps.reshape(self.capacity, 2, len(norms))[:, ::-1]
         for t in range(self.capacity):
-            if t or first is None:
-                j = guard.best(np.maximum(norms, noise), self.diagonal, self.start, self.floor)
-            else:
+            if t == 0 and first is not None:
                 j = first
-            pivot, norm = self.diagonal.item(j), norms.item(j)
-            if not pivot > self.floor.item(j):
+            else:
+                j = self.best(np.maximum(norms, noise))
+            if not self.is_live(j):
                 break
-            gain, root = norm / pivot, math.sqrt(pivot)
+            pivot = self.diagonal.item(j)
+            norm = norms.item(j)
+            gain = norm / pivot
             if t and (norm <= noise.item(j) or gain < drop * gains[0] or enough <= 0):
                 break
+
+            # 2u is a combination of the first M[:, j], of f, and of the earlier steps.
+            root = math.sqrt(pivot)
             steps[2 * t + 1] = gram_column(j)
-            steps[2 * t] = f = self.eliminate(j)
-            weights = pairs[: t + 1, :, j].conj().flatten()
+            f = self.eliminate(j)
+            steps[2 * t] = f
+            weights = swapped[: t + 1, :, j].conj().flatten()
             weights *= -1 / root
-            weights[-2], weights[-1] = -gain, 2 / root
-            steps[2 * t + 1] = twice = weights.dot(steps[: 2 * t + 2])
-            twice *= f.conj()
-            norms -= twice.real
+            weights[-2] = -gain
+            weights[-1] = 2 / root
+            twice_u = weights.dot(steps[: 2 * t + 2])
+            steps[2 * t + 1] = twice_u
+
+            twice_u *= f.conj()
+            norms -= twice_u.real
             gains.append(gain)
             enough -= gain
         return gains
 
-    def proposal(self, count: int | None = None) -> Proposal:
-        """The first `count` pivots, or all of them, for the residual to eliminate."""
-        pivots = np.array(self.pivots[:count], np.intp)
-        transform = self._augmented[: len(pivots), len(self.indices) :][:, : len(pivots)].copy().T
+    def maximize_with_gram(
+        self, gram: Array, *, first: int | None = None, drop: float = 0.0, enough: float = math.inf
+    ) -> list[float]:
+        """`maximize`, given the whole of M."""
+        gram = to_host(gram)
+        return self.maximize(
+            gram.diagonal().real, lambda j: gram[j].conj(), first=first, drop=drop, enough=enough
+        )
+
+    def transform(self, count: int) -> NDArray[Any]:
+        """The matrix that turns the first `count` pivots' residual columns into their factor."""
+        size = len(self.core)
+        return self._augmented[:count, size : size + count].copy().T
+
+
+class Pool(Pivoting):
+    """Pivoting among the columns `indices` of a residual R. Pivots are positions in `indices`.
+
+    Give `core` = R[indices, indices] or `columns` = R[:, indices] if they are at hand. Candidates
+    whose own diagonal shows them to be dead are retired from the residual.
+    """
+
+    def __init__(
+        self,
+        residual: Residual,
+        indices: Indices,
+        capacity: int,
+        *,
+        core: Array | None = None,
+        columns: Array | None = None,
+    ) -> None:
+        if core is None and columns is None:
+            if residual.traits.entrywise:
+                core = residual.block(indices, indices)
+            else:
+                columns = residual.columns(indices)
+        if core is None:
+            core = take(columns, indices)
+        start = on_host(take(residual.start, indices))
+        floor = on_host(take(residual.floor, indices))
+        super().__init__(to_host(core), start, floor, residual.guard, capacity)
+        self.indices = indices
+        self.columns = columns
+        residual.retire(indices[self.diagonal <= self.floor])
+
+    def proposal(self) -> Proposal:
+        """The pivots, for the residual to eliminate."""
+        pivots = np.array(self.pivots, np.intp)
+        transform = self.transform(len(pivots))
         if self.columns is None or not len(pivots):
             return Proposal(self.indices[pivots], transform)
         factor = tall_product(take(self.columns, pivots, axis=1), like(transform, self.columns))
         return Proposal(self.indices[pivots], transform, factor)
-
-
-def maximize_with_gram(pool: Pool, gram: Array, **options: Any) -> list[float]:
-    """`pool.maximize`, given the whole Gram matrix of the pool's residual columns."""
-    gram = to_host(gram)
-    return pool.maximize(gram.diagonal().real, lambda j: gram[j].conj(), **options)

@@ -2,8 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,12 +21,13 @@ from colsel._base.arrays import (
     squares,
     take,
     tall_product,
+    widened,
 )
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel._base.protocols import PSDOperator, is_entrywise, is_tiled
-from colsel.selection.formulas import pivot_noise
-from colsel.selection.guard import Guard
+from colsel._base.stopping import errors_from_gains
+from colsel.operators.protocols import Entrywise, PSDOperator
+from colsel.selection.guard import Guard, pivot_noise
 
 
 class IndefiniteError(InputError):
@@ -42,13 +42,29 @@ def require_factor(operator: PSDOperator, capacity: int, way_out: str) -> None:
 
 @dataclass(frozen=True)
 class Proposal:
-    """The next picks S, in order. Their factor columns are R[:, S] @ transform."""
+    """The next picks S, for the residual to eliminate. Their factor is R[:, S] @ transform."""
 
     indices: Indices
     transform: NDArray[Any]
     """Upper triangular, on the host: the inverse adjoint of the Cholesky factor of R[S, S]."""
     factor: Array | None = None
     """The new factor columns, if the rule has them already."""
+
+
+@dataclass(frozen=True)
+class Eliminated:
+    """Picks that the rule has eliminated itself, because it can do so in less than a dense pass.
+
+    It has written their columns into `Residual.reserve`, and updated `diagonal` and `floor`.
+    """
+
+    indices: Indices
+    gains: NDArray[np.float64]
+    """What each took from the trace."""
+
+
+Step: TypeAlias = Proposal | Eliminated
+"""The two ways in which a rule hands over its picks."""
 
 
 class Residual:
@@ -60,16 +76,18 @@ class Residual:
 
     def __init__(self, operator: PSDOperator, diagonal: Array, capacity: int, guard: Guard) -> None:
         self.operator = operator
+        self.traits = operator.traits
         self.n = operator.n
         self.xp = namespace(operator.reference)
         self.guard = guard
         self.start = diagonal
+        """diag K."""
         self.diagonal = self.xp.asarray(diagonal, copy=True)
         self.floor = self.guard.live * diagonal
-        self._noisiest = like(guard.live, diagonal)
         self.picks: list[int] = []
         self.traces: list[float] = [self.trace()]
         """tr R at the start and after each pick."""
+        self._noisiest = like(guard.live, diagonal)
         self._storage = self._allocate(capacity)
 
     @property
@@ -79,7 +97,7 @@ class Residual:
 
     def trace(self) -> float:
         """tr R."""
-        return max(float(self.xp.sum(self.diagonal, dtype=self.xp.float64)), 0.0)
+        return max(float(self.xp.sum(widened(self.diagonal))), 0.0)
 
     def standard_error(self) -> float:
         """The standard error of `trace()`, which is exact here."""
@@ -89,14 +107,17 @@ class Residual:
         """diag R, with zero for the columns that may not be picked."""
         return self.xp.where(self.diagonal > self.floor, self.diagonal, 0.0)
 
+    def admitted(self, norms: Array) -> Array:
+        """The scores for these squared column `norms`, with −1 where the guard bars a column."""
+        return self.guard.admitted(norms, self.diagonal, self.start, self.floor)
+
     def retire(self, indices: Indices) -> None:
         """Rule out picking `indices`. They still count in the error."""
         self.floor = put(self.floor, indices, math.inf)
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
-        """R[rows][:, columns], for an entrywise operator."""
-        assert is_entrywise(self.operator)
-        return self._deflate(adjoint(self.operator.block(columns, rows)), rows, columns)
+        """R[rows][:, columns], for an operator that gives submatrices."""
+        return self._deflate(self._entries(rows, columns), rows, columns)
 
     def columns(self, indices: Indices) -> Array:
         """R[:, indices]."""
@@ -107,66 +128,87 @@ class Residual:
         product = self.operator.matmat(block)
         if not self.picks:
             return product
-        return product - tall_product(self.factor, adjoint(adjoint(block) @ self.factor))
+        overlaps = adjoint(adjoint(block) @ self.factor)
+        return product - tall_product(self.factor, overlaps)
+
+    def _entries(self, rows: Indices | slice, columns: Indices | slice) -> Array:
+        """K[rows][:, columns], read as its adjoint so that each column is contiguous."""
+        return adjoint(cast(Entrywise, self.operator).block(columns, rows))
 
     def _deflate(self, block: Array, rows: Indices | slice, columns: Indices | slice) -> Array:
+        """A `block` of K, less the same block of FFᴴ."""
         if not self.picks:
             return block
         product = tall_product(take(self.factor, rows), -adjoint(take(self.factor, columns)))
         product += block
         return product
 
-    def eliminate(self, proposal: Proposal) -> None:
-        """Add the proposed picks: extend F and lower the diagonal, in one pass over row tiles."""
-        xp, picks, operator = self.xp, proposal.indices, self.operator
-        old, new = len(self.picks), len(self.picks) + len(picks)
-        storage, ready = self.reserve(new), proposal.factor
+    def advance(self, step: Step) -> None:
+        """Take in a rule's picks."""
+        if isinstance(step, Eliminated):
+            self._record(step.indices, step.gains)
+        elif len(step.indices):
+            self._eliminate(step)
+
+    def _eliminate(self, proposal: Proposal) -> None:
+        """Extend F and lower the diagonal, in one pass over row tiles."""
+        xp = self.xp
+        picks = proposal.indices
+        old = len(self.picks)
+        new = old + len(picks)
+        storage = self.reserve(new)
         transform = like(proposal.transform, storage)
-        if ready is None and not is_entrywise(operator):
-            ready = tall_product(self.columns(picks), transform)
         pivot_rows = -adjoint(take(self.factor, picks))
+        ready = proposal.factor
+        if ready is None and not self.traits.entrywise:
+            ready = tall_product(self.columns(picks), transform)
+
+        # An entry f_i takes |f_i|² from d_i, and adds that times its pivot's noise to the floor.
         inverse_pivots = like(abs(proposal.transform.diagonal()) ** 2, self.start)
         noise = pivot_noise(self.guard.eps, take(self.start, picks), inverse_pivots)
         effects = xp.stack([xp.ones_like(noise), noise], axis=1)
 
         def extend(rows: slice) -> Array:
-            if ready is not None:
-                tile = ready[rows, :]
-            else:
-                assert is_entrywise(operator)
+            if ready is None:
                 tile = tall_product(storage[rows, :old], pivot_rows)
-                tile += adjoint(operator.block(picks, rows))
+                tile += self._entries(rows, picks)
                 tile = tile @ transform
+            else:
+                tile = ready[rows, :]
             storage[rows, old:new] = tile
-            tile = squares(tile)
-            change = tile @ effects
+            falls = squares(tile)
+            change = falls @ effects
             self.diagonal[rows] -= change[:, 0]
             self.floor[rows] += change[:, 1]
-            return xp.sum(tile, axis=0)
+            return xp.sum(falls, axis=0)
 
-        parts = map_tiles(extend, self.n, max(len(picks), 16), storage, is_tiled(operator))
-        self.record(picks, on_host(xp.stack(parts)).sum(axis=0))
+        parts = map_tiles(extend, self.n, max(len(picks), 16), storage, self.traits.threaded)
+        self._record(picks, on_host(xp.stack(parts)).sum(axis=0))
 
-    def record(self, picks: Indices, gains: NDArray[np.float64]) -> None:
+    def _record(self, picks: Indices, gains: NDArray[np.float64]) -> None:
         """Note picks that F and the diagonal already hold, and what each took from the trace."""
         self.picks += picks.tolist()
         self._check_definite()
         self.retire(picks)
-        # Summed from the small end, so that small errors keep their digits.
-        self.traces += reversed([*accumulate(gains[:0:-1].tolist(), initial=self.trace())])
+        self.traces += errors_from_gains(self.trace(), gains)[1:].tolist()
 
     def _check_definite(self) -> None:
+        xp = self.xp
+        largest = xp.max(self.start)
+
         # Rounding errors in a stored matrix may be relative to its largest entry.
-        slack = self.guard.indefinite * (self.start + self.guard.safe * self.xp.max(self.start))
+        slack = self.guard.indefinite * (self.start + self.guard.safe * largest)
+
         # A retired column's floor no longer shows its noise, so it gets the worst that was seen.
         tracked = (self.floor < math.inf) & (self.start > 0)
-        shares = self.xp.where(tracked, self.floor, 0.0) / self.xp.where(tracked, self.start, 1.0)
-        self._noisiest = self.xp.maximum(self._noisiest, self.xp.max(shares))
-        noise = self.xp.where(tracked, self.floor, self._noisiest * self.start)
+        shares = xp.where(tracked, self.floor, 0.0) / xp.where(tracked, self.start, 1.0)
+        self._noisiest = xp.maximum(self._noisiest, xp.max(shares))
+        noise = xp.where(tracked, self.floor, self._noisiest * self.start)
+
         margin = self.diagonal + slack + 100 * noise
-        worst = int(self.xp.argmin(margin))
+        worst = int(xp.argmin(margin))
         if not margin[worst] >= 0:
-            ratio = float(self.diagonal[worst]) / (float(self.xp.max(self.start)) or 1.0)
+            ratio = float(self.diagonal[worst]) / (float(largest) or 1.0)
             raise IndefiniteError(
                 f"the matrix is not positive semidefinite: after {len(self.picks)} picks, entry "
                 f"{worst} of the residual diagonal is {ratio:.3g} times the largest diagonal "
@@ -177,7 +219,8 @@ class Residual:
     def is_nearly_definite(self) -> bool:
         """Whether the negative entries of diag R are too small to falsify the trace."""
         negative = float(self.xp.sum(self.xp.abs(self.diagonal) - self.diagonal)) / 2
-        return negative <= max(self.guard.live, 1e-11) * self.traces[0] + self.traces[-1] / 1e3
+        rounding = max(self.guard.live, 1e-11) * self.traces[0]
+        return negative <= rounding + self.traces[-1] / 1e3
 
     def _allocate(self, capacity: int) -> Array:
         way_out = "lower k, raise tol, use float32, or use colsel.estimators, which store no factor"
@@ -187,7 +230,8 @@ class Residual:
     def reserve(self, count: int) -> Array:
         """The array that holds F, with room for `count` picks in all."""
         if count > self._storage.shape[1]:
-            storage = self._allocate(min(max(count, 2 * len(self.picks)), self.n))
+            doubled = max(count, 2 * len(self.picks))
+            storage = self._allocate(min(doubled, self.n))
             storage[:, : len(self.picks)] = self.factor
             self._storage = storage
         return self._storage

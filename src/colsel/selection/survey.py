@@ -20,10 +20,11 @@ from colsel._base.arrays import (
     take,
     widened,
 )
+from colsel._base.stopping import errors_from_gains
+from colsel.linalg.sampling import multiplicities, priorities
 from colsel.operators.features import FeatureMap, over_tiles
 from colsel.operators.shards import Shard, host_rows, stack_rows
 from colsel.selection.guard import Guard
-from colsel.selection.sampled import multiplicities, priorities
 
 _HELD_OUT = 400
 _SMALL = 1e-5
@@ -54,6 +55,16 @@ class Draw:
         """How many rows each of the first `size` stands for."""
         return multiplicities(self.table[:, 0], self.table[:, 1], self.size)
 
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """The weights of the first `size` rows in the trace."""
+        return self.table[: self.size, 2]
+
+    @property
+    def diagonal(self) -> NDArray[np.float64]:
+        """The kernel's diagonal at the first `size` rows."""
+        return self.table[: self.size, 3]
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -69,15 +80,19 @@ class Survey:
     held_out: Draw
 
     def merge(self, other: "Survey") -> "Survey":
-        sums = self.trace + other.trace, self.residual + other.residual, self.gains + other.gains
-        draws = self.sample.merge(other.sample), self.held_out.merge(other.held_out)
-        return Survey(*sums, self.sampled + other.sampled, *draws)
+        return Survey(
+            self.trace + other.trace,
+            self.residual + other.residual,
+            self.gains + other.gains,
+            self.sampled + other.sampled,
+            self.sample.merge(other.sample),
+            self.held_out.merge(other.held_out),
+        )
 
     @property
     def errors(self) -> NDArray[np.float64]:
         """The relative error before any landmark and after each."""
-        later = np.append(np.cumsum(self.gains[::-1])[::-1], 0)
-        return (max(self.residual, 0) + later) / (self.trace or 1.0)
+        return errors_from_gains(max(self.residual, 0), self.gains) / (self.trace or 1.0)
 
 
 def survey_shard(

@@ -1,56 +1,69 @@
 """Improve a selection by swapping one pick at a time for its best replacement."""
 
+import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, adjoint, on_host, squared_norms, squares, take, where_true
-from colsel._base.protocols import is_entrywise
 from colsel._base.threads import tiles
+from colsel.linalg.sampling import sample, sample_beside
 from colsel.selection.guard import Guard
-from colsel.selection.loop import Selection
-from colsel.selection.pool import Pool, maximize_with_gram
-from colsel.selection.residual import Proposal, Residual
-from colsel.selection.rules import Rule
-from colsel.selection.sampled import sample
+from colsel.selection.plan import Plan
+from colsel.selection.pool import Pool
+from colsel.selection.request import Request
+from colsel.selection.residual import IndefiniteError, Proposal, Residual
+from colsel.selection.run import Selection, run
 
 _CANDIDATES = 2048
+_PRODUCT_CANDIDATES = 256
+"""The columns tried in a round, where they come from entries and where each takes a product."""
 _ENTRIES = 2**24
+"""The size of the block of K on which swaps are judged."""
 _ROUNDS = 3
 """How many samples of candidates to try, when not all columns fit in one."""
 _WORTH_ANOTHER_SWEEP = 1e-3
+"""The least fall of the error, as a fraction of it, after which the picks are swept again."""
+_WORTH_A_SWAP = 1 + 1e-6
+"""Under this ratio of gain to loss, rounding errors could make two picks swap for ever."""
 
 
-def refined(
-    selection: Selection,
-    fixed: int,
-    exclude: Indices,
-    rng: np.random.Generator,
-    run: Callable[[Callable[[Residual], Rule]], Selection],
-) -> Selection:
-    """Swap all but the first `fixed` picks. `run` eliminates anew, so the error never rises."""
-    if selection.stop_reason == "rank" or len(selection.indices) == fixed:
+def refined(selection: Selection, request: Request) -> Selection:
+    """Swap all but the included picks. They are eliminated anew, so the error never rises."""
+    fixed = len(request.include)
+    if selection.stop_reason == "rank":
         return selection
     for _ in range(_ROUNDS):
-        picks, complete = _swapped(selection, fixed, exclude, rng)
-        trial = run(lambda residual, picks=picks: Among(residual, picks))  # type: ignore[misc]
-        shorter = len(trial.indices) < len(selection.indices)
-        sound = trial.stop_reason != "rank" and trial.residual.is_nearly_definite()
-        if sound and (shorter or trial.error <= selection.error * (1 + 1e-9)):
+        if len(selection.indices) == fixed:
+            break
+        picks, complete = _swapped(selection, request)
+        among = functools.partial(Among, picks)
+        try:
+            trial = run(selection.residual.operator, request, selection.plan, among)
+        except IndefiniteError:  # the swapped picks magnify rounding errors
+            break
+        if _is_better(trial, selection):
             selection = trial
-        if complete or len(selection.indices) == fixed:
+        if complete:
             break
     return selection
+
+
+def _is_better(trial: Selection, selection: Selection) -> bool:
+    if trial.stop_reason == "rank" or not trial.residual.is_nearly_definite():
+        return False
+    shorter = len(trial.indices) < len(selection.indices)
+    return shorter or trial.error <= selection.error * (1 + 1e-9)
 
 
 class Among:
     """Exact greedy among a few given columns, which puts them in greedy order."""
 
-    def __init__(self, residual: Residual, indices: Indices) -> None:
-        self.residual, self.indices = residual, indices
+    def __init__(self, indices: Indices, residual: Residual, request: Request, plan: Plan) -> None:
+        self.indices = indices
+        self.residual = residual
 
     def propose(self, count: int) -> Proposal | None:
         left = np.setdiff1d(self.indices, self.residual.picks)
@@ -58,39 +71,48 @@ class Among:
             return None
         columns = self.residual.columns(left)
         pool = Pool(self.residual, left, count, columns=columns)
-        return pool.proposal() if maximize_with_gram(pool, adjoint(columns) @ columns) else None
+        if not pool.maximize_with_gram(adjoint(columns) @ columns):
+            return None
+        return pool.proposal()
 
 
-def _swapped(
-    selection: Selection, fixed: int, exclude: Indices, rng: np.random.Generator
-) -> tuple[Indices, bool]:
-    """Better free picks, and whether every column was a candidate and every row was counted."""
+def _swapped(selection: Selection, request: Request) -> tuple[Indices, bool]:
+    """Better free picks, and whether every column was a candidate."""
     residual = selection.residual
-    operator, xp = residual.operator, residual.xp
+
     # An included pick that added nothing has no direction of its own.
     useful = where_true(squared_norms(selection.factor, 0) > 0)
-    picks, fixed = selection.indices[useful], int(np.sum(useful < fixed))
-    # A dropped pick puts residual back where there is little now, so sample by K as well as by R.
-    left = xp.clip(residual.diagonal, min=0.0) / (residual.traces[-1] or 1.0)
-    importance = left + residual.start / (residual.traces[0] or 1.0)
-    size = max(_CANDIDATES if is_entrywise(operator) else 256, 3 * len(picks))
-    drawn, _ = sample(importance, size, rng)
-    pool = np.append(picks, np.setdiff1d(drawn, np.append(selection.indices, exclude)))
-    rows, weights = sample(importance, max(_ENTRIES // len(pool), 2 * len(pool)), rng)
-    others = ~np.isin(rows, pool)
-    rows = np.append(pool, rows[others])
-    roots = np.sqrt(np.append(np.ones(len(pool)), weights[others]))[:, None]
+    picks = selection.indices[useful]
+    fixed = int(np.sum(useful < len(request.include)))
 
-    if is_entrywise(operator):
-        block = on_host(operator.block(rows, pool))
-    else:
-        parts = tiles(len(pool), 64)
-        block = np.hstack([on_host(take(operator.columns(pool[part]), rows)) for part in parts])
+    # A dropped pick puts residual back where there is little now, so sample by K as well as by R.
+    left = residual.xp.clip(residual.diagonal, min=0.0) / (residual.traces[-1] or 1.0)
+    importance = left + residual.start / (residual.traces[0] or 1.0)
+    size = _CANDIDATES if residual.traits.entrywise else _PRODUCT_CANDIDATES
+    size = max(size, 3 * len(picks))
+    drawn, _ = sample(importance, size, request.rng)
+    taken = np.append(selection.indices, request.exclude)
+    pool = np.append(picks, np.setdiff1d(drawn, taken))
+
+    row_count = max(_ENTRIES // len(pool), 2 * len(pool))
+    rows, weights = sample_beside(pool, importance, row_count, request.rng)
+    roots = np.sqrt(weights)[:, None]
+    block = _block_of(residual, rows, pool)
     factor = on_host(take(selection.factor, rows))[:, useful]
+
     swaps = _Swaps(block * roots, factor * roots, residual.guard)
     while swaps.sweep(fixed) > _WORTH_ANOTHER_SWEEP * selection.traces[-1]:
         pass
-    return pool[swaps.picks[fixed:]], operator.n <= size
+    return pool[swaps.picks[fixed:]], residual.n <= size
+
+
+def _block_of(residual: Residual, rows: Indices, columns: Indices) -> NDArray[Any]:
+    """K[rows][:, columns], on the host."""
+    operator: Any = residual.operator
+    if residual.traits.entrywise:
+        return on_host(operator.block(rows, columns))
+    parts = [take(operator.columns(columns[part]), rows) for part in tiles(len(columns), 64)]
+    return np.hstack([on_host(part) for part in parts])
 
 
 class _Swaps:
@@ -102,49 +124,67 @@ class _Swaps:
     """
 
     def __init__(self, block: NDArray[Any], factor: NDArray[Any], guard: Guard) -> None:
-        self.block, self.factor, self.guard = block, np.asfortranarray(factor), guard
+        self.block = block
+        self.factor = np.asfortranarray(factor)
+        self.guard = guard
         self.size = block.shape[1]
         self.picks = np.arange(factor.shape[1])
         self.start = block.diagonal().real.copy()
         residual = block - factor @ adjoint(factor[: self.size])
-        self.norms, self.diagonal = squared_norms(residual, 0), residual.diagonal().real.copy()
-        self.pushed = adjoint(adjoint(factor) @ block)
+        self.norms = squared_norms(residual, 0)
+        self.diagonal = residual.diagonal().real.copy()
+        self.images = adjoint(adjoint(factor) @ block)
+        """KF, at the pool."""
 
     def sweep(self, fixed: int) -> float:
         """Try each free pick once, and return how far the trace error fell."""
-        A, F, picks, p = self.block, self.factor, self.picks, self.size
-        norms, diagonal, pushed = self.norms, self.diagonal, self.pushed
+        F = self.factor
+        picks = self.picks
+        pool = slice(self.size)
         floor = self.guard.live * self.start
         floor[picks] = math.inf
+
+        # The columns of F[picks]⁻¹ are the vectors u. Its rows are scaled, for the pivoting.
         scales = np.sqrt(self.start[picks])
         duals = np.linalg.inv(F[picks] / scales[:, None]) / scales
         fall = 0.0
         for a in range(fixed, len(picks)):
+            # Drop pick a, and score every candidate on R + ggᴴ.
             u = duals[:, a] / np.linalg.norm(duals[:, a])
-            g, Kg = F @ u, pushed @ u
-            loss, Rg = np.vdot(g, g).real, Kg - F[:p] @ (g.conj() @ F).conj()
-            raised = diagonal + squares(g[:p])
-            grown = norms + (g[:p].conj() * (2 * Rg + loss * g[:p])).real
-            scores = self.guard.admitted(grown, raised, self.start, floor)
+            g = F @ u
+            loss = np.vdot(g, g).real
+            Kg = self.images @ u
+            Rg = Kg - F[pool] @ (g.conj() @ F).conj()
+            diagonal = self.diagonal + squares(g[pool])
+            norms = self.norms + (g[pool].conj() * (2 * Rg + loss * g[pool])).real
+            scores = self.guard.admitted(norms, diagonal, self.start, floor)
             j = int(scores.argmax())
-            if scores[j] <= loss * (1 + 1e-6):
+            if scores[j] <= loss * _WORTH_A_SWAP:
                 continue
-            f = (A[:, j] - F @ F[j].conj() + g * g[j].conj()) / math.sqrt(raised[j])
+
+            # The updated score may have lost its digits, so the column itself decides.
+            column = self.block[:, j] - F @ F[j].conj() + g * g[j].conj()
+            f = column / math.sqrt(diagonal[j])
             gain = np.vdot(f, f).real
-            if gain <= loss * (1 + 1e-6):  # the updated score had lost its digits
+            if gain <= loss * _WORTH_A_SWAP:
                 continue
-            Kf = (f.conj() @ A).conj()
-            Rf = Kf - F[:p] @ (f.conj() @ F).conj() + g[:p] * np.vdot(g, f)
-            norms[:] = grown + (f[:p].conj() * (gain * f[:p] - 2 * Rf)).real
-            diagonal[:] = raised - squares(f[:p])
+
+            # Pick j: f takes the place of g in the factor.
+            Kf = (f.conj() @ self.block).conj()
+            Rf = Kf - F[pool] @ (f.conj() @ F).conj() + g[pool] * np.vdot(g, f)
+            self.norms = norms + (f[pool].conj() * (gain * f[pool] - 2 * Rf)).real
+            self.diagonal = diagonal - squares(f[pool])
             F += np.outer(u.conj(), f - g).T
-            pushed += np.outer(u.conj(), Kf - Kg).T
-            # Row a of F[picks] is the only one that changes.
+            self.images += np.outer(u.conj(), Kf - Kg).T
+
+            # Only row a of F[picks] changes, so its inverse takes a rank-one update.
             weights = F[j] @ duals
-            column = duals[:, a] / weights[a]
-            duals -= np.outer(column, weights)
-            duals[:, a] = column
-            floor[picks[a]], floor[j] = self.guard.live * self.start[picks[a]], math.inf
+            dual = duals[:, a] / weights[a]
+            duals -= np.outer(dual, weights)
+            duals[:, a] = dual
+
+            floor[picks[a]] = self.guard.live * self.start[picks[a]]
+            floor[j] = math.inf
             picks[a] = j
             fall += gain - loss
         return fall

@@ -11,7 +11,9 @@ from colsel._base.errors import InputError
 from colsel.decompositions.cx import cx
 from colsel.linalg.qr import triangle_of
 from colsel.operators.stored import DenseOperator
-from colsel.selection.loop import select
+from colsel.selection.plan import Plan
+from colsel.selection.request import checked_request
+from colsel.selection.select import select
 from colsel.tensor.checks import require_dense
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
@@ -46,6 +48,7 @@ class _Stage(NamedTuple):
     factor: Array
     error: float
     stop_reason: str
+    plan: Plan | None
 
 
 def _pick(slices: Any, request: dict[str, Any]) -> _Stage:
@@ -63,7 +66,7 @@ def _pick(slices: Any, request: dict[str, Any]) -> _Stage:
             kept: dict[str, Any] = {"k": int(count), "include": fit.indices[:count]}
             fit = cx(slices, **request | kept)
             reason = "rank"
-    return _Stage(fit.indices, fit.coefficients.T, fit.error, reason)
+    return _Stage(fit.indices, fit.coefficients.T, fit.error, reason, fit.plan)
 
 
 def _dense_stages(tensor: DenseTensor, quotas: Quotas) -> list[_Stage]:
@@ -102,7 +105,7 @@ def _sparse_stages(tensor: SparseTensor, quotas: Quotas) -> list[_Stage]:
         factor[usable] = stage.factor
         short = stage.stop_reason == "k" and len(stage.indices) < width
         reason = "rank" if short else stage.stop_reason
-        stages.append(_Stage(usable[stage.indices], factor, stage.error, reason))
+        stages.append(_Stage(usable[stage.indices], factor, stage.error, reason, stage.plan))
         quotas.errors.append(stage.error)
         triangles.append(triangle_of(stage.factor))
         tensor = tensor.restrict(mode, stages[-1].indices)
@@ -145,13 +148,15 @@ def _exact_cp_stage(tensor: CPTensor, mode: int, request: dict[str, Any]) -> _St
 
     # The trace error of the Gram matrix is the squared error of the slices.
     squared = request | {"tol": request["tol"] and request["tol"] ** 2}
-    found = select(DenseOperator(gram / gram.diagonal().real.max()), **squared)
+    found = select(
+        DenseOperator(gram / gram.diagonal().real.max()), checked_request(len(gram), **squared)
+    )
     square = found.factor[found.indices]
     if found.error**0.5 <= GRAM_FLOOR * loss or not square.diagonal().all():
         return None
     factor = conj(found.factor @ np.linalg.inv(square))
     factor[found.indices] = np.eye(len(square))
-    return _Stage(found.indices, factor, found.error**0.5, found.stop_reason)
+    return _Stage(found.indices, factor, found.error**0.5, found.stop_reason, found.plan)
 
 
 def _decompose(original: Tensor, tensor: Tensor, quotas: Quotas) -> CoreID:
@@ -172,6 +177,7 @@ def _decompose(original: Tensor, tensor: Tensor, quotas: Quotas) -> CoreID:
         error() if isinstance(tensor, DenseTensor) else error,
         tuple(stage.stop_reason for stage in stages),
         indices,
+        tuple(stage.plan for stage in stages),
     )
 
 

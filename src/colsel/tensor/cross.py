@@ -12,6 +12,7 @@ from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.progress import progress_bar
+from colsel._base.seeds import seeded
 from colsel.tensor.checks import as_count, as_entries, as_shape
 from colsel.tensor.queries import OutOfQueries, Queries
 from colsel.tensor.sweeps import PROBES, Demand, Sweeper, rms
@@ -200,7 +201,7 @@ def tt_cross(
     seeds = as_entries(pivots, shape, "pivots")
     require_memory(128 * sum(shape), f"a train of shape {shape}", "split its largest modes")
 
-    rng = np.random.default_rng(rng)
+    rng = seeded(rng)
     with progress_bar(progress, None, "query") as report:
         queries = Queries(f, shape, budget, rng, report)
         sweeper = Sweeper(queries, tol / (_MARGIN * math.sqrt(len(shape))), rng)

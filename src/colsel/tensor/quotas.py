@@ -10,7 +10,8 @@ import numpy as np
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.sampled_error import upper_bound
+from colsel._base.stopping import at_most
+from colsel.selection.request import generator_for
 from colsel.tensor.checks import as_count
 from colsel.tensor.contraction import require_product
 from colsel.tensor.formats import Tensor
@@ -92,7 +93,7 @@ class Quotas:
             tol,
             per_mode(include, len(shape), "include"),
             per_mode(exclude, len(shape), "exclude"),
-            np.random.default_rng(rng),
+            generator_for(shared.get("method", "nuclear"), rng),
             shared,
         )
         require_memory(
@@ -146,7 +147,7 @@ class Quotas:
         quotas = self
         result = decompose(quotas)
         while self.tol and quotas.tol and "tol" in result.stop_reasons:
-            error = upper_bound(result.error)
+            error = at_most(result.error)
             if error <= self.tol or quotas.tol < _LEAST_TIGHTENING * self.tol:
                 break
             # Aim a little under `tol`, and by enough to change the ranks.

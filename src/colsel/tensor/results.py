@@ -7,6 +7,7 @@ from typing import Any
 from colsel._base.arrays import Array, Indices, host_dtype, to_host
 from colsel._base.errors import import_extra
 from colsel._base.estimate import describe
+from colsel.selection.plan import Plan
 from colsel.tensor.checks import require_dense
 from colsel.tensor.formats import as_tensor
 
@@ -83,9 +84,11 @@ class CoreID(Tucker):
 
     Attributes:
         indices: For each mode, the picked indices in pick order.
+        plan: For each mode, how its picks were made.
     """
 
     indices: list[Indices]
+    plan: tuple[Plan | None, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,11 +102,13 @@ class SatelliteID(Tucker):
         indices: For each mode, a row for each fibre, which holds its indices in the other modes.
         bases: For each mode, orthonormal columns that span the satellite.
         projection: The core that goes with `bases`.
+        plan: For each mode, how its picks were made.
     """
 
     indices: list[Indices]
     bases: list[Array]
     projection: Any
+    plan: tuple[Plan | None, ...] = ()
 
     def _stable_form(self) -> tuple[Any, list[Array]]:
         return self.projection, self.bases

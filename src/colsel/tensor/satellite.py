@@ -10,10 +10,12 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, adjoint, is_sparse, like, on_host, take
 from colsel._base.errors import InputError, NumericalError
 from colsel.decompositions.cx import cx
+from colsel.selection.plan import Plan
 from colsel.tensor.checks import as_entries, require_dense
 from colsel.tensor.cp import CPTensor
 from colsel.tensor.dense import DenseTensor
-from colsel.tensor.fibres import CPFibres, DenseFibres, SparseFibres, extend, pick_fibres
+from colsel.tensor.fibre_picks import pick_fibres
+from colsel.tensor.fibres import CPFibres, DenseFibres, SparseFibres, extend
 from colsel.tensor.formats import Tensor, as_checked_tensor, cast, formed, public, relative_error
 from colsel.tensor.quotas import Quotas
 from colsel.tensor.results import SatelliteID
@@ -31,6 +33,7 @@ class _Picks(NamedTuple):
     columns: Any
     error: float
     stop_reason: str
+    plan: Plan | None = None
 
 
 def _others(shape: tuple[int, ...], mode: int) -> tuple[int, ...]:
@@ -44,7 +47,9 @@ def _as_places(given: Any, sizes: tuple[int, ...], name: str) -> Indices:
     return places[np.sort(first)]
 
 
-def _from_matrix(unfolding: Any, request: dict[str, Any]) -> tuple[Indices, float, str]:
+def _from_matrix(
+    unfolding: Any, request: dict[str, Any]
+) -> tuple[Indices, float, str, Plan | None]:
     """Picks among the columns: from pools if there are many, and else from them all."""
     k = request["k"]
     scores = request.pop("scores")
@@ -59,11 +64,11 @@ def _from_matrix(unfolding: Any, request: dict[str, Any]) -> tuple[Indices, floa
         else:
             fibres = DenseFibres(unfolding, request["tol"], request["rng"])
         request |= {name: request[name].reshape(-1, 1) for name in ("include", "exclude")}
-        names, error, reason = pick_fibres(fibres, **request)
-        return names[:, 0], error, reason
+        names, error, reason, plan = pick_fibres(fibres, **request)
+        return names[:, 0], error, reason, plan
     fit = cx(unfolding, **request | {"k": k and min(k, left), "scores": scores})
     short = fit.stop_reason == "k" and len(fit.indices) < (k or 0)
-    return fit.indices, fit.error, "rank" if short else fit.stop_reason
+    return fit.indices, fit.error, "rank" if short else fit.stop_reason, fit.plan
 
 
 def _dense_picks(tensor: DenseTensor, mode: int, request: dict[str, Any]) -> _Picks:
@@ -71,9 +76,9 @@ def _dense_picks(tensor: DenseTensor, mode: int, request: dict[str, Any]) -> _Pi
     unfolding = tensor.unfolding(mode)
     for name in ("include", "exclude"):
         request[name] = np.ravel_multi_index(tuple(request[name].T), sizes)
-    numbers, error, reason = _from_matrix(unfolding, request)
+    numbers, error, reason, plan = _from_matrix(unfolding, request)
     places = np.stack(np.unravel_index(numbers, sizes), axis=1)
-    return _Picks(places, take(unfolding, numbers, 1), error, reason)
+    return _Picks(places, take(unfolding, numbers, 1), error, reason, plan)
 
 
 def _sparse_picks(tensor: SparseTensor, mode: int, request: dict[str, Any]) -> _Picks:
@@ -89,8 +94,8 @@ def _sparse_picks(tensor: SparseTensor, mode: int, request: dict[str, Any]) -> _
         include = order[keys.searchsorted(wanted, sorter=order)]
         exclude = np.flatnonzero(np.isin(keys, unwanted))
     request |= {"include": include.ravel(), "exclude": exclude.ravel()}
-    numbers, error, reason = _from_matrix(compact(matrix.T), request)
-    return _Picks(places[numbers], matrix[numbers].T, error, reason)
+    numbers, error, reason, plan = _from_matrix(compact(matrix.T), request)
+    return _Picks(places[numbers], matrix[numbers].T, error, reason, plan)
 
 
 def _cp_picks(tensor: CPTensor, mode: int, request: dict[str, Any]) -> _Picks:
@@ -103,8 +108,8 @@ def _cp_picks(tensor: CPTensor, mode: int, request: dict[str, Any]) -> _Picks:
     fibres = CPFibres(
         tensor, mode, cp_targets(tensor, mode, None if exact else size, request["rng"])
     )
-    places, error, reason = pick_fibres(fibres, **request)
-    return _Picks(places, fibres.columns(places), error, reason)
+    places, error, reason, plan = pick_fibres(fibres, **request)
+    return _Picks(places, fibres.columns(places), error, reason, plan)
 
 
 def _pick(tensor: Tensor, scale: float, mode: int, quotas: Quotas) -> _Picks:
@@ -197,6 +202,7 @@ def _decompose(original: Tensor, tensor: Tensor, scale: float, quotas: Quotas) -
         [found.places for found in picks],
         [cast(basis, original.dtype) for basis in bases],
         functools.partial(fit.projection),
+        tuple(found.plan for found in picks),
     )
 
 

@@ -27,7 +27,7 @@ _ROWS_PER_RANK = 64
 def _truncate(slices: Any, quotas: Quotas, mode: int) -> SVD:
     rank = quotas.ranks[mode]
     rank = rank and min(rank, *slices.shape)
-    return svd(slices, rank, tol=quotas.share(), rng=quotas.rng)
+    return svd(slices, rank, tol=quotas.share(), accuracy=1e-2, rng=quotas.rng)
 
 
 def _sparse_slices(tensor: SparseTensor, bases: list[Array]) -> Any:

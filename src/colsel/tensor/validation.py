@@ -8,13 +8,13 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, largest
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
+from colsel._base.stopping import at_most
 from colsel._base.threads import serial_blas, tiles
 from colsel.linalg.sampled_error import (
     LEAST_CHECKED,
     WEIGHTED_DRAWS,
     ErrorSample,
     detectable_share,
-    upper_bound,
 )
 from colsel.tensor.importance import Importance
 from colsel.tensor.queries import Queries
@@ -70,7 +70,7 @@ class Verdict(NamedTuple):
 
     def excess(self, tol: float) -> float:
         """How many times too large the errors are."""
-        return ratio(max(upper_bound(self.error), self.peak / _ENTRYWISE), tol)
+        return ratio(max(at_most(self.error), self.peak / _ENTRYWISE), tol)
 
 
 class Checker:

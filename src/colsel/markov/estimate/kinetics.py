@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
+from colsel._base.seeds import seeded
 from colsel._base.types import Floats
 from colsel.markov.build.clocks import frame_time, pieces, read_clock
 from colsel.markov.chain import Chain
@@ -147,7 +148,7 @@ def learn_kinetics(
     """
     check_lag(lag, dt)
     lag = int(lag)
-    rng = np.random.default_rng(rng)
+    rng = seeded(rng)
     features = read_features(trajectories)
     dt, notes = frame_time(features.clocks, dt)
     runs = features.runs

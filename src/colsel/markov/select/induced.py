@@ -4,6 +4,7 @@ import numpy as np
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
+from colsel._base.stopping import errors_from_gains
 from colsel._base.threads import core_count, tiles
 from colsel._base.types import Floats
 from colsel.markov.chain import Chain
@@ -100,4 +101,4 @@ def error_rises(coarse: Chain, overlaps: Floats) -> Floats:
     # Freeing a pick with committor q and escape flux δ raises the error by qᵀΠq / δ.
     own = (mixtures @ overlaps * mixtures).sum(axis=1)
     gains = np.divide(own, escapes, out=np.full(k, np.inf), where=escapes > 0)
-    return np.append(np.cumsum(gains[:0:-1])[::-1], 0)
+    return errors_from_gains(0.0, gains[1:])

@@ -1,7 +1,10 @@
 """Leverage sampling from a rough leading subspace, which takes few products beyond the first k."""
 
 from colsel._base.arrays import Indices
-from colsel.selection.subspace import Remainder, leverage, planned, weighted_order
+from colsel.linalg.sampling import weighted_order
+from colsel.selection.subspace import Remainder, leverage, planned
+
+RANDOM = True
 
 
 @planned

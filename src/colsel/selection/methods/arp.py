@@ -7,6 +7,8 @@ of the best approximation of rank k.
 from colsel._base.arrays import Indices
 from colsel.selection.subspace import Remainder, pivot_on_rows, planned
 
+RANDOM = True
+
 
 @planned
 def rule(remainder: Remainder, k: int) -> Indices:

@@ -18,8 +18,11 @@ def rule(remainder: Remainder, k: int) -> Indices:
         with one_pool(vectors):
             return lu_pivots(vectors)
     # LAPACK pivots on |re| + |im|, which would make the picks depend on the vectors' phases.
-    rows, picks = np.array(vectors.T, order="C"), []
+    rows = np.array(vectors.T, order="C")
+    picks = []
     for step, row in enumerate(rows):
-        picks.append(int(abs(row).argmax()))
-        rows[step + 1 :] -= np.outer(rows[step + 1 :, picks[-1]] / row[picks[-1]], row)
+        j = int(abs(row).argmax())
+        picks.append(j)
+        later = rows[step + 1 :]
+        later -= np.outer(later[:, j] / row[j], row)
     return np.array(picks, np.intp)

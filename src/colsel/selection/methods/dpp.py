@@ -11,16 +11,24 @@ from scipy.linalg.lapack import dstein
 from colsel._base.arrays import Array, Indices, like, on_host, take
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel._base.protocols import PSDOperator
 from colsel._base.threads import serial_blas
-from colsel.selection.rules import Request
+from colsel.linalg.qr import thin_svd
+from colsel.operators.protocols import Described
+from colsel.selection.request import Request
 from colsel.selection.subspace import Remainder, pivot_on_rows, planned
 
+RANDOM = True
+
 _LARGEST = 12_000
+"""The most columns whose every eigenvalue is found in a few minutes."""
+_LEAST_TO_FACTOR = 600
+"""With fewer columns, all the eigenvalues come sooner than a trial of the rank."""
 
 
-def unfit(operator: PSDOperator, request: Request) -> str | None:
-    return "draws a set of a given size, so it needs k" if request.k is None else None
+def unfit(matrix: Described, request: Request) -> str | None:
+    if request.k is None:
+        return "draws a set of a given size, so it needs k"
+    return None
 
 
 def _draw_eigenvalues(remainder: Remainder, values: NDArray[np.float64], k: int) -> Indices:
@@ -31,22 +39,27 @@ def _draw_eigenvalues(remainder: Remainder, values: NDArray[np.float64], k: int)
     ends = [logs]
     for _ in range(min(k, len(logs)) - 1):
         ends.append(logs + np.append(-np.inf, np.logaddexp.accumulate(ends[-1])[:-1]))
+
+    # Draw the last member, then the last of the others, each by the Gumbel maximum.
     drawn = [len(logs)]
     for weights in reversed(ends):
-        drawn.append(int((weights[: drawn[-1]] + remainder.rng.gumbel(size=drawn[-1])).argmax()))
+        noisy = weights[: drawn[-1]] + remainder.rng.gumbel(size=drawn[-1])
+        drawn.append(int(noisy.argmax()))
     return positions[drawn[1:]]
 
 
 def _from_factor(remainder: Remainder, k: int) -> Array | None:
     """The drawn eigenvectors by way of a Cholesky factor, if the rank turns out to be low."""
-    most = min(remainder.n // (12 if remainder.n <= _LARGEST else 4), 2**27 // remainder.n)
-    if remainder.n < 600 or most <= k:
+    # The trial may take a fraction of the eigenvalues' time, and more where it is the only way.
+    share = 12 if remainder.n <= _LARGEST else 4
+    most = min(remainder.n // share, 2**27 // remainder.n)
+    if remainder.n < _LEAST_TO_FACTOR or most <= k:
         return None
     selection = remainder.pivoted(most)
     factor = take(selection.factor[:, len(remainder.residual.picks) :], remainder.live)
     if selection.stop_reason != "rank" or not factor.shape[1]:
         return None
-    vectors, values, _ = remainder.residual.xp.linalg.svd(factor, full_matrices=False)
+    vectors, values, _ = thin_svd(factor)
     return take(vectors, _draw_eigenvalues(remainder, on_host(values) ** 2, k), axis=1)
 
 
@@ -67,7 +80,8 @@ def _from_tridiagonal(remainder: Remainder, diagonal: Array, beside: Array, k: i
 
 def _from_matrix(remainder: Remainder, k: int) -> Array:
     """The drawn eigenvectors. Only they are carried back from the tridiagonal form."""
-    if (n := remainder.n) > _LARGEST:
+    n = remainder.n
+    if n > _LARGEST:
         raise InputError(
             f"method='dpp' needs every eigenvalue, which is too slow for {n:,} columns of high "
             f"rank (the limit is {_LARGEST:,}); these draw diverse sets too: arp, rpcholesky"
@@ -90,6 +104,7 @@ def rule(remainder: Remainder, k: int) -> Indices:
     # Idle threads of NumPy's BLAS and of SciPy's would spin against each other.
     with serial_blas():
         vectors = _from_factor(remainder, k)
-    vectors = _from_matrix(remainder, k) if vectors is None else vectors
+    if vectors is None:
+        vectors = _from_matrix(remainder, k)
     with serial_blas():
         return pivot_on_rows(vectors, remainder.rng)

@@ -1,7 +1,10 @@
 """Leverage sampling: draw without replacement by the squared row norms of k leading vectors."""
 
 from colsel._base.arrays import Indices
-from colsel.selection.subspace import Remainder, leverage, planned, weighted_order
+from colsel.linalg.sampling import weighted_order
+from colsel.selection.subspace import Remainder, leverage, planned
+
+RANDOM = True
 
 
 @planned

@@ -7,7 +7,10 @@ of the diagonal over λ makes a score at most half too large.
 import numpy as np
 
 from colsel._base.arrays import Indices
-from colsel.selection.subspace import Remainder, leverage, planned, weighted, weighted_order
+from colsel.linalg.sampling import weighted_order
+from colsel.selection.subspace import Remainder, leverage, planned, weighted
+
+RANDOM = True
 
 
 @planned

@@ -3,10 +3,12 @@
 import numpy as np
 
 from colsel._base.arrays import draw
-from colsel._base.protocols import is_entrywise
-from colsel.selection.pool import ROUND, Pool
+from colsel.selection.plan import Plan
+from colsel.selection.pool import Pool
+from colsel.selection.request import Request
 from colsel.selection.residual import Proposal, Residual
-from colsel.selection.rules import Request
+
+RANDOM = True
 
 
 class RandomlyPivoted:
@@ -15,23 +17,30 @@ class RandomlyPivoted:
     A draw is accepted with probability (its diagonal now) / (its diagonal when drawn).
     """
 
-    def __init__(self, residual: Residual, request: Request) -> None:
-        self.residual, self.rng = residual, request.rng
-        self.size = 2 * ROUND if is_entrywise(residual.operator) else 4
+    def __init__(self, residual: Residual, request: Request, plan: Plan) -> None:
+        self.residual = residual
+        self.rng = request.rng
+        self.round = plan.round
+        self.last_accepted = 3
+
+    def _draws(self, count: int) -> int:
+        if self.residual.traits.entrywise:
+            return min(2 * self.round, 4 * count)
+        # A rejected draw wastes a product.
+        return min(self.last_accepted + 1, self.round, count)
 
     def propose(self, count: int) -> Proposal | None:
-        size = min(self.size, 4 * count if is_entrywise(self.residual.operator) else count)
+        size = self._draws(count)
         drawn, total = draw(self.residual.live_diagonal(), self.rng.random(size))
         if total <= 0:
             return None
         indices, turns = np.unique(drawn, return_inverse=True)
         pool = Pool(self.residual, indices, count)
-        bars = self.rng.random(size) * pool.diagonal[turns]
-        for j, bar in zip(turns.tolist(), bars, strict=True):
-            if not pool.full and pool.is_live(j) and pool.diagonal[j] > bar:
+        thresholds = self.rng.random(size) * pool.diagonal[turns]
+        for j, threshold in zip(turns.tolist(), thresholds, strict=True):
+            if not pool.full and pool.is_live(j) and pool.diagonal[j] > threshold:
                 pool.eliminate(j)
-        if not is_entrywise(self.residual.operator):  # a rejected draw wastes a product
-            self.size = min(len(pool.pivots) + 1, ROUND)
+        self.last_accepted = len(pool.pivots)
         return pool.proposal()
 
 

@@ -15,9 +15,14 @@ from colsel.selection.subspace import Remainder, planned
 
 @planned
 def rule(remainder: Remainder, k: int) -> Indices:
-    xp, live, fixed = remainder.residual.xp, remainder.live, len(remainder.residual.picks)
-    best, volume, trial = np.zeros(1, np.intp), -math.inf, None
+    xp = remainder.residual.xp
+    live = remainder.live
+    fixed = len(remainder.residual.picks)
+    best = np.zeros(1, np.intp)
+    volume = -math.inf
+    trial = None
     while True:
+        # Factor on the trial picks, or at first on the largest pivots.
         selection = remainder.pivoted(k if trial is None else len(trial), trial)
         picks = np.searchsorted(live, selection.indices[fixed:])
         factor = take(selection.factor[:, fixed:], live)
@@ -25,7 +30,11 @@ def rule(remainder: Remainder, k: int) -> Indices:
         pivots = abs(triangle.diagonal())
         if not (pivots.size and pivots.all() and np.log(pivots).sum() > volume):
             return best  # the gain was only a rounding error
-        best, volume, inverse = picks, np.log(pivots).sum(), np.linalg.inv(triangle)
+        best = picks
+        volume = np.log(pivots).sum()
+
+        # The factor by which each swap would multiply the determinant.
+        inverse = np.linalg.inv(triangle)
         rest = take(selection.residual.live_diagonal(), live)
         ratios = squares(factor @ like(inverse, factor))
         ratios += rest[:, None] * like(squared_norms(inverse, 0), rest)

@@ -3,20 +3,25 @@
 import numpy as np
 
 from colsel._base.arrays import where_true
-from colsel.selection.pool import ROUND
+from colsel.selection.listed import Listed
+from colsel.selection.plan import Plan
+from colsel.selection.request import Request
 from colsel.selection.residual import Proposal, Residual
-from colsel.selection.rules import Listed, Request
+
+RANDOM = True
 
 
 class Uniform:
     """Draw from the live columns, all alike."""
 
-    def __init__(self, residual: Residual, request: Request) -> None:
-        self.residual, self.rng = residual, request.rng
+    def __init__(self, residual: Residual, request: Request, plan: Plan) -> None:
+        self.residual = residual
+        self.rng = request.rng
+        self.round = plan.round
 
     def propose(self, count: int) -> Proposal | None:
         live = where_true(self.residual.diagonal > self.residual.floor)
-        drawn = self.rng.choice(live, min(count, ROUND, len(live)), replace=False)
+        drawn = self.rng.choice(live, min(count, self.round, len(live)), replace=False)
         return Listed(self.residual, np.asarray(drawn, np.intp)).propose(count)
 
 
