@@ -114,20 +114,22 @@ class DualEquations:
         gains = np.divide(1, sums, out=np.zeros_like(sums), where=abs(sums) > noise)
         return system, vectors, gains
 
-    def _by_cholesky(self, alpha: float) -> Expansion | None:
-        """The fit, unless the matrix is singular or indefinite."""
+    def by_cholesky(self, alpha: float) -> tuple[Expansion, Floats] | None:
+        """The fit and the system's lower factor, unless that is singular or indefinite."""
         system = self._system(copies=1)
         matrix = system.matrix
         matrix.flat[:: len(matrix) + 1] += alpha
-        _, solution, failed = dposv(matrix.T, self._right, lower=True, overwrite_a=True)
-        return None if failed else self._expansion(system, solution, self._target_means)
+        lower, solution, failed = dposv(matrix.T, self._right, lower=True, overwrite_a=True)
+        if failed:
+            return None
+        return self._expansion(system, solution, self._target_means), lower
 
     def solve(self, alpha: Floats) -> Expansion:
         """The fit with one output for each target. `alpha` has one entry, or one for each."""
         if alpha.size == 1 and alpha[0] > 0:
-            fitted = self._by_cholesky(alpha[0])
-            if fitted is not None:
-                return fitted
+            factored = self.by_cholesky(alpha[0])
+            if factored is not None:
+                return factored[0]
         system, vectors, gains = self._spectrum(alpha)
         solution = vectors @ (gains * (vectors.T @ self._right))
         return self._expansion(system, solution, self._target_means)

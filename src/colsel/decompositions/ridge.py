@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, dtrtri
 
 from colsel._base.arrays import Array, epsilon, host_dtype, like, namespace, on_host
 from colsel._base.errors import InputError, NumericalError
@@ -23,6 +23,11 @@ Floats: TypeAlias = NDArray[np.float64]
 
 _MOST_ITERATIONS = 2000
 """Conjugate gradients that need more than this have too weak a preconditioner."""
+
+
+def inverse_root(lower: Floats) -> Floats:
+    """The upper triangular L⁻ᵀ, from a Cholesky factor L in a lower triangle that it overwrites."""
+    return np.triu(dtrtri(lower, lower=True, overwrite_c=True)[0].T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +66,35 @@ class NormalEquations:
     def solve(self, alpha: Floats) -> Expansion:
         """The fit with one output for each target. `alpha` has one entry, or one for each."""
         rank = self.features.rank
-        if alpha.size == 1 and alpha[0] > 0 and rank:
-            matrix, right = np.hsplit(self.moments.scatter, [rank])
-            matrix = matrix.copy()
-            matrix.flat[:: rank + 1] += alpha[0]
-            with serial_blas():
-                _, weights, singular = dposv(matrix.T, right, lower=True, overwrite_a=True)
-            if not singular:  # otherwise, take the least-norm solution
-                return self._expansion(weights, self.moments.mean[rank:])
+        factored = self._by_cholesky(alpha[0]) if alpha.size == 1 else None
+        if factored is not None:
+            return self._expansion(factored[1], self.moments.mean[rank:])
+
+        # A singular matrix gets the solution of least norm.
         _, vectors, right = self._spectrum
         return self._expansion(vectors @ (self._gains(alpha) * right), self.moments.mean[rank:])
+
+    def _by_cholesky(self, alpha: float) -> tuple[Floats, Floats] | None:
+        """The lower factor of the matrix plus alpha, and the solution; unless that is singular."""
+        rank = self.features.rank
+        if not (alpha > 0 and rank):
+            return None
+        matrix, right = np.hsplit(self.moments.scatter, [rank])
+        matrix = matrix.copy()
+        matrix.flat[:: rank + 1] += alpha
+        with serial_blas():
+            lower, weights, singular = dposv(matrix.T, right, lower=True, overwrite_a=True)
+        return None if singular else (lower, weights)
+
+    def with_inverse_root(self, alpha: float) -> tuple[Expansion, Floats]:
+        """The fit, and a matrix R for which RRᵀ inverts the features' scatter plus alpha."""
+        factored = self._by_cholesky(alpha)
+        if factored is None:
+            alphas = np.array([alpha])
+            return self.solve(alphas), self._spectrum[1] * np.sqrt(self._gains(alphas).T)
+        lower, weights = factored
+        fitted = self._expansion(weights, self.moments.mean[self.features.rank :])
+        return fitted, inverse_root(lower)
 
     def _rotated_path(self, alphas: Floats) -> Floats:
         right = self._spectrum[2]

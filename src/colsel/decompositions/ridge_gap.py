@@ -31,12 +31,17 @@ def values_at(fitted: Expansion, probes: Array, X: Array) -> Floats:
     return on_host(fitted.evaluator(X)(rows))
 
 
-def target_spreads(shards: RowShards) -> Floats:
-    """Each target's weighted standard deviation; or its size, if it is constant."""
+def target_moments(shards: RowShards) -> tuple[Floats, Floats]:
+    """Each target's weighted mean and standard deviation."""
     sums = shards.reduce(partial(_target_sums, 0.0, 1), operator.add)
     means = sums[1:] / sums[0]
     squares = shards.reduce(partial(_target_sums, means, 2), operator.add)
-    spreads = np.sqrt(squares[1:] / sums[0])
+    return means, np.sqrt(squares[1:] / sums[0])
+
+
+def target_spreads(shards: RowShards) -> Floats:
+    """Each target's weighted standard deviation; or its size, if it is constant."""
+    means, spreads = target_moments(shards)
     constant = spreads <= 100 * np.finfo(shards.dtype).eps * abs(means)
     spreads[constant] = abs(means[constant])
     return np.where(spreads > 0, spreads, 1.0)

@@ -20,6 +20,7 @@ from colsel.decompositions.ridge import Floats, NormalEquations, exact_ridge
 from colsel.decompositions.ridge_gap import draw_probes, gap_bound, target_spreads, values_at
 from colsel.estimators._inputs import NOT_NEGATIVE, checked_points, clamped, generator, stays_put
 from colsel.estimators._landmarks import LandmarkEstimator, require_square
+from colsel.estimators._regressor import require_targets
 from colsel.operators.bandwidth import column_moments
 from colsel.operators.features import Centres, Expansion, on_own_threads
 from colsel.operators.shards import InMemory, RowShards, reference_of, row_shards
@@ -87,10 +88,7 @@ class RidgeBase(LandmarkEstimator):
 
     def _points(self, X: Any, y: Any) -> Array:
         self._validate_params()
-        if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None"
-            )
+        require_targets(self, y)
         misplaced = {"gamma", "degree", "coef0"} & set(self.kernel_params or ())
         if misplaced and not callable(self.kernel):
             name = min(misplaced)

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import Tags, check_array, compute_sample_weight
 from sklearn.utils._param_validation import StrOptions
@@ -13,16 +13,11 @@ from sklearn.utils.validation import _check_sample_weight, column_or_1d
 
 from colsel._base.arrays import Array, is_dask, is_sparse, namespace, to_host
 from colsel._base.errors import InputError
-from colsel.estimators._inputs import FLOATS, stays_put
+from colsel.estimators._regressor import Regressor, checked_targets, fetched
 from colsel.estimators._ridge_base import RidgeBase, penalties
 
 
-def _fetched(values: Any) -> Any:
-    """An array of a device or a cluster on the host, and anything else as it is."""
-    return to_host(values) if stays_put(values) else values
-
-
-class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeBase):
+class KernelRidge(Regressor, RidgeBase):
     """Minimize Σ w (y − f(x))² + alpha·‖f‖². It replaces scikit-learn's `KernelRidge`.
 
     By default it gives scikit-learn's predictions, and uses landmarks where they come within 0.1%
@@ -106,9 +101,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeBase):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target, or one for each column of `y`."""
         X = self._points(X, y)
-        if not stays_put(y):
-            y = check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y", estimator=self)
-        return self._fit(X, y, sample_weight)
+        return self._fit(X, checked_targets(self, y), sample_weight)
 
     def predict(self, X: Any) -> Array:
         """The fitted function at the rows of `X`."""
@@ -123,11 +116,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, RidgeBase):
         values = self._values(self._equations.path(alphas), shards)
         xp = np if is_dask(values) else namespace(values)
         return xp.moveaxis(xp.reshape(values, (shards.shape[0], len(alphas), *self._tail)), 1, 0)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions, wherever the arrays live."""
-        predicted = to_host(self.predict(X))
-        return r2_score(_fetched(y), predicted, sample_weight=_fetched(sample_weight))
 
 
 class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
@@ -199,7 +187,7 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one label for each row, or a matrix of 0 and 1 with a column for each label."""
         X = self._points(X, y)
-        y = to_host(y) if is_sparse(y) else _fetched(y)
+        y = to_host(y) if is_sparse(y) else fetched(y)
         self._multilabel = is_multilabel(y)
         if not self._multilabel:
             y = column_or_1d(y, warn=True)
@@ -212,7 +200,7 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
         if signs.shape[1] == 1:
             signs = signs[:, 0]
         if self.class_weight is not None:
-            given = _check_sample_weight(_fetched(sample_weight), y)
+            given = _check_sample_weight(fetched(sample_weight), y)
             sample_weight = given * compute_sample_weight(self.class_weight, y)
         return self._fit(X, signs, sample_weight)
 
@@ -230,4 +218,4 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions, wherever the arrays live."""
-        return accuracy_score(_fetched(y), self.predict(X), sample_weight=_fetched(sample_weight))
+        return accuracy_score(fetched(y), self.predict(X), sample_weight=fetched(sample_weight))
