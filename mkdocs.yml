@@ -19,6 +19,7 @@ nav:
   - Guides:
       - nystrom.md
       - cx.md
+      - purposes.md
       - markov.md
       - trajectories.md
       - svd.md

@@ -23,10 +23,10 @@ def _changed_plan(matrix, request, changes):
     return replace(plan, **changes)
 
 
-def nystrom_by(changes, K, k=None, **options):
+def nystrom_by(changes, K, k=None, noise=None, **options):
     """`colsel.nystrom`, with these `changes` to its plan."""
     operator, scale = psd_operator(K, options.get("rng", 0))
-    request = checked_request(operator.n, k, **options)
+    request = replace(checked_request(operator.n, k, **options), noise=noise)
     return nystrom_of(select(operator, request, _changed_plan(operator, request, changes)), scale)
 
 

@@ -18,7 +18,7 @@ from colsel._base.checks import as_floats, as_matrix, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.stopping import at_most
 from colsel.decompositions.columns import pick_columns
-from colsel.decompositions.cx import product_svd
+from colsel.decompositions.cx_result import product_svd
 from colsel.decompositions.stage import Picked
 from colsel.decompositions.svd import SVD, decompose
 from colsel.linalg.condense import EXTRA, condense, low_rank_rows

@@ -52,14 +52,14 @@ def gram(A):
 
 
 OPERATORS = {
-    "dense": (gram, ["whole pool", "look-ahead", "sampled", "sketched"]),
+    "dense": (gram, ["whole pool", "look-ahead", "modelled", "sampled", "sketched"]),
     "sparse": (
         lambda A: sparse.csr_array(gram(A)),
         ["whole pool", "look-ahead", "sparse", "sampled", "sketched"],
     ),
     "kernel": (
         lambda A: colsel.Kernel(A.conj().T, "linear"),
-        ["whole pool", "look-ahead", "sampled", "thrifty", "sketched"],
+        ["whole pool", "look-ahead", "modelled", "sampled", "thrifty", "sketched"],
     ),
     "products": (
         lambda A: colsel.Operator(gram(A), gram(A).diagonal().real),
@@ -102,7 +102,7 @@ def test_nystrom(kind, engine, dtype):
         pytest.skip("a function of two points is real")
     A = root(dtype)
     result = nystrom_by({"engine": engine}, OPERATORS[kind][0](A), K_PICKS)
-    assert result.plan.engine == engine
+    assert result.plan.engine in (engine, "look-ahead" if engine == "modelled" else engine)
     assert result.factor.dtype == dtype
     check(engine, A, result.indices, result.error)
 

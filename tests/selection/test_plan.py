@@ -34,6 +34,9 @@ def dense_gram(m, n):
     [
         (STORED, 1448, 10, "whole pool"),
         (STORED, 1449, 10, "look-ahead"),
+        (STORED, 3999, 10, "look-ahead"),
+        (STORED, 4000, 250, "modelled"),
+        (STORED, 4000, 251, "look-ahead"),
         (SPARSE, 1000, 100, "whole pool"),
         (SPARSE, 1000, 101, "sparse"),
         (KERNEL, 100, 10, "sampled"),

@@ -31,7 +31,7 @@ def command(
 
     from colsel import cx, plots
     from colsel._base.stopping import REASONS
-    from colsel.decompositions.cx import AXES
+    from colsel.decompositions.cx_result import AXES
 
     data = cluster.matrix(source)
     axis = 0 if rows else 1

@@ -42,6 +42,7 @@ from colsel.comparison.figures import (
 )
 from colsel.comparison.methods import Method
 from colsel.decompositions.columns import pick_columns
+from colsel.decompositions.cur_rows import pick_cur
 from colsel.decompositions.leverage import find_scores
 from colsel.decompositions.sketching import mixing_rows
 from colsel.decompositions.stage import Picked
@@ -174,10 +175,11 @@ class GeneralProblem:
 
     def run(self, method: Method, k: int, rng: np.random.Generator) -> Any:
         if method.source == "selector":
-            sides = [self.given, self.given.transposed][: 1 + (method.form == "cur")]
-            sizes = [A.shape[1] for A in sides]
-            requests = [checked_request(n, min(k, n), rng=rng, **method.options) for n in sizes]
-            return list(map(pick_columns, sides, requests))
+            m, n = self.given.shape
+            request = checked_request(n, min(k, n), rng=rng, **method.options)
+            if method.form != "cur":
+                return pick_columns(self.given, request)
+            return pick_cur(self.given, request, replace(request, k=min(k, m)))
         if method.source == "mixture":
             block = self.A.right(mixing_rows(method.name, k, self.n, self.A.reference, rng)).T
         else:
@@ -188,14 +190,15 @@ class GeneralProblem:
         if isinstance(run, Projected):
             made = replace(run, counts=run.counts[np.subtract(ks, 1)])
         elif method.plain:
-            return _Chosen(run[0], ks, sum(self.A.shape) * (ks[-1] + 4 * len(ks)))
+            return _Chosen(run, ks, sum(self.A.shape) * (ks[-1] + 4 * len(ks)))
         else:
-            made = self._project(columns_of(self.A, run[0].indices[: ks[0]]), ks)
+            picks = run.columns if method.form == "cur" else run.indices
+            made = self._project(columns_of(self.A, picks[: ks[0]]), ks)
         if method.plain or not made.counts[0]:
             return made
         Q, B = made.Q[:, : made.counts[0]], made.B[: made.counts[0]]
         if method.form == "cur":
-            rows, _ = self._basis(columns_of(self.A.transposed, run[1].indices[: ks[0]]), ks)
+            rows, _ = self._basis(columns_of(self.A.transposed, run.rows[: ks[0]]), ks)
             B = (B @ conj(rows)) @ rows.T
         if method.cut:
             vectors = np.linalg.svd(B, full_matrices=False)[0][:, : method.rank]

@@ -64,6 +64,8 @@ class Method:
         """Whether the first columns of a run are a run for a smaller k."""
         if self.name in SAMPLERS:
             return self.source == "sampler" and (self.rank is not None or "qr" in self.name)
+        if self.form == "cur" and self.name == "nuclear":  # its rows depend on all the columns
+            return False
         return self.name in _NESTED and not self.refine
 
     @property

@@ -14,7 +14,7 @@ from colsel._base.stopping import errors_from_gains
 from colsel._base.threads import thread_map, tiles
 from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root
 from colsel.comparison.lanczos import spectral_norms
-from colsel.decompositions.nystrom import Nystrom
+from colsel.decompositions.nystrom_result import Nystrom
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.linalg.qr import singular_values, thin_qr
 from colsel.operators.kernel import Kernel

@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from colsel._base.arrays import host_dtype, single
+from colsel._base.arrays import Array, host_dtype, single
 from colsel._base.memory import require_memory
 from colsel.decompositions.completion import completed
 from colsel.decompositions.stage import Picked, finished, run_stage, trusted_picks
@@ -26,7 +26,7 @@ def pick_columns(A: Products, request: Request, plan: Plan | None = None) -> Pic
     plan = plan or make_plan(GramOf(A), request)
     if "written out" not in plan.reductions:
         return _reduced(A, request, plan)
-    dense = _written_out(A)
+    dense = written_out(A)
     return _after("written out", _reduced(dense, request, make_plan(GramOf(dense), request)))
 
 
@@ -38,6 +38,12 @@ def _reduced(A: Products, request: Request, plan: Plan) -> Picked:
     if "condensed rows" in plan.reductions:
         picked = _on_condensed_rows(A, request)
     return picked or _in_stages(A, request, plan)
+
+
+def skeleton_of(A: Products, picked: Picked) -> Array:
+    """The picked columns, at the size the user gave them."""
+    skeleton = columns_of(A, picked.indices) if picked.skeleton is None else picked.skeleton
+    return skeleton if A.scale == 1 else skeleton / A.scale
 
 
 def _after(reduction: Reduction, picked: Picked) -> Picked:
@@ -62,10 +68,13 @@ def _in_stages(A: Products, request: Request, plan: Plan | None = None) -> Picke
         return completed(A, indices, request, plan)
 
     stage = run_stage(A, request, plan)
-    return finished(stage, request) or completed(A, trusted_picks(stage, fixed), request, plan)
+    picked = finished(stage, request)
+    return picked or completed(
+        A.as_operator_if_shifted(), trusted_picks(stage, fixed), request, plan
+    )
 
 
-def _written_out(A: Products) -> Products:
+def written_out(A: Products) -> Products:
     """A product-only matrix as a dense one, from as few products as its short side has."""
     m, n = A.shape
     size = m * n * A.reference.itemsize

@@ -1,139 +1,29 @@
 """The CUR decomposition: a matrix from a few of its own columns and rows."""
 
-import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from colsel._base.arrays import (
-    Array,
-    Indices,
-    adjoint,
-    beside,
-    expanded,
-    is_sparse,
+    is_dask,
+    like,
+    take,
 )
-from colsel._base.checks import check_constraints, check_size, operand
-from colsel._base.estimate import Estimate, describe
-from colsel._base.stopping import REASONS, StopReason
-from colsel.decompositions.columns import pick_columns
-from colsel.decompositions.cx import labels_of, product_svd, skeleton_of, without_times
-from colsel.decompositions.stage import Picked
-from colsel.decompositions.svd import SVD
-from colsel.linalg.independence import independent_qr
-from colsel.linalg.interpolation import occupied_rows
-from colsel.linalg.products import Products, as_products, frobenius_norm
-from colsel.linalg.qr import solve_upper, thin_qr
-from colsel.selection.plan import Plan
+from colsel._base.checks import check_constraints, check_size
+from colsel._base.errors import InputError
+from colsel._base.labelled import names_of, positions_by_name
+from colsel.decompositions.cur_result import CUR
+from colsel.decompositions.cur_rows import pick_cur
+from colsel.decompositions.cx import in_own_units
+from colsel.decompositions.tables import Table, table_of
 from colsel.selection.request import checked_request
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CUR:
-    """A ≈ C @ U @ R, with C = A[:, columns], R = A[rows] and U = C⁺AR⁺.
-
-    U is as ill-conditioned as C and R, so multiplying the three out loses digits. `to_dense`, `@`
-    and `svd` use `coefficients` instead, and keep them all.
-
-    Attributes:
-        rows: The picked rows, in the order they were made.
-        columns: The picked columns.
-        C: Sparse if A is.
-        U: Dense, with a row for each picked column and a column for each picked row.
-        R: Sparse if A is.
-        coefficients: U @ R, computed without U.
-        error: ‖A − CUR‖_F / ‖A‖_F; an `Estimate` where it came from random products.
-        stop_reason: "k", "tol", or "rank" if nothing but rounding errors was left to pick.
-        row_labels: The names of the picked rows, for a DataFrame.
-        column_labels: The names of the picked columns, for a DataFrame.
-        plan: How the columns were picked.
-    """
-
-    rows: Indices
-    columns: Indices
-    C: Array
-    U: Array
-    R: Array
-    coefficients: Array
-    error: float
-    stop_reason: StopReason
-    row_labels: NDArray[Any] | None = None
-    column_labels: NDArray[Any] | None = None
-    plan: Plan | None = None
-
-    def __repr__(self) -> str:
-        m, n = self.shape
-        picks = f"{len(self.rows)} of {m:,} rows, {len(self.columns)} of {n:,} columns"
-        return f"CUR({picks}, error {describe(self.error)}, {REASONS[self.stop_reason]})"
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """That of A."""
-        return self.C.shape[0], self.R.shape[1]
-
-    def __matmul__(self, v: Any) -> Array:
-        return self.C @ (self.coefficients @ operand(v, self.shape[1], self.coefficients))
-
-    def to_dense(self) -> Array:
-        """The m×n approximation."""
-        return expanded(self.C, self.coefficients)
-
-    def svd(self) -> SVD:
-        """The singular value decomposition of the approximation, in O((m + n)k²) time."""
-        return SVD(*product_svd(self.C, self.coefficients), self.error, self.stop_reason)
-
-    def csv_columns(self, field: str | None) -> dict[str, Any] | None:
-        """One line for each picked row and column, for `colsel.io.export_csv`."""
-        if field is not None:
-            return None
-        table: dict[str, Any] = {
-            "axis": ["row"] * len(self.rows) + ["column"] * len(self.columns),
-            "index": np.append(self.rows, self.columns),
-        }
-        if self.row_labels is not None or self.column_labels is not None:
-            rows = self.rows if self.row_labels is None else self.row_labels
-            columns = self.columns if self.column_labels is None else self.column_labels
-            table["label"] = rows.tolist() + columns.tolist()
-        return table
-
-
-def _project_rows(X: Array, R: Array) -> tuple[Array, Array]:
-    """XR⁺ and XR⁺R. The second comes from an orthonormal basis of the rows of R."""
-    support, block = occupied_rows(adjoint(R))
-    kept = np.zeros(0, bool)
-    if 0 not in (*block.shape, X.shape[0]):
-        Q, triangle, kept = independent_qr(block)
-    if not kept.any():
-        return beside(np.zeros((X.shape[0], R.shape[0])), X), X * 0
-
-    # With Rᴴ = Q·triangle, XR⁺ = XQ·triangle⁻ᴴ. A row that the others span gets zeros.
-    inside = X[:, support] @ Q
-    U = adjoint(solve_upper(triangle, adjoint(inside)))
-    if not kept.all():
-        U = U @ beside(np.eye(len(kept))[kept], U)
-    if not is_sparse(R):
-        return U, inside @ adjoint(Q)
-    projected = np.zeros_like(X)
-    projected[:, support] = inside @ adjoint(Q)
-    return U, projected
-
-
-def _product_norm(C: Array, D: Array) -> float:
-    """‖CD‖_F for an m×k and a k×n matrix, however ill-conditioned C is."""
-    _, block = occupied_rows(C)
-    if 0 in block.shape:
-        return 0.0
-    _, triangle = thin_qr(block)
-    return frobenius_norm(beside(triangle, D) @ D)
 
 
 def cur(
     A: Any,
     k: int | None = None,
     *,
+    standardize: bool = False,
     tol: float | None = None,
     method: str = "nuclear",
     scores: str = "auto",
@@ -147,12 +37,15 @@ def cur(
 ) -> CUR:
     """Pick `k` columns C and `k` rows R of `A`, and the U that brings CUR closest to `A`.
 
-    The two sides are picked independently, as by `cx`. With `tol`, each is taken to tol/√2, which
-    bounds the whole error by `tol`; their counts may then differ.
+    The columns are picked as by `cx`. With the default method the rows are then picked for those
+    columns: each lowers the error of the whole decomposition most. With `tol`, the columns are
+    taken to tol/√2 and the rows make up the rest, so their counts may differ.
 
     Args:
         A: A real or complex matrix: NumPy, sparse, DataFrame, `LinearOperator`, torch or CuPy.
         k: How many of each to pick. Give `k`, `tol` or both.
+        standardize: Centre the columns and scale them to unit variance first. Then
+            A ≈ C @ coefficients + offset, in the original units, and the error is in standard ones.
         tol: Stop once ‖A − CUR‖_F / ‖A‖_F is this small.
         method: The rule that picks: "nuclear", or a rival such as "diagonal" or "rpcholesky".
         scores: How "nuclear" gets its scores: "auto", "exact", "sampled" or "sketched".
@@ -171,7 +64,12 @@ def cur(
         >>> fit.C.shape, fit.U.shape, fit.R.shape
         ((100, 8), (8, 8), (8, 100))
     """
-    matrix = as_products(without_times(A))
+    if is_dask(A):
+        raise InputError("cur needs A in memory: pass A.compute(), or use cx")
+    table, _ = table_of(A, standardize)
+    matrix = table.matrix
+    row_names = names_of(A, 0)
+    column_names = names_of(A, 1)
     m, n = matrix.shape
     check_size(k, tol, min(m, n), "rows" if m < n else "columns")
     for_columns = checked_request(
@@ -180,47 +78,35 @@ def cur(
         tol=tol and tol / math.sqrt(2),
         method=method,
         scores=scores,
-        include=include,
-        exclude=exclude,
+        refine=refine,
+        include=positions_by_name(include, column_names, "include"),
+        exclude=positions_by_name(exclude, column_names, "exclude"),
         rng=rng,
         progress=progress,
     )
-    include_rows, exclude_rows = check_constraints(include_rows, exclude_rows, m, k)
+    include_rows, exclude_rows = check_constraints(
+        positions_by_name(include_rows, row_names, "include_rows"),
+        positions_by_name(exclude_rows, row_names, "exclude_rows"),
+        m,
+        k,
+    )
     for_rows = replace(for_columns, include=include_rows, exclude=exclude_rows)
 
-    columns = [pick_columns(matrix, for_columns)]
-    rows = [pick_columns(matrix.transposed, for_rows)]
-    if refine:
-        # Swaps improve each side alone, which can make the pair worse. So all pairs compete.
-        columns.append(pick_columns(matrix, replace(for_columns, refine=True)))
-        rows.append(pick_columns(matrix.transposed, replace(for_rows, refine=True)))
-    fits = (_joined(matrix, *pair, tol) for pair in itertools.product(columns, rows))
-    best = min(fits, key=lambda fit: fit.error)
+    best = pick_cur(matrix, for_columns, for_rows, tol)
+    if standardize:
+        best = _in_own_units(best, table)
+    if row_names is None:
+        return best
     return replace(
-        best, row_labels=labels_of(A, 0, best.rows), column_labels=labels_of(A, 1, best.columns)
+        best,
+        row_labels=row_names[best.rows].to_numpy(),
+        column_labels=column_names[best.columns].to_numpy(),
     )
 
 
-def _joined(A: Products, columns: Picked, rows: Picked, tol: float | None) -> CUR:
-    """The best CUR with these columns and rows."""
-    C = skeleton_of(A, columns)
-    R = skeleton_of(A.transposed, rows).T
-    X = columns.coefficients
-    U, coefficients = _project_rows(X, R * A.scale)
-
-    # A − CUR is the sum of A − CX and C(X − XR⁺R), which are orthogonal.
-    added = _product_norm(C * A.scale, X - coefficients) / (columns.norm or 1.0)
-    error = math.hypot(columns.error, added)
-    if isinstance(columns.error, Estimate):
-        error = Estimate(error, columns.error.standard_error)
-
-    reasons = {rows.stop_reason, columns.stop_reason}
-    reason: StopReason = "rank"
-    if tol is not None and error <= tol and len(columns.indices):
-        reason = "tol"
-    elif "k" in reasons and "rank" not in reasons:
-        reason = "k"
-    U = U * A.scale
-    return CUR(
-        rows.indices, columns.indices, C, U, R, coefficients, error, reason, plan=columns.plan
-    )
+def _in_own_units(fit: CUR, table: Table) -> CUR:
+    coefficients, offset = in_own_units(fit.coefficients, fit.columns, table, table)
+    U = fit.U / like(table.deviations[fit.columns, None], fit.U)
+    C = table.columns(fit.columns)
+    R = take(table.values, fit.rows)
+    return replace(fit, C=C, U=U, R=R, coefficients=coefficients, offset=offset)

@@ -32,7 +32,7 @@ from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel._base.stopping import errors_from_gains
 from colsel.decompositions import leverage
-from colsel.decompositions.nystrom import Nystrom
+from colsel.decompositions.nystrom_result import Nystrom
 from colsel.linalg import sketches
 from colsel.linalg.krylov import random_rows
 from colsel.linalg.qr import invert_upper, thin_svd

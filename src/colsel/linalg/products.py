@@ -90,6 +90,10 @@ class Products:
         """Every eigenvalue of `gram`, falling, and the vectors."""
         return leading_eigenpairs(self.gram, self.shape[0])
 
+    def as_operator_if_shifted(self) -> "Products":
+        """A, for code that reads `stored` as its entries: with a shift, it has only products."""
+        return replace(self, stored=None, shift=None) if self.shift else self
+
     def shifted(self, column: Array, row: Array, norm: float) -> "Products":
         """A less a `column` of ones times its mean `row`, never formed, and of known `norm`."""
 

@@ -1,5 +1,6 @@
 """The Gram matrix AᴴA of a dense, sparse or product-only A."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +42,8 @@ class GramOf:
         elif A.is_dense:
             gram = GramTraits(rows, "dense", A.work, is_residual=is_residual)
             self.traits = Traits(entries="stored", gram=gram)
+        elif A.shift:  # which fills every column
+            self.traits = Traits(gram=replace(_sparse_traits(A), occupied=self.n))
         else:
             self.traits = Traits(structure="sparse", gram=_sparse_traits(A))
 
@@ -71,9 +74,11 @@ def gram_operator(A: Products, formed: bool) -> tuple[PSDOperator, float]:
     matrix = A.stored.tocsr()
     if scale != 1:
         matrix = matrix * scale**0.5
-    if formed:
-        return FormedSparseGram(matrix), scale
-    return SparseGram(matrix), scale
+    operator: Any = FormedSparseGram(matrix) if formed else SparseGram(matrix)
+    if A.shift:
+        column, row = A.shift
+        operator = ShiftedGram(operator, matrix, column, row * scale**0.5)
+    return operator, scale
 
 
 class ProductGram:
@@ -133,6 +138,10 @@ class DenseGram(ProductGram):
         outer = self.A.gram * self.scale
         sums = [xp.sum(real(conj(A[:, part]) * (outer @ A[:, part])), axis=0) for part in parts]
         return xp.clip(xp.concat(sums) * self.scale, min=0.0)
+
+    def some_rows(self, count: int) -> Array:
+        """`count` or more evenly spaced rows of A, as a view."""
+        return self.A.stored[:: max(self.A.shape[0] // count, 1), :]
 
     def wide_factor(self) -> Array:
         """S with K = SᴴS."""
@@ -252,3 +261,38 @@ class FormedSparseGram(SparseOperator):
         if self.matrix.nnz > 3 * self.root.matrix.nnz:
             return self.root.sparse_parts()
         return super().sparse_parts()
+
+
+class ShiftedGram:
+    """ZᴴZ for Z = S − column·row, from the operator `gram` for the sparse SᴴS. Z is never formed.
+
+    It is SᴴS − LRᴴ, with L = (p, v) and R = (v, p) for v = rowᴴ and p = Sᴴ·column − ‖column‖²v/2.
+    """
+
+    traits = Traits(cheap_norms=True)
+
+    def __init__(self, gram: Any, S: Any, column: Array, row: Array) -> None:
+        self.gram = gram
+        self.n = gram.n
+        self.reference = gram.reference
+        v = adjoint(row)
+        p = adjoint(S) @ column - np.vdot(column, column).real / 2 * v
+        self.left = np.hstack([p, v])
+        self.right = np.hstack([v, p])
+
+    def diagonal(self) -> Array:
+        shift = (self.left * conj(self.right)).real.sum(axis=1)
+        return (self.gram.diagonal() - shift).clip(min=0)
+
+    def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
+        return self.gram.block(rows, columns) - self.left[rows] @ adjoint(self.right[columns])
+
+    def columns(self, indices: Indices) -> Array:
+        return self.gram.columns(indices) - self.left @ adjoint(self.right[indices])
+
+    def matmat(self, block: Array) -> Array:
+        return self.gram.matmat(block) - self.left @ (adjoint(self.right) @ block)
+
+    def column_norms(self) -> Array:
+        change = self.right @ (adjoint(self.left) @ self.left) - 2 * self.gram.matmat(self.left)
+        return (self.gram.column_norms() + (change * conj(self.right)).real.sum(axis=1)).clip(min=0)

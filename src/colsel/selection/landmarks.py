@@ -195,7 +195,7 @@ class _Stages:
 
                 # The pass gives the exact error after every landmark so far.
                 errors = survey.errors
-                enough = picks_to_reach(errors, request.target(1.0), len(request.include))
+                enough = picks_to_reach(errors, request.goal(1.0), len(request.include))
                 if enough is not None:
                     shorter = features.first(enough)
                     return Landmarks(shorter, errors[enough], errors[1 : enough + 1], "tol")

@@ -45,7 +45,7 @@ def run_rounds(
     k: int | None,
     tol: float | None,
     limit: int,
-    report: Callable[[int], None],
+    report: Callable[[int], None] = lambda done: None,
 ) -> tuple[int, StopReason]:
     """Pick until there are `k`, the relative error is `tol`, or nothing is left of `limit` items.
 

@@ -25,7 +25,7 @@ class Diagonal:
             return None
 
         # Entries only fall, so the largest one outside the pool bounds all the others.
-        outside = float(diagonal[int(top[-1])]) if len(top) > self.size else 0.0
+        outside = float(residual.pivots[int(top[-1])]) if len(top) > self.size else 0.0
         pool = Pool(residual, top[: self.size], min(count, self.round))
         while not pool.full:
             j = int(np.where(pool.diagonal > pool.floor, pool.diagonal, -1).argmax())

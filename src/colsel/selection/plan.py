@@ -34,6 +34,16 @@ _SPARSE_TERM = 200
 _EXACT_STATES = 5000
 """Exact scores on a sparse chain take one solve for each state."""
 
+# Modelled scores.
+MODEL_RANK = 3.3
+"""The rank of the model for each pick. With two, the error is up to 4% above greedy's."""
+_LEAST_TO_MODEL = 4000
+"""The least n at which a model is clearly faster than exact scores."""
+_COLUMNS_EACH = 16
+"""The model's work grows as nk² and that of exact scores as n²k, so n/k must be this large."""
+_MODEL_ENTRIES = 2**28
+"""The largest model, which is held beside the factor."""
+
 # Which engine.
 _IN_CACHE = 2**24
 """The most bytes of K at which a product with it is too quick to be worth saving."""
@@ -45,6 +55,10 @@ _WORTH_A_FORECAST = 2500
 """The least n at which a pass over K costs more than a forecast."""
 _HELD_ENTRIES = 2**24
 """The entries of the columns that look-ahead holds, with their products."""
+_PASS_WIDTH = 24
+"""The columns of AᴴA whose arithmetic takes about as long as reading A."""
+_FORECAST_ROWS = 768
+"""The rows that show which columns are near-copies, at a fraction of a pass."""
 
 # Gram matrices.
 _WORTH_SINGLE = 1e10
@@ -78,8 +92,8 @@ class Plan:
     Attributes:
         method: The rule that picks.
         engine: For "nuclear", how it gets its scores: exactly by "whole pool", "look-ahead",
-            "short side" or "sparse"; from rows by "sampled" or "thrifty"; or "sketched".
-            For another method, its name.
+            "short side", "sparse" or, for a target, "targeted"; from rows by "sampled" or
+            "thrifty"; "modelled"; or "sketched". For another method, its name.
         precision: The dtype in which the picks are made.
         guard: The pivot guard's thresholds.
         reductions: The steps that make the problem smaller before picking, in order.
@@ -87,9 +101,11 @@ class Plan:
         coarsen: Whether to try again with a coarser guard if the matrix proves to be rounded.
         reach: The fraction of the trace down to which one stage can be trusted.
         pool: The candidates that a round scores.
-        rows: The rows that sampled scores are measured on.
+        rows: The rows that sampled scores, or a forecast for a target, are measured on.
         round: The most picks in a round.
-        forecast: Whether look-ahead guesses the next picks from a low-rank model.
+        held: The columns that "targeted" keeps for later rounds.
+        forecast: Whether the next picks are guessed first, from a low-rank model or in a pool.
+        swaps: Whether the picks are improved by swaps afterwards.
         margin: How much higher than a sketched pick its column must peak for the peak to be tried.
         sparse_work: The entries read for a pick at which "sparse" hands over to "look-ahead".
 
@@ -108,25 +124,31 @@ class Plan:
     coarsen: bool = False
     reach: float = 0.0
     pool: int = 256
-    rows: int = 768
+    rows: int = 0
     round: int = ROUND
+    held: int = 0
     forecast: bool = False
+    swaps: bool = False
     margin: float = 0.05
     sparse_work: float = _SPARSE_WORK
 
     @property
     def scores(self) -> str | None:
-        """The kind of nuclear scores: "exact", "sampled" or "sketched". Other methods have None."""
+        """The kind of nuclear scores, as `scores=` names it. Other methods have None."""
         return _SCORES_OF.get(self.engine) if self.method == "nuclear" else None
 
     def __repr__(self) -> str:
         parts = [self.method]
-        if self.scores == self.engine:
+        if self.engine == "targeted":
+            parts.append("exact scores for a target")
+        elif self.scores == self.engine:
             parts.append(f"{self.scores} scores")
         elif self.scores:
             parts.append(f"{self.scores} scores by {self.engine}")
         if self.forecast:
             parts.append("with a forecast")
+        if self.swaps:
+            parts.append("swaps")
         parts.append(self.precision)
         parts += self.reductions
         if self.formed:
@@ -139,9 +161,11 @@ _SCORES_OF = {
     "look-ahead": "exact",
     "short side": "exact",
     "sparse": "exact",
+    "modelled": "modelled",
     "sampled": "sampled",
     "thrifty": "sampled",
     "sketched": "sketched",
+    "targeted": "exact",
 }
 
 
@@ -151,6 +175,8 @@ def make_plan(matrix: Described, request: Request, sample_rows: int | None = Non
     Give `sample_rows`, the rows to sample for each pick, if only the picks are wanted and not
     their factor. The nuclear engine is chosen like this:
 
+    - A target: "targeted".
+    - A large dense stored matrix, or a large kernel with `refine`: "modelled".
     - Computed entries, as of a kernel: "sampled", or "thrifty" if each is a Python call.
     - Stored entries, or a Gram matrix or chain whose column norms are affordable: exact, by
         - "short side" for AᴴA with a wide dense A;
@@ -175,7 +201,11 @@ def make_plan(matrix: Described, request: Request, sample_rows: int | None = Non
     # Only a matrix that the user gave can have been rounded, or be indefinite.
     coarsen = gram is None and matrix.traits.structure != "inverse"
     plan = Plan(request.method, engine, dtype.name, guard, reductions, formed, coarsen, reach)
-    return with_engine(plan, engine, matrix, request)
+
+    # On a large kernel, modelled scores give most of what swaps would, in a tenth of the time.
+    in_place_of_swaps = engine == "modelled" and matrix.traits.entries == "computed"
+    swaps = request.refine and not (in_place_of_swaps and request.scores == "auto")
+    return with_engine(replace(plan, swaps=swaps), engine, matrix, request)
 
 
 def with_engine(plan: Plan, engine: str, matrix: Described, request: Request) -> Plan:
@@ -186,6 +216,7 @@ def with_engine(plan: Plan, engine: str, matrix: Described, request: Request) ->
     if engine in ("look-ahead", "sparse"):
         entrywise = plan.formed or matrix.traits.entrywise
         forecast = entrywise and n >= _WORTH_A_FORECAST and not on_device
+        forecast = forecast and request.noise is None
         return replace(plan, round=_between(8, _HELD_ENTRIES // n, ROUND), forecast=forecast)
     if engine == "sampled":
         # A round costs pool·rows·k to choose and n·picks·k to eliminate, so large n affords more.
@@ -193,9 +224,32 @@ def with_engine(plan: Plan, engine: str, matrix: Described, request: Request) ->
         pool = _between(256 if n >= 2000 else 192, wanted, 1024)
         rows = 16 * pool if on_device else _between(576, n // 8, 3 * pool)
         return replace(plan, pool=pool, rows=rows, round=pool // 64 * 16)
+    if engine == "modelled":
+        return replace(plan, pool=1024, round=25)
+    if engine == "targeted":
+        return _with_target_sizes(plan, matrix)
     if engine == "sketched":
         return _with_sketch_sizes(plan, matrix, request)
     return plan
+
+
+def _with_target_sizes(plan: Plan, matrix: Described) -> Plan:
+    traits = matrix.traits
+    most = _between(8, _HELD_ENTRIES // matrix.n, ROUND)
+    storage = traits.gram.storage if traits.gram else None
+    if plan.formed or storage == "sparse" or (traits.entrywise and storage is None):
+        # Picks are predicted in a pool, whose entries cost less than a few whole columns.
+        size = 16 if traits.entries == "costly" else _between(64, 4 * math.sqrt(matrix.n), 512)
+        return replace(plan, pool=size, round=most, forecast=True)
+    if storage == "dense":
+        # A pass over A gives a few dozen columns in little more time than one. Which ones to read
+        # is predicted from a sample of its rows.
+        held = _HELD_ENTRIES // 8 // matrix.n
+        return replace(
+            plan, pool=512, rows=_FORECAST_ROWS, round=_PASS_WIDTH, held=held, forecast=True
+        )
+    # Each column takes a product, so few are read before they are needed.
+    return replace(plan, pool=4, round=4, held=most)
 
 
 def _with_sketch_sizes(plan: Plan, matrix: Described, request: Request) -> Plan:
@@ -228,7 +282,7 @@ def _precision(matrix: Described, request: Request) -> np.dtype[Any]:
         return dtype
     if request.method != "nuclear" or request.scores != "auto":
         return dtype
-    if request.k is None or gram.is_residual:
+    if request.k is None or request.target or gram.is_residual:
         return dtype
     short = min(gram.rows, matrix.n)
     if gram.rows * matrix.n * short > _WORTH_SINGLE and _SINGLE_ASPECT * request.k < short:
@@ -243,7 +297,26 @@ def _served_scores(matrix: Described) -> list[str]:
         served.append("exact")
     if traits.entrywise or traits.structure == "sparse":
         served.append("sampled")
+    if _can_model(matrix):
+        served.append("modelled")
     return [*served, "sketched"]
+
+
+def _can_model(matrix: Described) -> bool:
+    return matrix.traits.entries in ("stored", "computed") and is_numpy(matrix.reference)
+
+
+def _worth_modelling(matrix: Described, request: Request) -> bool:
+    """Whether a model beats exact scores on a stored matrix, or swaps on a kernel."""
+    n = matrix.n
+    traits = matrix.traits
+    plain = traits.structure == "general" and traits.gram is None and request.noise is None
+    if not (plain and _can_model(matrix)) or n < _LEAST_TO_MODEL or request.factor is not None:
+        return False
+    k = request.k or 0
+    if _COLUMNS_EACH * k > n or MODEL_RANK * k * n > _MODEL_ENTRIES:
+        return False
+    return traits.entries == "stored" or request.refine
 
 
 def _scores(matrix: Described, request: Request) -> str:
@@ -255,9 +328,17 @@ def _scores(matrix: Described, request: Request) -> str:
                 f"scores={request.scores!r} does not suit this input; "
                 f"use 'auto' or one of {tuple(served)}"
             )
+        if request.scores == "modelled" and request.noise is not None:
+            raise InputError("scores='modelled' takes no noise; use 'auto'")
         return request.scores
+    if request.target:
+        return "exact"
+    if _worth_modelling(matrix, request):
+        return "modelled"
     if traits.entries in ("computed", "costly"):
         return "sampled"
+    if request.factor is not None and matrix.n**2 * len(request.include) > _ALWAYS_EXACT:
+        return "sketched"  # exact scores would multiply K by the whole earlier factor
     if traits.gram:
         exact = _norms_work(traits.gram, matrix.n) <= _budget(traits.gram, matrix.n, request)
     elif traits.structure == "inverse" and not traits.cheap_norms:
@@ -296,6 +377,9 @@ def _worth_forming(gram: GramTraits, n: int, request: Request, scores: str) -> b
         factor = min(n * _expected_picks(gram, n, request), 2**24)
         stays_sparse = min(gram.terms, n * n) <= 4 * gram.nonzeros + factor + 2**18
         return stays_sparse and _SPARSE_TERM * gram.terms <= _budget(gram, n, request)
+    if request.target and not request.refine:
+        # Passes read some four columns for each pick, and the whole matrix costs n/2 of them.
+        return n <= 8 * (request.k or 64) + 8 * _PASS_WIDTH
     if request.method == "nuclear" and scores == "exact":
         return n <= max(_WIDE * gram.rows, 100)
     # The other rules read some 16 columns for each pick, at a higher cost for each entry.
@@ -309,15 +393,21 @@ def _engine(
     n = matrix.n
     traits = matrix.traits
     on_cpu = is_numpy(matrix.reference)
-    if scores == "sketched":
-        return "sketched"
+    if request.target:
+        return "targeted"
+    if scores in ("modelled", "sketched"):
+        return scores
+
+    # These engines take the picks' own rows of the residual to be zero, which noise undoes.
+    plain = request.noise is None
     if scores == "sampled":
-        return "thrifty" if traits.entries == "costly" and on_cpu else "sampled"
+        return "thrifty" if traits.entries == "costly" and on_cpu and plain else "sampled"
 
     gram = traits.gram
     if gram and gram.storage == "dense" and gram.rows < n and on_cpu and not formed:
         return "short side"
-    if traits.structure == "sparse" and n * first_capacity(n, request) ** 2 > _WORTH_COMPILED_CODE:
+    large = n * first_capacity(n, request) ** 2 > _WORTH_COMPILED_CODE
+    if traits.structure == "sparse" and large and plain:
         return "sparse"
     size = n * n * np.finfo(dtype).dtype.itemsize
     if size <= _IN_CACHE and (formed or traits.entrywise):
@@ -350,6 +440,9 @@ def _limits(
 
     # A Gram matrix is definite, whatever rounding makes of its residual.
     guard = replace(guard, indefinite=1e20)
+    if request.target and guard.eps < 1e-10:
+        # The fit comes from A itself afterwards, so only pivots with few digits need barring.
+        guard = replace(guard, safe=1e-8)
     if engine == "short side" and not request.refine and not len(request.include):
         # This engine works on the residual of A itself, which has twice the digits of AᴴA.
         level = (NOISE * guard.eps) ** 2
@@ -377,6 +470,8 @@ def _reductions(
         return ()
     if _worth_writing_out(matrix, request):
         return ("written out",)
+    if request.target:
+        return ()
     if gram.storage == "sparse" and gram.occupied <= n // 2:
         return ("occupied columns",)
     large = min(gram.rows, n) >= _LEAST_TO_CONDENSE

@@ -173,6 +173,8 @@ class Pool(Pivoting):
         start = on_host(take(residual.start, indices))
         floor = on_host(take(residual.floor, indices))
         super().__init__(to_host(core), start, floor, residual.guard, capacity)
+        if residual.noise is not None:
+            self.diagonal += on_host(take(residual.noise, indices))
         self.indices = indices
         self.columns = columns
         residual.retire(indices[self.diagonal <= self.floor])

@@ -7,8 +7,6 @@ The probes are drawn once, and follow each pick by a low-rank update.
 from collections.abc import Callable
 from typing import cast
 
-import numpy as np
-
 from colsel._base.arrays import (
     Array,
     adjoint,
@@ -26,6 +24,8 @@ from colsel._base.stopping import errors_from_gains
 from colsel.linalg.sketches import mean_of_probes, signs
 from colsel.operators.protocols import Factored, PSDOperator
 from colsel.selection.guard import Guard
+from colsel.selection.plan import first_capacity
+from colsel.selection.request import Request
 from colsel.selection.residual import Proposal, Residual, require_factor
 
 PROBES = 32
@@ -50,12 +50,11 @@ def downdate(residual: Residual, block: Array, factor: Array, coefficients: Arra
 class ProbedResidual(Residual):
     """A residual whose diagonal and trace are estimated from probes of a factor of K."""
 
-    def __init__(
-        self, operator: PSDOperator, capacity: int, guard: Guard, rng: np.random.Generator
-    ) -> None:
-        probes = cast(Factored, operator).factor_probes(rng, PROBES)
+    def __init__(self, operator: PSDOperator, request: Request, guard: Guard) -> None:
+        self.rng = request.rng
+        probes = cast(Factored, operator).factor_probes(self.rng, PROBES)
         self.probes = namespace(probes).asarray(probes, copy=True)
-        super().__init__(operator, squared_norms(probes, 1) / PROBES, capacity, guard)
+        super().__init__(operator, squared_norms(probes, 1) / PROBES, request, guard)
         self._gains: list[float] = []
 
     def _eliminate(self, proposal: Proposal) -> None:
@@ -65,7 +64,11 @@ class ProbedResidual(Residual):
         # The probes lose their interpolant on the new picks.
         factor = self.factor[:, old:]
         transform = like(proposal.transform, self.probes)
-        coefficients = adjoint(transform) @ take(self.probes, proposal.indices)
+        observed = take(self.probes, proposal.indices)
+        if self.noise is not None:
+            deviations = self.xp.sqrt(take(self.noise, proposal.indices))[:, None]
+            observed = observed + deviations * signs(observed.shape, observed, self.rng)
+        coefficients = adjoint(transform) @ observed
         self.diagonal = downdate(self, self.probes, factor, coefficients)
 
         # The gains are exact, so the latest estimate sharpens all the earlier ones.
@@ -83,16 +86,14 @@ class ProbedResidual(Residual):
 class TracedResidual(ProbedResidual):
     """A rough factor only guides the picks. The trace is the mean of zᴴRz over other signs z."""
 
-    def __init__(
-        self, operator: PSDOperator, capacity: int, guard: Guard, rng: np.random.Generator
-    ) -> None:
-        self.tests = signs((operator.n, PROBES), operator.reference, rng)
+    def __init__(self, operator: PSDOperator, request: Request, guard: Guard) -> None:
+        self.tests = signs((operator.n, PROBES), operator.reference, request.rng)
         products = real(conj(self.tests) * operator.matmat(self.tests))
         self.forms = on_host(products).sum(axis=0)
         """zᴴRz for each test vector z, after the first `counted` picks."""
         self.counted = 0
         self.slack = guard.indefinite * abs(self.forms).mean()
-        super().__init__(operator, capacity, guard, rng)
+        super().__init__(operator, request, guard)
 
     def trace(self) -> float:
         if self.counted < len(self.picks):
@@ -110,14 +111,13 @@ class TracedResidual(ProbedResidual):
         return float(mean_of_probes(self.forms)[1])
 
 
-def first_residual(
-    operator: PSDOperator, capacity: int, guard: Guard, rng: np.random.Generator
-) -> Residual:
+def first_residual(operator: PSDOperator, request: Request, guard: Guard) -> Residual:
     """The residual before any pick, of the kind that the operator's diagonal allows."""
     source = operator.traits.diagonal
     if source == "known":
-        return Residual(operator, operator.diagonal(), capacity, guard)
+        return Residual(operator, operator.diagonal(), request, guard)
+    capacity = first_capacity(operator.n, request)
     require_factor(operator, capacity, "lower k or give tol")  # before any probing
     if source == "factor":
-        return ProbedResidual(operator, capacity, guard, rng)
-    return TracedResidual(operator, capacity, guard, rng)
+        return ProbedResidual(operator, request, guard)
+    return TracedResidual(operator, request, guard)

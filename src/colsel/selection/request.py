@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Indices
+from colsel._base.arrays import Array, Indices
 from colsel._base.checks import check_constraints, check_size
 from colsel._base.errors import InputError
 from colsel._base.seeds import seeded
 from colsel.selection import registry
+from colsel.selection.target import Target
 
-SCORES = ("auto", "exact", "sampled", "sketched")
+SCORES = ("auto", "exact", "modelled", "sampled", "sketched")
 
 
 def _no_indices() -> Indices:
@@ -35,8 +36,14 @@ class Request:
     progress: bool | None = False
     steered: bool = False
     """Whether something besides the trace guides the picks, between passes over the data."""
+    target: Target | None = None
+    """What to explain, in place of the matrix itself."""
+    noise: Array | None = None
+    """The variance with which each item would be observed, to add to its pivot."""
+    factor: Array | None = None
+    """The factor of `include`, if it is known."""
 
-    def target(self, total: float) -> float:
+    def goal(self, total: float) -> float:
         """The error at which to stop, if it starts at `total`."""
         if self.tol is None:
             return -math.inf

@@ -26,8 +26,12 @@ from colsel._base.arrays import (
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.stopping import errors_from_gains
+from colsel.linalg.qr import invert_upper
 from colsel.operators.protocols import Entrywise, PSDOperator
 from colsel.selection.guard import Guard, pivot_noise
+from colsel.selection.plan import Plan, first_capacity
+from colsel.selection.request import Request
+from colsel.selection.target import TargetResidual
 
 
 class IndefiniteError(InputError):
@@ -74,8 +78,12 @@ class Residual:
     or retired; for the others it follows the rounding error that small pivots have put there.
     """
 
-    def __init__(self, operator: PSDOperator, diagonal: Array, capacity: int, guard: Guard) -> None:
+    def __init__(
+        self, operator: PSDOperator, diagonal: Array, request: Request, guard: Guard
+    ) -> None:
         self.operator = operator
+        self.noise = request.noise
+        self.target = TargetResidual(request.target) if request.target else None
         self.traits = operator.traits
         self.n = operator.n
         self.xp = namespace(operator.reference)
@@ -87,13 +95,20 @@ class Residual:
         self.picks: list[int] = []
         self.traces: list[float] = [self.trace()]
         """tr R at the start and after each pick."""
+        self.handed_over: Plan | None = None
+        """The plan of the engine that took over, if the first one found itself unsuited."""
         self._noisiest = like(guard.live, diagonal)
-        self._storage = self._allocate(capacity)
+        self._storage = self._allocate(first_capacity(self.n, request))
 
     @property
     def factor(self) -> Array:
         """F, with one column for each pick."""
         return self._storage[:, : len(self.picks)]
+
+    @property
+    def pivots(self) -> Array:
+        """What picking each column would divide by: its diagonal entry, and its noise."""
+        return self.diagonal if self.noise is None else self.diagonal + self.noise
 
     def trace(self) -> float:
         """tr R."""
@@ -109,7 +124,7 @@ class Residual:
 
     def admitted(self, norms: Array) -> Array:
         """The scores for these squared column `norms`, with −1 where the guard bars a column."""
-        return self.guard.admitted(norms, self.diagonal, self.start, self.floor)
+        return self.guard.admitted(norms, self.pivots, self.start, self.floor)
 
     def retire(self, indices: Indices) -> None:
         """Rule out picking `indices`. They still count in the error."""
@@ -184,6 +199,8 @@ class Residual:
 
         parts = map_tiles(extend, self.n, max(len(picks), 16), storage, self.traits.threaded)
         self._record(picks, on_host(xp.stack(parts)).sum(axis=0))
+        if self.target:
+            self.target.advance(picks, proposal.transform, storage[:, old:new])
 
     def _record(self, picks: Indices, gains: NDArray[np.float64]) -> None:
         """Note picks that F and the diagonal already hold, and what each took from the trace."""
@@ -235,3 +252,18 @@ class Residual:
             storage[:, : len(self.picks)] = self.factor
             self._storage = storage
         return self._storage
+
+
+def pivot_triangle(rows: NDArray[Any], noise: Any) -> NDArray[Any]:
+    """L with LLᴴ = K[J, J] + diag(noise), from the picks' `rows` of the factor F.
+
+    They differ only on the diagonal, where F has d/√(d + noise) and L has √(d + noise).
+    """
+    own = rows.diagonal().real
+    return np.tril(rows, -1) + np.diag((own + np.sqrt(own**2 + 4 * noise)) / 2)
+
+
+def inverse_of_pivots(triangle: NDArray[Any]) -> NDArray[Any]:
+    """L⁻ᴴ for a `pivot_triangle`, with zeros for each pick that added nothing."""
+    dead = triangle.diagonal() == 0
+    return invert_upper(adjoint(triangle) + np.diag(dead)) * ~dead * ~dead[:, None]

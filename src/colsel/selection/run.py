@@ -7,17 +7,24 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Array, Indices
+from colsel._base.arrays import Array, Indices, on_host, take
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.stopping import StopReason
 from colsel.operators.protocols import PSDOperator
 from colsel.selection.listed import Listed
 from colsel.selection.loop import Rule, run_rounds
-from colsel.selection.plan import Plan, first_capacity
+from colsel.selection.plan import Plan
 from colsel.selection.probed import first_residual
 from colsel.selection.request import Request
-from colsel.selection.residual import IndefiniteError, Residual, Step
+from colsel.selection.residual import (
+    IndefiniteError,
+    Proposal,
+    Residual,
+    Step,
+    inverse_of_pivots,
+    pivot_triangle,
+)
 
 MakeRule: TypeAlias = Callable[[Residual, Request, Plan], Rule[Step]]
 Report: TypeAlias = Callable[[int], None]
@@ -33,7 +40,7 @@ class Selection:
     indices: Indices
     factor: Array
     traces: NDArray[np.float64]
-    """tr(K − FFᴴ) before any pick and after each."""
+    """tr(K − FFᴴ), or the target's error, before any pick and after each."""
     stop_reason: StopReason
     plan: Plan
     residual: Residual
@@ -49,10 +56,41 @@ class Selection:
         """The final trace error, relative to tr K."""
         total = float(self.traces[0]) or 1.0
         error = float(self.traces[-1]) / total
-        standard_error = self.residual.standard_error() / total
+        standard_error = _Objective(self.residual).standard_error() / total
         if standard_error:
             return Estimate(error, standard_error)
         return error
+
+
+class _Objective:
+    """A residual as the loop sees it: its errors are those of the target, if there is one."""
+
+    def __init__(self, residual: Residual) -> None:
+        self.residual = residual
+        self.advance = residual.advance
+
+    @property
+    def traces(self) -> list[float]:
+        return (self.residual.target or self.residual).traces
+
+    def standard_error(self) -> float:
+        return 0.0 if self.residual.target else self.residual.standard_error()
+
+
+def first_state(operator: PSDOperator, request: Request, plan: Plan) -> Residual:
+    """The residual after the included picks, which come from their factor if that is known."""
+    residual = first_residual(operator, request, plan.guard)
+    residual.retire(request.exclude)
+    include = request.include
+    if request.factor is None:
+        included = Listed(residual, include, keep_dead=True)
+        while proposal := included.propose(len(include)):
+            residual.advance(proposal)
+        return residual
+    noise = 0.0 if request.noise is None else on_host(take(request.noise, include))
+    triangle = pivot_triangle(on_host(take(request.factor, include)), noise)
+    residual.advance(Proposal(include, inverse_of_pivots(triangle), request.factor))
+    return residual
 
 
 def run(
@@ -63,15 +101,10 @@ def run(
     report: Report = lambda done: None,
 ) -> Selection:
     """Eliminate the included picks, and then those of the rule that `make_rule` makes."""
-    capacity = first_capacity(operator.n, request)
-    residual = first_residual(operator, capacity, plan.guard, request.rng)
-    residual.retire(request.exclude)
-    included = Listed(residual, request.include, keep_dead=True)
-    while proposal := included.propose(len(request.include)):
-        residual.advance(proposal)
-
+    residual = first_state(operator, request, plan)
+    state = _Objective(residual)
     count, reason = run_rounds(
-        residual,
+        state,
         lambda: make_rule(residual, request, plan),
         k=request.k,
         tol=request.tol,
@@ -79,7 +112,8 @@ def run(
         report=report,
     )
     indices = np.array(residual.picks[:count], np.intp)
-    traces = np.array(residual.traces[: count + 1])
+    traces = np.array(state.traces[: count + 1])
+    plan = residual.handed_over or plan
     return Selection(indices, residual.factor[:, :count], traces, reason, plan, residual)
 
 

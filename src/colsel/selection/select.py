@@ -1,6 +1,7 @@
 """Select columns of a positive semidefinite operator: plan, run, and refine."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 from colsel._base.progress import progress_bar
 from colsel._base.threads import serial_blas
@@ -10,7 +11,7 @@ from colsel.selection.loop import log
 from colsel.selection.plan import Plan, make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import Selection, run_at_its_precision
-from colsel.selection.swaps import refined
+from colsel.selection.swaps import better_of, refined
 
 
 def select(operator: PSDOperator, request: Request, plan: Plan | None = None) -> Selection:
@@ -20,12 +21,16 @@ def select(operator: PSDOperator, request: Request, plan: Plan | None = None) ->
     """
     plan = plan or make_plan(operator, request)
     log.debug("%d columns: %r", operator.n, plan)
-    make_rule = registry.load(plan.method).rule
 
     # Between passes on our threads, one threaded product would leave BLAS's threads spinning.
     threads = serial_blas() if operator.traits.threaded else nullcontext()
     with threads, progress_bar(request.progress, request.k) as report:
-        selection = run_at_its_precision(operator, request, plan, make_rule, report)
-        if request.refine:
-            selection = refined(selection, request)
-    return selection
+        make_rule = registry.load(plan.method).rule
+        if plan.swaps or not request.refine:
+            selection = run_at_its_precision(operator, request, plan, make_rule, report)
+            return refined(selection, request) if plan.swaps else selection
+
+        # This plan refines by better scores alone, so it must beat the call that does not.
+        unrefined = replace(request, refine=False)
+        plain = run_at_its_precision(operator, unrefined, make_plan(operator, unrefined), make_rule)
+        return better_of(run_at_its_precision(operator, request, plan, make_rule, report), plain)

@@ -138,7 +138,7 @@ class _FromSubspace:
     def _rank_for_tol(self, remainder: Remainder) -> int:
         """The least rank that could reach `tol`, but enough that subspaces are seldom needed."""
         traces = self.residual.traces
-        needed = traces[-1] - self.request.target(traces[0])
+        needed = traces[-1] - self.request.goal(traces[0])
         k = 16
         while True:
             values, _ = remainder.eigenpairs(k, accuracy=0.05)

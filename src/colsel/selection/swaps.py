@@ -7,14 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colsel._base.arrays import Indices, adjoint, on_host, squared_norms, squares, take, where_true
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    adjoint,
+    on_host,
+    squared_norms,
+    squares,
+    take,
+    where_true,
+)
 from colsel._base.threads import tiles
 from colsel.linalg.sampling import sample, sample_beside
 from colsel.selection.guard import Guard
 from colsel.selection.plan import Plan
 from colsel.selection.pool import Pool
 from colsel.selection.request import Request
-from colsel.selection.residual import IndefiniteError, Proposal, Residual
+from colsel.selection.residual import IndefiniteError, Proposal, Residual, pivot_triangle
 from colsel.selection.run import Selection, run
 
 _CANDIDATES = 2048
@@ -25,7 +34,9 @@ _ENTRIES = 2**24
 _ROUNDS = 3
 """How many samples of candidates to try, when not all columns fit in one."""
 _WORTH_ANOTHER_SWEEP = 1e-3
-"""The least fall of the error, as a fraction of it, after which the picks are swept again."""
+_WORTH_ANOTHER_TARGET_SWEEP = 1e-6
+"""The least fall of the error, as a fraction of it, after which the picks are swept again. Most of
+a target's error is often noise that no picks explain, and its sweeps are cheap."""
 _WORTH_A_SWAP = 1 + 1e-6
 """Under this ratio of gain to loss, rounding errors could make two picks swap for ever."""
 
@@ -44,18 +55,20 @@ def refined(selection: Selection, request: Request) -> Selection:
             trial = run(selection.residual.operator, request, selection.plan, among)
         except IndefiniteError:  # the swapped picks magnify rounding errors
             break
-        if _is_better(trial, selection):
-            selection = trial
+        selection = better_of(trial, selection)
         if complete:
             break
     return selection
 
 
-def _is_better(trial: Selection, selection: Selection) -> bool:
+def better_of(trial: Selection, selection: Selection) -> Selection:
+    """`trial` if it is sound, and has fewer picks or no more error; otherwise `selection`."""
     if trial.stop_reason == "rank" or not trial.residual.is_nearly_definite():
-        return False
+        return selection
     shorter = len(trial.indices) < len(selection.indices)
-    return shorter or trial.error <= selection.error * (1 + 1e-9)
+    if shorter or trial.error <= selection.error * (1 + 1e-9):
+        return trial
+    return selection
 
 
 class Among:
@@ -71,7 +84,9 @@ class Among:
             return None
         columns = self.residual.columns(left)
         pool = Pool(self.residual, left, count, columns=columns)
-        if not pool.maximize_with_gram(adjoint(columns) @ columns):
+        aim = self.residual.target
+        images = columns if aim is None else adjoint(take(aim.cross, left))
+        if not pool.maximize_with_gram(adjoint(images) @ images):
             return None
         return pool.proposal()
 
@@ -85,25 +100,51 @@ def _swapped(selection: Selection, request: Request) -> tuple[Indices, bool]:
     picks = selection.indices[useful]
     fixed = int(np.sum(useful < len(request.include)))
 
-    # A dropped pick puts residual back where there is little now, so sample by K as well as by R.
-    left = residual.xp.clip(residual.diagonal, min=0.0) / (residual.traces[-1] or 1.0)
-    importance = left + residual.start / (residual.traces[0] or 1.0)
+    importance = _importance(residual)
     size = _CANDIDATES if residual.traits.entrywise else _PRODUCT_CANDIDATES
     size = max(size, 3 * len(picks))
     drawn, _ = sample(importance, size, request.rng)
     taken = np.append(selection.indices, request.exclude)
     pool = np.append(picks, np.setdiff1d(drawn, taken))
 
-    row_count = max(_ENTRIES // len(pool), 2 * len(pool))
-    rows, weights = sample_beside(pool, importance, row_count, request.rng)
-    roots = np.sqrt(weights)[:, None]
-    block = _block_of(residual, rows, pool)
-    factor = on_host(take(selection.factor, rows))[:, useful]
+    # The error is measured on the target, or else on weighted rows of K.
+    factor = on_host(take(selection.factor, pool))[:, useful]
+    if residual.target:
+        core = _block_of(residual, pool, pool)
+        block = adjoint(on_host(take(residual.target.target.cross, pool)))
+        images = adjoint(residual.target.explained[useful])
+    else:
+        row_count = max(_ENTRIES // len(pool), 2 * len(pool))
+        rows, weights = sample_beside(pool, importance, row_count, request.rng)
+        roots = np.sqrt(weights)[:, None]
+        block = _block_of(residual, rows, pool) * roots
+        core = block[: len(pool)]
+        images = on_host(take(selection.factor, rows))[:, useful] * roots
+    if residual.noise is not None:
+        noise = on_host(take(residual.noise, pool))
+        core = core + np.diag(noise)
+        factor[: len(picks)] = pivot_triangle(factor[: len(picks)], noise[: len(picks)])
 
-    swaps = _Swaps(block * roots, factor * roots, residual.guard)
-    while swaps.sweep(fixed) > _WORTH_ANOTHER_SWEEP * selection.traces[-1]:
+    swaps = _Swaps(core, factor, block, images, residual.guard)
+    worthwhile = _WORTH_ANOTHER_TARGET_SWEEP if residual.target else _WORTH_ANOTHER_SWEEP
+    least = max(worthwhile * selection.traces[-1], residual.guard.live * selection.traces[0])
+    while swaps.sweep(fixed) > least:
         pass
     return pool[swaps.picks[fixed:]], residual.n <= size
+
+
+def _importance(residual: Residual) -> Array:
+    """How likely each column is to matter in a swap, as a candidate or as a row."""
+    xp = residual.xp
+    now = xp.clip(residual.diagonal, min=0.0)
+    at_first = residual.start
+    if residual.target:
+        now = xp.clip(residual.admitted(squared_norms(residual.target.cross, 1)), min=0.0)
+        lengths = xp.where(at_first > 0, at_first, 1.0)
+        at_first = squared_norms(residual.target.target.cross, 1) / lengths + 1e-30 * at_first
+
+    # A dropped pick puts residual back where there is little now, so both count.
+    return now / (float(xp.sum(now)) or 1.0) + at_first / (float(xp.sum(at_first)) or 1.0)
 
 
 def _block_of(residual: Residual, rows: Indices, columns: Indices) -> NDArray[Any]:
@@ -116,69 +157,85 @@ def _block_of(residual: Residual, rows: Indices, columns: Indices) -> NDArray[An
 
 
 class _Swaps:
-    """Swaps on a block A = K[rows, pool] whose first rows are the pool's, picks first.
+    """Swaps in a pool of columns, whose first are the picks.
 
-    F is any factor of the approximation. Dropping pick a returns ggᴴ to the residual, where
-    g = Fu for the unit vector u that the other picks' rows of F annihilate. So a trial costs
-    O(rows·k), and only a swap reads A.
+    `core` is K among them and P their rows of any factor of the approximation. The error is that
+    of `block` = BᴴK[:, pool], for a target or for rows B, and G = BᴴF is the factor seen by it.
+    Dropping pick a returns Fu·(Fu)ᴴ to the residual, for the unit vector u that the other picks'
+    rows of P annihilate. So a trial costs O(k) for each row, and only a swap reads `block`.
     """
 
-    def __init__(self, block: NDArray[Any], factor: NDArray[Any], guard: Guard) -> None:
+    def __init__(
+        self,
+        core: NDArray[Any],
+        P: NDArray[Any],
+        block: NDArray[Any],
+        G: NDArray[Any],
+        guard: Guard,
+    ) -> None:
+        self.core = core
+        self.P = np.asfortranarray(P)
         self.block = block
-        self.factor = np.asfortranarray(factor)
+        self.G = np.asfortranarray(G)
         self.guard = guard
-        self.size = block.shape[1]
-        self.picks = np.arange(factor.shape[1])
-        self.start = block.diagonal().real.copy()
-        residual = block - factor @ adjoint(factor[: self.size])
-        self.norms = squared_norms(residual, 0)
-        self.diagonal = residual.diagonal().real.copy()
-        self.images = adjoint(adjoint(factor) @ block)
-        """KF, at the pool."""
+        self.picks = np.arange(P.shape[1])
+        self.start = core.diagonal().real.copy()
+        self.diagonal = self.start - squared_norms(P, 1)
+        self.norms = squared_norms(block - G @ adjoint(P), 0)
+        self.pushed = adjoint(adjoint(G) @ block)
+        """blockᴴG."""
+
+    def _residual_times(self, pushed: NDArray[Any], image: NDArray[Any]) -> NDArray[Any]:
+        """(block − GPᴴ)ᴴ·image, given blockᴴ·image."""
+        return pushed - self.P @ (image.conj() @ self.G).conj()
 
     def sweep(self, fixed: int) -> float:
-        """Try each free pick once, and return how far the trace error fell."""
-        F = self.factor
+        """Try each free pick once, and return how far the error fell."""
+        P = self.P
+        G = self.G
         picks = self.picks
-        pool = slice(self.size)
         floor = self.guard.live * self.start
         floor[picks] = math.inf
 
-        # The columns of F[picks]⁻¹ are the vectors u. Its rows are scaled, for the pivoting.
+        # The columns of P[picks]⁻¹ are the vectors u. Its rows are scaled, for the pivoting.
         scales = np.sqrt(self.start[picks])
-        duals = np.linalg.inv(F[picks] / scales[:, None]) / scales
+        duals = np.linalg.inv(P[picks] / scales[:, None]) / scales
         fall = 0.0
         for a in range(fixed, len(picks)):
-            # Drop pick a, and score every candidate on R + ggᴴ.
+            # Drop pick a, and score every candidate on what is then left.
             u = duals[:, a] / np.linalg.norm(duals[:, a])
-            g = F @ u
-            loss = np.vdot(g, g).real
-            Kg = self.images @ u
-            Rg = Kg - F[pool] @ (g.conj() @ F).conj()
-            diagonal = self.diagonal + squares(g[pool])
-            norms = self.norms + (g[pool].conj() * (2 * Rg + loss * g[pool])).real
+            old = P @ u
+            old_image = G @ u
+            old_pushed = self.pushed @ u
+            loss = np.vdot(old_image, old_image).real
+            product = self._residual_times(old_pushed, old_image)
+            diagonal = self.diagonal + squares(old)
+            norms = self.norms + (old.conj() * (2 * product + loss * old)).real
             scores = self.guard.admitted(norms, diagonal, self.start, floor)
             j = int(scores.argmax())
             if scores[j] <= loss * _WORTH_A_SWAP:
                 continue
 
             # The updated score may have lost its digits, so the column itself decides.
-            column = self.block[:, j] - F @ F[j].conj() + g * g[j].conj()
-            f = column / math.sqrt(diagonal[j])
-            gain = np.vdot(f, f).real
+            root = math.sqrt(diagonal[j])
+            new_image = (self.block[:, j] - G @ P[j].conj() + old_image * old[j].conj()) / root
+            gain = np.vdot(new_image, new_image).real
             if gain <= loss * _WORTH_A_SWAP:
                 continue
 
-            # Pick j: f takes the place of g in the factor.
-            Kf = (f.conj() @ self.block).conj()
-            Rf = Kf - F[pool] @ (f.conj() @ F).conj() + g[pool] * np.vdot(g, f)
-            self.norms = norms + (f[pool].conj() * (gain * f[pool] - 2 * Rf)).real
-            self.diagonal = diagonal - squares(f[pool])
-            F += np.outer(u.conj(), f - g).T
-            self.images += np.outer(u.conj(), Kf - Kg).T
+            # Pick j: its factor column takes the place of the old one.
+            new = (self.core[:, j] - P @ P[j].conj() + old * old[j].conj()) / root
+            new_pushed = (new_image.conj() @ self.block).conj()
+            product = self._residual_times(new_pushed, new_image)
+            product += old * np.vdot(old_image, new_image)
+            self.norms = norms + (new.conj() * (gain * new - 2 * product)).real
+            self.diagonal = diagonal - squares(new)
+            P += np.outer(u.conj(), new - old).T
+            G += np.outer(u.conj(), new_image - old_image).T
+            self.pushed += np.outer(u.conj(), new_pushed - old_pushed).T
 
-            # Only row a of F[picks] changes, so its inverse takes a rank-one update.
-            weights = F[j] @ duals
+            # Only row a of P[picks] changes, so its inverse takes a rank-one update.
+            weights = P[j] @ duals
             dual = duals[:, a] / weights[a]
             duals -= np.outer(dual, weights)
             duals[:, a] = dual

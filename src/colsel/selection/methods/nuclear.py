@@ -12,9 +12,11 @@ _ENGINES = {
     "look-ahead": ("look_ahead", "LookAhead"),
     "short side": ("short_side", "ShortSide"),
     "sparse": ("sparse", "Sparse"),
+    "modelled": ("modelled", "Modelled"),
     "sampled": ("sampled", "Sampled"),
     "thrifty": ("thrifty", "Thrifty"),
     "sketched": ("sketched", "Sketched"),
+    "targeted": ("targeted", "Targeted"),
 }
 """The module and class of each engine. Only the one that runs is loaded, since Numba is slow to."""
 

@@ -6,7 +6,7 @@ in blocks.
 """
 
 from itertools import combinations_with_replacement
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -163,25 +163,19 @@ class LookAhead:
 
     def _accept(self, pool: Pool, least_gain: float) -> Proposal:
         """Keep the pool's picks that are the best of all columns, and bring the state past them."""
-        xp = self.residual.xp
         tried = pool.proposal()
         factor = cast(Array, tried.factor)
-
-        # Column t of `halves` is u = Rf − ‖f‖²f/2 for pick t, with R as it is before that pick.
-        overlaps = on_host(adjoint(factor) @ factor)
-        overlaps = np.triu(overlaps) - np.diag(overlaps.diagonal() / 2)
         products = take(self.products, np.array(pool.pivots), axis=1)
-        halves = tall_product(products, like(tried.transform, factor))
-        halves -= tall_product(factor, like(overlaps, factor))
-
-        # R² loses ufᴴ + fuᴴ with each pick.
-        drops = 2 * real(halves * conj(factor))
-        count = self._unbeaten(tried.indices, squares(factor), drops, least_gain)
+        pushed = tall_product(products, like(tried.transform, factor))
+        overlaps = on_host(adjoint(factor) @ factor)
+        kept, halves, drops = keep_unbeaten(
+            self.residual, tried, pushed, overlaps, self.norms, self.noise, least_gain
+        )
+        count = len(kept.indices)
         self.width = max(8, 3 * count // 2, self.width * 7 // 8)
-        self.norms -= xp.sum(drops[:, :count], axis=1)
-        factor = factor[:, :count]
-        self._update_held(pool.pivots[:count], factor, halves[:, :count])
-        return Proposal(tried.indices[:count], tried.transform[:count, :count], factor)
+        self.norms -= self.residual.xp.sum(drops, axis=1)
+        self._update_held(pool.pivots[:count], kept.factor, halves)
+        return kept
 
     def _update_held(self, picked: list[int], factor: Array, halves: Array) -> None:
         """Drop the `picked` and the oldest columns, and take the picks out of the others."""
@@ -192,38 +186,73 @@ class LookAhead:
         self.products = take(self.products, kept, axis=1) - tall_product(halves, own)
         self.products -= tall_product(factor, adjoint(take(halves, self.held)))
 
-    def _unbeaten(self, picks: Indices, falls: Array, drops: Array, least_gain: float) -> int:
-        """How many leading picks score best of all columns, given what each takes from d and w."""
-        residual = self.residual
-        xp = residual.xp
-        if len(picks) == 1:
-            return 1
 
-        # Only a column whose highest possible score reaches the least gain can be a rival. The
-        # guard also needs the largest diagonal entry.
-        rises = xp.sum(xp.abs(drops) - drops, axis=1) / 2
-        highest_norms = xp.maximum(self.norms + rises, self.noise)
-        lowest_diagonal = residual.diagonal - xp.sum(falls, axis=1)
-        live = residual.diagonal > residual.floor
-        rivals = where_true(live & (highest_norms >= least_gain * lowest_diagonal))
-        biggest = int(xp.argmax(xp.where(live, lowest_diagonal, 0.0)))
-        rivals = np.union1d(rivals, [*picks, biggest])
+def keep_unbeaten(
+    residual: Residual,
+    tried: Proposal,
+    pushed: Array,
+    overlaps: NDArray[Any],
+    norms: Array,
+    noise: Array,
+    least_gain: float,
+) -> tuple[Proposal, Array, Array]:
+    """The leading picks of `tried` that are the best of all columns, and how they change M.
 
-        # Row t has the rivals' scores after t + 1 picks.
-        earlier = like(np.tri(len(picks) - 1, len(picks)), falls)
-        norms = take(self.norms, rivals) - earlier @ take(drops.T, rivals, axis=1)
-        diagonal = take(residual.diagonal, rivals) - earlier @ take(falls.T, rivals, axis=1)
-        scores = residual.guard.admitted(
-            xp.maximum(norms, take(self.noise, rivals)),
-            diagonal,
-            take(residual.start, rivals),
-            take(residual.floor, rivals),
-        )
+    The scores' numerators `norms` are the diagonal of M = (RB)(RB)ᴴ, where B is a target or the
+    identity. For the tried factor F, `pushed` is RB·BᴴF and `overlaps` is FᴴB·BᴴF. Each pick f
+    takes ufᴴ + fuᴴ from M. It also returns the columns u, and what each pick takes from `norms`.
+    """
+    factor = cast(Array, tried.factor)
 
-        own = to_host(take(scores, rivals.searchsorted(picks[1:]), axis=1)).diagonal()
-        tied = 1 - 1e3 * residual.guard.eps
-        beaten: NDArray[np.bool_] = (own <= 0) | (own < tied * to_host(xp.max(scores, axis=1)))
-        return 1 + int(np.append(beaten, True).argmax())
+    # A pick sees R as the earlier ones left it, and counts half of its own gain.
+    earlier = np.triu(overlaps) - np.diag(overlaps.diagonal() / 2)
+    halves = pushed - tall_product(factor, like(earlier, factor))
+    drops = 2 * real(halves * conj(factor))
+
+    count = _unbeaten(residual, tried.indices, squares(factor), drops, norms, noise, least_gain)
+    kept = Proposal(tried.indices[:count], tried.transform[:count, :count], factor[:, :count])
+    return kept, halves[:, :count], drops[:, :count]
+
+
+def _unbeaten(
+    residual: Residual,
+    picks: Indices,
+    falls: Array,
+    drops: Array,
+    start_norms: Array,
+    noise: Array,
+    least_gain: float,
+) -> int:
+    """How many leading picks score best of all columns, given what each takes from d and w."""
+    xp = residual.xp
+    if len(picks) == 1:
+        return 1
+
+    # Only a column whose highest possible score reaches the least gain can be a rival. The
+    # guard also needs the largest diagonal entry.
+    rises = xp.sum(xp.abs(drops) - drops, axis=1) / 2
+    highest_norms = xp.maximum(start_norms + rises, noise)
+    lowest_diagonal = residual.pivots - xp.sum(falls, axis=1)
+    live = residual.pivots > residual.floor
+    rivals = where_true(live & (highest_norms >= least_gain * lowest_diagonal))
+    biggest = int(xp.argmax(xp.where(live, lowest_diagonal, 0.0)))
+    rivals = np.union1d(rivals, [*picks, biggest])
+
+    # Row t has the rivals' scores after t + 1 picks.
+    earlier = like(np.tri(len(picks) - 1, len(picks)), falls)
+    norms = take(start_norms, rivals) - earlier @ take(drops.T, rivals, axis=1)
+    diagonal = take(residual.pivots, rivals) - earlier @ take(falls.T, rivals, axis=1)
+    scores = residual.guard.admitted(
+        xp.maximum(norms, take(noise, rivals)),
+        diagonal,
+        take(residual.start, rivals),
+        take(residual.floor, rivals),
+    )
+
+    own = to_host(take(scores, rivals.searchsorted(picks[1:]), axis=1)).diagonal()
+    tied = 1 - 1e3 * residual.guard.eps
+    beaten: NDArray[np.bool_] = (own <= 0) | (own < tied * to_host(xp.max(scores, axis=1)))
+    return 1 + int(np.append(beaten, True).argmax())
 
 
 def _all_norms(residual: Residual) -> Array:

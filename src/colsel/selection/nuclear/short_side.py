@@ -29,7 +29,7 @@ class ShortSide:
     def __init__(self, residual: Residual, request: Request, plan: Plan) -> None:
         self.residual = residual
         self.round = 2 * plan.round  # a new round costs a product of S with itself
-        self.target = request.target(residual.traces[0])
+        self.target = request.goal(residual.traces[0])
         self.rest = cast(WideGram, residual.operator).wide_factor()
         """W."""
         picks = np.array(residual.picks, np.intp)

@@ -165,12 +165,15 @@ class Sketched:
             diagonal = on_host(take(residual.diagonal, finalists))
 
         trust = np.minimum(on_host(take(self.trust, finalists)), 1)
-        return np.maximum(trust * norms / np.maximum(diagonal, _TINY), trust * diagonal)
+        pivots = diagonal
+        if residual.noise is not None:
+            pivots = diagonal + on_host(take(residual.noise, finalists))
+        return trust * np.maximum(norms, diagonal**2) / np.maximum(pivots, _TINY)
 
     def _calibrate(self, indices: Indices, exact: NDArray[Any]) -> None:
         """Remember how far the sketch misjudged these columns, lest it propose them again."""
         estimated = on_host(take(self.norms, indices))
-        true = exact * on_host(take(self.residual.diagonal, indices))
+        true = exact * on_host(take(self.residual.pivots, indices))
 
         # The ratio is held within a factor of 100.
         ratios = true / np.maximum(estimated, np.maximum(1e-2 * true, _TINY))

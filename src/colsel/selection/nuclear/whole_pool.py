@@ -18,7 +18,7 @@ class WholePool:
     def __init__(self, residual: Residual, request: Request, plan: Plan) -> None:
         self.residual = residual
         self.round = plan.round
-        self.target = request.target(residual.traces[0])
+        self.target = request.goal(residual.traces[0])
         self.left = np.arange(residual.n)
         self.filled = False
         """Whether the last round ran to its end, so that the next is likely to."""
@@ -40,11 +40,11 @@ class WholePool:
         if not made:
             return None
 
-        # The pool holds the whole factor, which is zero at the earlier picks.
+        # The pool holds the whole factor. Without noise, that is zero at the earlier picks.
         rows = np.zeros((made, residual.n), core.dtype)
         rows[:, part] = pool.rows[:made]
         picks = self.left[pool.pivots]
         self.filled = pool.full
-        if made < count:
+        if made < count and residual.noise is None:
             self.left = np.delete(self.left, pool.pivots)
         return Proposal(picks, pool.transform(made), like(rows.T, residual.operator.reference))
