@@ -126,7 +126,7 @@ def _learn(source: Source, lag: Any, given: dict[str, Any], options: dict[str, A
     notes().extend(found.notes)
     given["dt"] = given["dt"] or found.dt
     given = {name: value for name, value in given.items() if value is not None}
-    kinetics = learn_kinetics(found.runs, lag=lag, **given, **options)
+    kinetics = learn_kinetics(found.runs, lag=lag, model="induced", **given, **options)
     notes().append(f"read {sum(map(len, found.runs)):,} frames of features: {kinetics}")
     return kinetics
 

@@ -97,22 +97,31 @@ class TimescaleBounds:
 
 
 def brackets(
-    chain: Chain, rates: Floats, spectral_error: float, m: int, doubt: Floats | float = 0.0
+    chain: Chain,
+    rates: Floats,
+    spectral_error: float,
+    m: int,
+    doubt: Floats | float = 0.0,
+    narrowed: tuple[Floats, Floats] | None = None,
 ) -> TimescaleBounds:
     """Brackets on the `m` slowest timescales, from a projection's nonzero decay `rates`.
 
     `doubt` is the fraction by which rounding may have lengthened each projected timescale.
+    `narrowed` has other lower and upper bounds on the inverse rates, to be used where tighter.
     """
     frozen = np.full(chain.components.max(), np.inf)
 
-    def first_m(times: Floats) -> Floats:
-        return np.concatenate([frozen, times, np.zeros(m)])[:m]
+    def first_m(times: Floats, filler: float = 0.0) -> Floats:
+        return np.concatenate([frozen, times, np.full(m, filler)])[:m]
 
     # Projection can only shorten a timescale (Rayleigh-Ritz), and by at most ε₂ (Weyl).
     sure = np.maximum(1 - doubt, 0) / rates
     lower = first_m(np.sort(sure)[::-1])
     upper = first_m(1 / rates)
     upper += spectral_error + getattr(spectral_error, "standard_error", 0.0)
+    if narrowed is not None:
+        lower = np.maximum(lower, first_m(narrowed[0]))
+        upper = np.minimum(upper, first_m(narrowed[1], np.inf))
 
     if chain.lag is not None:
         lower = _in_steps(lower * (1 - _ROUNDING), chain.lag)

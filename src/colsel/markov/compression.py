@@ -19,16 +19,11 @@ from colsel.linalg.laplacian import Laplacian
 from colsel.linalg.laplacian.elimination import graded_factor
 from colsel.markov import bounds
 from colsel.markov.build.clocks import pieces
-from colsel.markov.build.trajectories import (
-    MinusOne,
-    check_minus_one,
-    is_minus_one,
-    present_frames,
-    split,
-    with_gaps,
-)
+from colsel.markov.build.trajectories import MinusOne
 from colsel.markov.chain import Chain, as_chain
 from colsel.markov.checks import check_count, positive_number, state_vector
+from colsel.markov.frames import frame_positions
+from colsel.markov.narrowing import narrowed_times
 from colsel.markov.projection import relax
 from colsel.markov.select.greedy import Search
 from colsel.markov.select.induced import error_rises, induce
@@ -67,6 +62,7 @@ class Compression:
         spectral_error: ε₂, the slowest timescale that is left with the picks held fixed.
         stop_reason: "k", "tol", "timescale", or "rank" if no state was left to pick.
         plan: How the picks were made.
+        weighted: Whether `weights` guided them.
     """
 
     full: Chain
@@ -77,6 +73,7 @@ class Compression:
     spectral_error: float
     stop_reason: str = "k"
     plan: Plan | None = None
+    weighted: bool = False
 
     def __repr__(self) -> str:
         return (
@@ -131,6 +128,16 @@ class Compression:
         vectors = whitening.T @ vectors
         return rates, vectors / root, 2 * shift * (vectors**2).sum(axis=0)
 
+    @cached_property
+    def _narrowed(self) -> tuple[Floats, Floats] | None:
+        """Bounds on the inverse decay rates from a span of twice the size."""
+        rates, mixtures, doubt = self._projective
+        most = self.spectral_error + getattr(self.spectral_error, "standard_error", 0.0)
+        if not most or not len(rates):
+            return None
+        modes = self.committors @ mixtures
+        return narrowed_times(self.full, self.indices, modes, rates, doubt, most)
+
     def restrict(self, p: Any) -> Floats:
         """The macrostates' probabilities for a state or a distribution of the full chain.
 
@@ -153,14 +160,7 @@ class Compression:
             >>> model.lift([1, 0]).round(2)
             array([0.98, 0.02, 0.  ])
         """
-        if getattr(p, "ndim", 0) == 1:
-            p = self.chain.directory.in_order(p, "p")
-        p = np.asarray(as_floats(p, "p"))
-        if p.shape[-1:] != (len(self.chain),):
-            raise InputError(
-                f"p must have {len(self.chain)} entries a row, but has shape {p.shape}"
-            )
-        return self._lifted(p)
+        return self._lifted(macrostate_rows(self.chain, p))
 
     def _lifted(self, p: Floats) -> Floats:
         lifted = (p / self.chain.stationary) @ self.committors.T
@@ -216,6 +216,8 @@ class Compression:
     def timescale_bounds(self, m: int | None = None) -> bounds.TimescaleBounds:
         """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default.
 
+        The first call takes one solve for each pick.
+
         Examples:
             >>> from colsel.markov import Chain, compress
             >>> chain = Chain.from_rates([[0, 1, 0], [30, 0, 10], [0, 1, 0]], labels=list("abc"))
@@ -226,7 +228,7 @@ class Compression:
         """
         m = len(self.chain) - 1 if m is None else check_count(m, "m", len(self.full) - 1)
         rates, _, doubt = self._projective
-        return bounds.brackets(self.full, rates, self.spectral_error, m, doubt)
+        return bounds.brackets(self.full, rates, self.spectral_error, m, doubt, self._narrowed)
 
     def transform(self, trajectory: Any, *, minus_one: MinusOne = None) -> Any:
         """The number of the last pick visited, at each frame of a trajectory of state labels.
@@ -242,27 +244,12 @@ class Compression:
             >>> model.transform(list("babcb")).tolist()
             [None, 0, 0, 1, 1]
         """
-        check_minus_one(minus_one)
-        if self.full.directory.is_single(trajectory):
-            raise InputError("trajectory must be a sequence of state labels")
-        runs, many, clock = split(trajectory)
+        runs, many, clock = frame_positions(self.full, trajectory, minus_one)
         marks = []
-        for run in runs:
-            parts = [self._last_picks(part) for part in pieces(self._states(run, minus_one), clock)]
+        for states in runs:
+            parts = [self._last_picks(part) for part in pieces(states, clock)]
             marks.append(parts[0] if len(parts) == 1 else np.ma.concatenate(parts))
         return marks if many else marks[0]
-
-    def _states(self, trajectory: Any, minus_one: MinusOne) -> Indices:
-        """The position of each frame's state, or −1 if it has none in the chain."""
-        values, present = present_frames(trajectory)
-        states = self.full.directory.search(values)
-        strange = states.max(initial=-1) < 0 and not len(self.full.dropped_states)
-        if strange and not is_minus_one(values).all():
-            example = self.full.directory.name(0)
-            raise InputError(f"no frame is a state of this chain, whose labels are like {example}")
-        if minus_one == "missing":
-            states[is_minus_one(self.full.labels)[states]] = -1
-        return with_gaps(states, present, -1)
 
     def _last_picks(self, states: Indices) -> Any:
         """`transform` for the positions of one unbroken run."""
@@ -296,9 +283,15 @@ class Compression:
         ]
         if brackets.estimated:
             lines[-1] += ", by an estimated spectral error"
-        for i in range(min(k - 1, resolved + 1, _SHOWN_TIMESCALES)):
+        shown = min(k - 1, resolved + 1, _SHOWN_TIMESCALES)
+        for i, own in enumerate(self.chain.timescales(shown) if shown else []):
             verdict = "" if brackets.resolved[i] else " (not resolved)"
-            lines.append(f"  {i + 1}: {brackets.lower[i]:.4g} to {brackets.upper[i]:.4g}{verdict}")
+            bracket = f"{brackets.lower[i]:.4g} to {brackets.upper[i]:.4g}{verdict}"
+            lines.append(f"  {i + 1}: {bracket}; the induced chain has {own:.4g}")
+        lines.append(
+            "the induced chain describes visits to the picks: its populations and lifetimes are "
+            "not those of sets of states"
+        )
         return "\n".join([*lines, *self._emptiness(), *self.full.notes])
 
     def _emptiness(self) -> list[str]:
@@ -312,10 +305,22 @@ class Compression:
             finding = f"{empty} of the {k} picks hold almost no population"
         else:
             return []
+        if self.weighted:
+            return [finding]
         return [
             f"{finding}: the error counts every slow trap, however rare. For populated states, use "
             'weights="population"'
         ]
+
+
+def macrostate_rows(coarse: Chain, p: Any) -> Floats:
+    """`p` as a row or rows with an entry for each state of `coarse`. A Series goes by label."""
+    if getattr(p, "ndim", 0) == 1:
+        p = coarse.directory.in_order(p, "p")
+    p = np.asarray(as_floats(p, "p"))
+    if p.shape[-1:] != (len(coarse),):
+        raise InputError(f"p must have {len(coarse)} entries a row, but has shape {p.shape}")
+    return p
 
 
 def _is_induced(kind: str) -> bool:
@@ -381,7 +386,7 @@ def compress(
         raise InputError(
             f"scores must be 'auto', 'exact' or 'sketched' for a chain, not {scores!r}"
         )
-    include, allowed = _constraints(chain, k, include, exclude)
+    include, allowed = check_picks(chain, k, include, exclude)
     columns = (k or int(chain.components.max())) * (5 if refine else 2)
     require_memory(8.0 * len(chain) * columns, f"compressing {len(chain):,} states", "lower k")
     mass = _mass(chain, weights)
@@ -392,9 +397,18 @@ def compress(
         error = operator.error
         spectral_error = operator.spectral_error
         plan = search.plan(operator, k)
+        weighted = weights is not None
         committors, coarse = induce(chain, operator)
         return Compression(
-            chain, operator.ground, committors, coarse, error, spectral_error, reason, plan
+            chain,
+            operator.ground,
+            committors,
+            coarse,
+            error,
+            spectral_error,
+            reason,
+            plan,
+            weighted,
         )
 
     return chain.laplacian.attempt(job)
@@ -415,7 +429,7 @@ def _mass(chain: Chain, weights: Any) -> Floats:
     return np.maximum(mass / mass.sum(), _LEAST_MASS)
 
 
-def _constraints(
+def check_picks(
     chain: Chain, k: int | None, include: Any, exclude: Any
 ) -> tuple[Indices, NDArray[np.bool_]]:
     """The included positions, and which states may be picked."""
@@ -442,6 +456,6 @@ def _constraints(
         if needed > k:
             raise InputError(
                 f"the chain has {len(choices)} components and each needs a pick, so k must be at "
-                f"least {needed}, not {k}; or compress chain.largest_component()"
+                f"least {needed}, not {k}; or use chain.largest_component()"
             )
     return include, allowed

@@ -37,21 +37,24 @@ _SOLVE_ERROR = 1e-10
 """What iterative solves may be off by, relative to the slowest timescale."""
 
 
+def decay_factors(rates: Floats, times: Floats, lag: float | None) -> Floats:
+    """What is left at each of `times` of modes with these decay `rates`, along a new last axis."""
+    if lag is None:
+        return np.exp(-times[..., None] * rates)
+
+    # (1 − lag·rate)^steps, through its timescale so that slow modes keep their digits.
+    steps = np.round(times / lag)[..., None]
+    spans = np.maximum(spectrum.as_timescales(rates * lag, 1.0), _SHORTEST_SPAN)
+    flipped = (lag * rates > 1) & (steps % 2 == 1)
+    return np.exp(-steps / spans) * np.where(flipped, -1, 1)
+
+
 def relax(chain: Chain, modes: Floats, rates: Floats, p0: Any, times: Any) -> Floats:
     """Propagate by π and by `modes`: functions, orthonormal under π, that decay at `rates`."""
     p0 = check_start(chain, p0)
     times = check_times(chain, times)
     room_for(chain, times)
-    if chain.lag is None:
-        decay = np.exp(-times[..., None] * rates)
-    else:
-        # (1 − lag·rate)^steps, through its timescale so that slow modes keep their digits.
-        steps = np.round(times / chain.lag)[..., None]
-        spans = np.maximum(spectrum.as_timescales(rates * chain.lag, 1.0), _SHORTEST_SPAN)
-        flipped = (chain.lag * rates > 1) & (steps % 2 == 1)
-        decay = np.exp(-steps / spans) * np.where(flipped, -1, 1)
-
-    amplitudes = decay * (p0 @ modes)
+    amplitudes = decay_factors(rates, times, chain.lag) * (p0 @ modes)
     if (abs(amplitudes) @ abs(chain.stationary @ modes) > _STRAY_MASS).any():
         raise NumericalError(
             "p0 is on states too rare for the projection's modes to be accurate there: start from "

@@ -1,7 +1,7 @@
 """From frames of features to a coarse kinetic model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,12 @@ from colsel.markov.estimate.clustering import cluster, nearest
 from colsel.markov.estimate.features import as_frames, read_features
 from colsel.markov.estimate.merging import merge_cells
 from colsel.markov.estimate.tica import project_frames, slow_modes
+from colsel.markov.lumping.lump import lump
+from colsel.markov.lumping.model import Lumping
 from colsel.markov.network import with_notes
 
 _MOST_CELLS = 300
-"""The default's limit: assigning the frames costs in proportion, and merging undoes finer cells."""
+"""The default's limit: assigning the frames costs in proportion, and finer cells add more noise."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,21 +31,22 @@ class Kinetics:
     """A coarse model of continuous trajectories, which can label new frames.
 
     Attributes:
-        model: The compressed chain of microstates. A microstate is one cell or several, and its
-            label is the number of its most central cell.
+        model: The sets of microstates and the chain between them; or, for the induced model, the
+            compressed chain. A microstate is a cell of the clustering. In the induced model it may
+            be several, and its label is the number of the most central.
         mean: The features' mean.
         modes: features × d; a frame's slow coordinates are (frame − mean) @ modes.
         centers: The slow coordinates of the centre of each cell of the clustering.
         cell_states: The microstate that each cell belongs to.
         trajectories: The microstate of every frame that was learned from, in unbroken runs.
         representatives: For each macrostate, the (trajectory, row) of the input that is nearest
-            its pick's centre.
+            the centre of its representative state.
         lag: In frames.
         dt: The time between frames.
         feature_names: The columns, if it learned from DataFrames. Those of new frames go by name.
     """
 
-    model: Compression
+    model: Lumping | Compression
     mean: Floats
     modes: Floats
     centers: Floats
@@ -80,17 +83,18 @@ class Kinetics:
         return by_center[self.microstates(frames)]
 
     def memberships(self, frames: Any) -> np.ma.MaskedArray[Any, Any]:
-        """Each frame's chance of reaching each pick first; masked in a dropped microstate."""
+        """Each frame's chance of reaching each representative first; masked in a dropped cell."""
         return self._per_frame(self.model.committors, frames)
 
     def assign(self, frames: Any) -> np.ma.MaskedArray[Any, Any]:
-        """Each frame's most likely macrostate. The frames need not be in any order."""
+        """Each frame's macrostate. The frames need not be in any order."""
         return self._per_frame(self.model.assignments, frames)
 
     def transform(self, trajectory: Any) -> np.ma.MaskedArray[Any, Any]:
-        """For each frame of a trajectory, the macrostate whose pick it visited last.
+        """The macrostate of each frame of a trajectory.
 
-        Where a DataFrame's time restarts or jumps, earlier visits are forgotten.
+        In the induced model that is the one whose pick was visited last. Where a DataFrame's time
+        restarts or jumps, earlier visits are forgotten.
         """
         runs = pieces(self.microstates(trajectory), read_clock(trajectory))
         return np.ma.concatenate(self.model.transform(runs))
@@ -104,7 +108,9 @@ def learn_kinetics(
     dt: float | None = None,
     dim: int | None = None,
     cells: int | None = None,
-    merge: bool = True,
+    model: Literal["sets", "induced"] | None = None,
+    min_population: float | None = None,
+    merge: bool | None = None,
     tol: float | None = None,
     timescale: float | None = None,
     weights: Any = None,
@@ -116,25 +122,27 @@ def learn_kinetics(
     rng: Any = None,
     progress: bool | None = None,
 ) -> Kinetics:
-    """Learn slow modes, cluster them into microstates, estimate a chain and compress it.
+    """Learn slow modes, cluster them into microstates, estimate a chain and `lump` it.
 
-    The modes come from TICA and the cells from k-means. Cells that the slow dynamics cannot tell
-    apart, such as those on a well's floor, form one microstate. The arguments from `tol` on are
-    those of `compress`.
+    The modes come from TICA and the cells from k-means. The arguments from `tol` on are those of
+    `compress`, and `lump` takes `include`, `rng` and `progress` too.
 
     Args:
         trajectories: An array or DataFrame of frames × features, or a list of them. Give an angle
             as its sine and cosine. A DataFrame's column of times is no feature, and a new
             trajectory begins where it restarts or jumps.
-        k: How many macrostates.
+        k: How many macrostates. For sets, by default those that the timescales suggest.
         lag: In frames, for the slow modes and for the chain.
         dt: The time between frames: by default that of the column of times, or 1. Every time that
             the model gives is in its unit.
         dim: How many slow modes to keep: by default, from 2 to 10, holding 95% of the kinetic
             variance.
         cells: How many clusters: by default √frames / 2, and at most 300.
-        merge: Whether to join cells into microstates. Without it, the coarse chain is too slow
-            wherever a pick is a small part of its well.
+        model: `"sets"` from `lump`, or the `"induced"` chain from `compress`. The default is sets,
+            unless an option is given that only the induced model has.
+        min_population: The least population of a set, as for `lump`.
+        merge: For the induced model, whether to join the cells that the slow dynamics cannot tell
+            apart, as by default. Otherwise its chain is too slow where a pick is part of a well.
         rng: A seed or a NumPy generator.
 
     Examples:
@@ -148,6 +156,17 @@ def learn_kinetics(
     """
     check_lag(lag, dt)
     lag = int(lag)
+    given = {
+        "merge": merge is not None,
+        "tol": tol is not None,
+        "timescale": timescale is not None,
+        "weights": weights is not None,
+        "exclude": exclude is not None and (np.isscalar(exclude) or len(exclude) > 0),
+        "method": method != "nuclear",
+        "scores": scores != "auto",
+        "refine": refine,
+    }
+    induced = _is_induced(model, [name for name in given if given[name]], min_population)
     rng = seeded(rng)
     features = read_features(trajectories)
     dt, notes = frame_time(features.clocks, dt)
@@ -175,30 +194,38 @@ def learn_kinetics(
     # Cells become microstates, whose chain is estimated afresh.
     cell_states = np.arange(len(centers))
     discrete = visited
-    if merge:
+    if induced and (merge is None or merge):
         cell_states = _central_cells(chain, merge_cells(chain, k, timescale), centers)
         discrete = [cell_states[run] for run in visited]
         chain = Chain.from_trajectories(discrete, lag, dt=dt)
 
-    model = compress(
-        with_notes(chain, *notes),
-        k,
-        tol=tol,
-        timescale=timescale,
-        weights=weights,
-        include=include,
-        exclude=exclude,
-        method=method,
-        scores=scores,
-        refine=refine,
-        rng=rng,
-        progress=progress,
-    )
+    chain = with_notes(chain, *notes)
+    coarse: Lumping | Compression
+    if induced:
+        coarse = compress(
+            chain,
+            k,
+            tol=tol,
+            timescale=timescale,
+            weights=weights,
+            include=include,
+            exclude=exclude,
+            method=method,
+            scores=scores,
+            refine=refine,
+            rng=rng,
+            progress=progress,
+        )
+    else:
+        coarse = lump(
+            chain, k, min_population=min_population, include=include, rng=rng, progress=progress
+        )
     representatives = [
-        _representative(embedded, visited, features.origins, centers, cell) for cell in model.labels
+        _representative(embedded, visited, features.origins, centers, cell)
+        for cell in coarse.labels
     ]
     return Kinetics(
-        model=model,
+        model=coarse,
         mean=mean,
         modes=modes,
         centers=centers,
@@ -209,6 +236,19 @@ def learn_kinetics(
         dt=float(dt),
         feature_names=features.names,
     )
+
+
+def _is_induced(model: str | None, options: list[str], min_population: float | None) -> bool:
+    """Whether the induced model is meant, given the `options` that only it has."""
+    if model not in (None, "sets", "induced"):
+        raise InputError(f"model must be 'sets' or 'induced', not {model!r}")
+    if model == "sets" and options:
+        raise InputError(f"{options[0]} is an option of the induced model, not of model='sets'")
+    induced = model == "induced" or bool(options)
+    if induced and min_population is not None:
+        cause = options[0] if options else "model='induced'"
+        raise InputError(f"min_population is for sets, but {cause} asks for the induced model")
+    return induced
 
 
 def _central_cells(chain: Chain, groups: Indices, centers: Floats) -> Indices:

@@ -10,7 +10,9 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.types import Floats
 from colsel.markov.compression import Compression
-from colsel.markov.solve.arguments import check_start
+from colsel.markov.lumping.dynamics import populations_over_time, time_range, times_between
+from colsel.markov.lumping.model import Lumping
+from colsel.markov.solve.arguments import check_start, check_times
 
 _TIMES = 48
 """Enough times for a smooth curve."""
@@ -25,14 +27,17 @@ _LEAST_LAGS = 10
 class Relaxation:
     """The macrostates' populations over time, by the full chain and by the reduced one.
 
+    For a `Lumping` everything is about its sets. For a `Compression`, populations are sums with the
+    committors as weights, and the distance is between distributions over all the states.
+
     Attributes:
         times: When they were compared.
-        labels: The picks that name the macrostates.
-        full: times × k; the full chain's probabilities, summed with the committors as weights.
-        reduced: The same for the reduced dynamics, lifted to the full states.
-        difference: The 1-norm distance between the two distributions over the full states.
+        labels: The names of the macrostates.
+        full: times × k; the populations in the full chain.
+        reduced: The same for the reduced dynamics.
+        difference: The 1-norm distance between the two.
         bound: A bound on `difference`, known without propagating the full chain. No population
-            is off by more than half of it.
+            is off by more than half of it. A `Lumping` has only the trivial bound, 2.
         estimated: Whether the bound rests on an estimated error.
     """
 
@@ -57,27 +62,19 @@ class Relaxation:
         return columns
 
 
-def _telling_times(model: Compression) -> Floats:
+def _telling_times(model: Compression | Lumping) -> Floats:
     """Times from before the reduced chain can be right until it has come to rest."""
-    k = len(model.indices)
-    scales = np.array([model.spectral_error])
-    if k > 1:
-        scales = np.append(model.chain.timescales(k - 1), scales)
-    scales = scales[np.isfinite(scales) & (scales > 0)]
-    first = last = 1.0
-    if scales.size:
-        first = scales.min() / _BEFORE
-        last = _AFTER * scales.max()
-
+    scales = list(time_range(model.chain))
+    if isinstance(model, Compression) and model.spectral_error:
+        resolved = scales if model.chain.flux.nnz else []
+        scales = [*resolved, model.spectral_error]
     lag = model.full.lag
-    if lag is None:
-        return np.geomspace(first, last, _TIMES)
-    steps = np.geomspace(max(first / lag, 1), max(last / lag, _LEAST_LAGS), _TIMES)
-    return lag * np.unique(steps.round())
+    last = max(_AFTER * max(scales), _LEAST_LAGS * (lag or 0))
+    return times_between(min(scales) / _BEFORE, last, _TIMES, lag)
 
 
-def local_equilibrium(model: Compression, pick: Any) -> Floats:
-    """The equilibrium distribution within the macrostate of the state labelled `pick`.
+def local_equilibrium(model: Compression | Lumping, pick: Any) -> Floats:
+    """The equilibrium distribution within the macrostate that `model.chain` labels `pick`.
 
     Examples:
         >>> from colsel import gallery
@@ -88,22 +85,24 @@ def local_equilibrium(model: Compression, pick: Any) -> Floats:
         1
     """
     column = model.chain.positions([pick])[0]
+    if isinstance(model, Lumping):
+        return model.lift(np.eye(len(model.chain))[column])
     weights = model.full.stationary * model.committors[:, column]
     weights /= weights.sum()
     return weights
 
 
 def relaxation(
-    model: Compression, p0: Any = None, times: Any = None, *, kind: str = "induced"
+    model: Compression | Lumping, p0: Any = None, times: Any = None, *, kind: str = "induced"
 ) -> Relaxation:
-    """Propagate the full chain and the reduced one side by side, with the bound on their distance.
+    """Propagate the full chain and the reduced one side by side.
 
     Args:
-        model: From `compress`.
-        p0: A state or a distribution to start from. By default, equilibrium within the second
-            most populated macrostate.
+        model: From `lump` or `compress`.
+        p0: A state or a distribution to start from. By default the `start` that `lump` was given,
+            or else equilibrium within the second most populated macrostate.
         times: By default, a range that covers all of the model's timescales.
-        kind: "induced" or "projective", as for `propagate`.
+        kind: "induced" or "projective", as for `Compression.propagate`.
 
     Examples:
         >>> from colsel import gallery
@@ -113,14 +112,31 @@ def relaxation(
         >>> bool((curves.difference <= curves.bound).all())
         True
     """
-    if not isinstance(model, Compression):
-        raise InputError(f"model must come from compress, but is a {type(model).__name__}")
-    if p0 is None:
-        order = np.argsort(-model.chain.stationary, kind="stable")
-        labels = model.labels.tolist()
-        p0 = local_equilibrium(model, labels[order[1]]) if len(order) > 1 else labels[0]
-    p0 = check_start(model.full, p0)
-    times = _telling_times(model) if times is None else np.ravel(times).astype(float)
+    if not isinstance(model, Compression | Lumping):
+        raise InputError(f"model must come from lump or compress, but is a {type(model).__name__}")
+    p0 = check_start(model.full, _usual_start(model) if p0 is None else p0)
+    times = _telling_times(model) if times is None else check_times(model.full, times).ravel()
+    if isinstance(model, Compression):
+        return _of_picks(model, p0, times, kind)
+    if kind != "induced":
+        raise InputError(f"kind={kind!r} is for a model from compress")
+    full = populations_over_time(model.full, model.assignments, p0, times)
+    reduced = model.propagate(p0, times)
+    difference = abs(full - reduced).sum(axis=1)
+    bound = np.full(len(times), 2.0)
+    return Relaxation(times, model.chain.labels, full, reduced, difference, bound, False)
+
+
+def _usual_start(model: Compression | Lumping) -> Any:
+    if isinstance(model, Lumping) and model.start is not None:
+        return model.start
+    if len(model.chain) == 1:
+        return model.labels.tolist()[0]
+    second = np.argsort(-model.chain.stationary, kind="stable")[1]
+    return local_equilibrium(model, model.chain.labels.tolist()[second])
+
+
+def _of_picks(model: Compression, p0: Floats, times: Floats, kind: str) -> Relaxation:
     full = model.full.propagate(p0, times)
     reduced = model.propagate(p0, times, kind=kind)
 

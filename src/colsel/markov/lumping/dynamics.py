@@ -1,13 +1,18 @@
 """The sets' populations over time in the full chain, and how far the coarse chain is from them."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from colsel._base.arrays import Indices
+from colsel._base.errors import NumericalError
 from colsel._base.types import Floats
+from colsel.linalg.krylov.lanczos import BlockLanczos
 from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.markov.chain import Chain
 from colsel.markov.lumping.green import distributions
+from colsel.markov.projection import decay_factors
 
 _TIMES_A_DECADE = 6
 _MOST_TIMES = 200
@@ -17,27 +22,45 @@ _TIME_SPAN = 300.0
 """The ratio of the times that share one shifted factorization."""
 _SHIFT = 2.0
 """The shift, over the inverse of the middle time. Shorter times are the harder to fit."""
-_MOST_BLOCKS = 40
+_MOST_BLOCKS = 20
+_SPARE_VECTORS = 100
+"""The room in a Krylov space. Blocks take about 6 steps, and a single start about 15."""
 _SOLVES = 1e-3
 """The accuracy of an iterative solve, over that wanted of the populations."""
-_EXHAUSTED = 1e-7
-"""A direction shorter than this adds nothing to the Krylov space."""
+_LEAST_VALUE = 1e-30
+"""Stands for a Ritz value that rounding has made zero or less: a mode that is gone at once."""
 _ERROR_ACCURACY = 2e-4
+_CURVE_ACCURACY = 2e-5
+_RARE_START = 1e6
+"""The ‖p0/√π‖ beyond which rounding in the symmetric form would show in the populations."""
 
 
-def telling_times(coarse: Chain, margin: float = _MARGIN) -> Floats:
-    """Times that cover the timescales of `coarse`, and are whole lags if it has one."""
-    scales = coarse.timescales(len(coarse) - 1) if len(coarse) > 1 else np.empty(0)
-    scales = scales[np.isfinite(scales) & (scales > 0)]
+def times_between(first: float, last: float, count: int, lag: float | None) -> Floats:
+    """Up to `count` times that are even on a logarithmic axis, and whole lags if there is one."""
+    if lag is None:
+        return np.geomspace(first, last, count)
+    steps = np.geomspace(max(first / lag, 1), max(last / lag, 1), count)
+    return lag * np.unique(steps.round())
+
+
+def time_range(coarse: Chain) -> tuple[float, float]:
+    """The least and the greatest inverse decay rate of `coarse`; or one step, if nothing decays."""
+    scales = np.empty(0)
+    if len(coarse) > 1:
+        # With the lag, an eigenvalue near −1 would have a timescale without limit.
+        scales = replace(coarse, lag=None).timescales(len(coarse) - 1)
+    scales = scales[np.isfinite(scales)]
     if not len(scales):
-        return np.array([coarse.lag or 1.0])
-    first = scales.min() / margin
-    last = scales.max() * margin
-    count = int(_TIMES_A_DECADE * (np.log10(last) - np.log10(first))) + 2
-    times = np.geomspace(first, last, min(count, _MOST_TIMES))
-    if coarse.lag is None:
-        return times
-    return coarse.lag * np.unique(np.maximum(times / coarse.lag, 1).round())
+        return coarse.lag or 1.0, coarse.lag or 1.0
+    return scales.min(), scales.max()
+
+
+def telling_times(coarse: Chain) -> Floats:
+    """The times at which the error is measured."""
+    fastest, slowest = time_range(coarse)
+    decades = np.log10(slowest * _MARGIN) - np.log10(fastest / _MARGIN)
+    count = min(int(_TIMES_A_DECADE * decades) + 2, _MOST_TIMES)
+    return times_between(fastest / _MARGIN, slowest * _MARGIN, count, coarse.lag)
 
 
 def lumping_error(full: Chain, assignments: Indices, coarse: Chain) -> float:
@@ -51,6 +74,17 @@ def lumping_error(full: Chain, assignments: Indices, coarse: Chain) -> float:
     for a, start in enumerate(np.eye(len(coarse))):
         exact[:, a] -= populations[a] * coarse.propagate(start, times)
     return float(abs(exact).sum(axis=(1, 2)).max() / 2)
+
+
+def populations_over_time(chain: Chain, assignments: Indices, p0: Floats, times: Floats) -> Floats:
+    """times × sets: the sets' populations in the full chain, after a start at `p0`."""
+    if np.linalg.norm(p0 / np.sqrt(chain.stationary)) > _RARE_START:
+        return np.array([np.bincount(assignments, p) for p in chain.propagate(p0, times)])
+    populations = np.tile(np.bincount(assignments, p0).astype(float), (len(times), 1))
+    later = times > 0
+    found = set_populations(chain, assignments, p0[:, None], times[later], _CURVE_ACCURACY)
+    populations[later] = found[:, 0].clip(0, 1)
+    return populations
 
 
 def set_populations(
@@ -91,57 +125,28 @@ def _by_lanczos(
     """Block Lanczos on shift·(L + shift)⁻¹, whose eigenvalues lie in (0, 1] however stiff L is."""
     root = np.sqrt(chain.stationary)[:, None]
     accuracy = _SOLVES * tol / np.linalg.norm(block)
-    basis = [_orthonormal(block / np.linalg.norm(block, axis=0))]
-    start = basis[0].T @ block
-    seen = sums @ basis[0]
-    projected = np.empty((0, 0))
-    result = np.full((len(times), block.shape[1], len(seen)), np.inf)
-    for _ in range(_MOST_BLOCKS):
-        block = shift * root * solver.solve(root * basis[-1], accuracy)
-        overlaps = _orthogonalize(block, basis)
-        projected = np.pad(projected, (0, block.shape[1]))
-        projected[-block.shape[1] :] = overlaps.T
 
-        # Each eigenvalue of the projection stands for a decay rate.
-        values, vectors = np.linalg.eigh(projected)
-        rates = shift * (1 / values.clip(1e-30, 1) - 1)
-        amplitudes = decay_factors(rates, times, chain.lag)[:, None] * (
-            start.T @ vectors[: len(start)]
-        )
+    def apply(rows: Floats) -> Floats:
+        return (shift * root * solver.solve(root * rows.T, accuracy)).T
+
+    capacity = min(_SPARE_VECTORS + _MOST_BLOCKS * block.shape[1], len(chain))
+    units = (block / np.linalg.norm(block, axis=0)).T
+    space = BlockLanczos(apply, units, capacity, np.random.default_rng(0))
+    space.step()
+    start = space.basis.rows @ block
+    seen = sums @ space.basis.rows.T
+    previous: Floats | float = np.inf
+    while True:
+        # Each Ritz value stands for a decay rate.
+        values, coordinates = space.ritz_pairs()
+        rates = shift * (1 / values.clip(_LEAST_VALUE, 1) - 1)
+        amplitudes = coordinates[:, : len(start)] @ start
+        decayed = decay_factors(rates, times, chain.lag)[:, None] * amplitudes.T
+        result = decayed @ (coordinates @ seen.T)
+        if abs(result - previous).sum(axis=(1, 2)).max() < tol or space.size == len(chain):
+            return result
+        if space.size == capacity:
+            raise NumericalError(f"propagation to time {times.max():g} did not converge")
         previous = result
-        result = amplitudes @ (seen @ vectors).T
-        if abs(result - previous).sum(axis=(1, 2)).max() < tol:
-            break
-        block = _orthonormal(block)
-        if not block.size:
-            break
-        _orthogonalize(block, basis)
-        basis.append(_orthonormal(block))
-        seen = np.hstack([seen, sums @ basis[-1]])
-    return result
-
-
-def _orthogonalize(block: Floats, basis: list[Floats]) -> Floats:
-    """Take the `basis` out of `block` in place, and return their overlaps."""
-    overlaps = []
-    for part in basis:
-        overlaps.append(part.T @ block)
-        block -= part @ overlaps[-1]
-    return np.vstack(overlaps)
-
-
-def _orthonormal(block: Floats) -> Floats:
-    """A basis for the directions of `block` that are not negligible beside a unit vector."""
-    squares, directions = np.linalg.eigh(block.T @ block)
-    kept = squares > _EXHAUSTED**2
-    return block @ (directions[:, kept] / np.sqrt(squares[kept]))
-
-
-def decay_factors(rates: Floats, times: Floats, lag: float | None) -> Floats:
-    """times × rates: what is left of each mode."""
-    if lag is None:
-        return np.exp(-times[:, None] * rates)
-    steps = np.round(times / lag)[:, None]
-    with np.errstate(divide="ignore"):
-        logarithms = np.log1p(-np.minimum(lag * rates, 2 - np.minimum(lag * rates, 2)))
-    return np.exp(steps * logarithms) * np.where(lag * rates > 1, 1 - 2 * (steps % 2), 1)
+        space.step()
+        seen = np.hstack([seen, sums @ space.basis.rows[seen.shape[1] :].T])

@@ -5,8 +5,9 @@ grounded at the anchors, Q has their committors, and Ĝ belongs to the chain tha
 slow process between anchors is then in a small matrix, and no large term is subtracted.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +21,8 @@ from colsel.markov.select.induced import induce
 from colsel.operators.inverse_laplacian import InverseLaplacian
 
 ACCURACY = 1e-8
-"""That of the iterative solves behind the rates."""
+ROUGH = 1e-5
+"""That of the iterative solves behind the rates, and of those that only choose sets."""
 _ROUNDING = 1e-14
 """The share of a sum of positive terms that rounding may have changed."""
 
@@ -44,6 +46,24 @@ class Anchors:
     def resistances(self) -> Floats:
         """The resistance between each two anchors of a component."""
         return resistances(self.induced.flux.toarray(), self.induced.components)
+
+    @cached_property
+    def induced_inverse(self) -> Callable[[int], Floats]:
+        """For an anchor, the inverse of the induced Laplacian grounded there. Each is kept."""
+        laplacian = self.induced.laplacian
+        components = self.induced.components
+        identity = np.eye(len(components))
+
+        @cache
+        def inverse(anchor: int) -> Floats:
+            elsewhere = np.flatnonzero(components != components[anchor])
+            return laplacian.grounded(np.append(elsewhere, anchor)).solve(identity)
+
+        return inverse
+
+    def components_of(self, green: "SetGreen") -> Indices:
+        """The full chain's component that each set lies in."""
+        return self.chain.components[self.states[green.arrivals.argmax(axis=1)]]
 
 
 @dataclass(frozen=True, eq=False)

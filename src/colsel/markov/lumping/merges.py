@@ -22,11 +22,12 @@ class Merger:
         self.open = ~np.eye(len(mass), dtype=bool)
         """The pairs that are left to join."""
 
-    def cheapest(self, allowed: Mask) -> tuple[int, int]:
-        """The `allowed` pair that loses least."""
-        pairs = np.flatnonzero(self.open & allowed)
-        first, second = divmod(int(pairs[self.losses.flat[pairs].argmin()]), len(self.mass))
-        return min(first, second), max(first, second)
+    def cheapest(self, allowed: Mask, bias: float = 0.0) -> tuple[int, int]:
+        """The `allowed` pair that loses least, over its reduced mass to the power `bias`."""
+        first, second = np.nonzero(np.triu(self.open & allowed))
+        costs = self.losses[first, second] * (1 / self.mass[first] + 1 / self.mass[second]) ** bias
+        best = costs.argmin()
+        return int(first[best]), int(second[best])
 
     def join(self, kept: int, absorbed: int) -> None:
         """Join two sets, and find the union's losses by the formula of Lance and Williams."""
@@ -67,3 +68,39 @@ def cut_tree(tree: Floats, k: int) -> Indices:
         nodes[np.isin(nodes, pair)] = count + step
     _, firsts, groups = np.unique(nodes, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[groups]
+
+
+def merged_cells(
+    resistances: Floats,
+    mass: Floats,
+    components: Indices,
+    k: int,
+    *,
+    populations: Floats,
+    floor: float,
+    apart: Mask,
+    bias: float,
+) -> Indices:
+    """The number of each cell's set once `k` are left, with as many as can be over the `floor`.
+
+    `apart` marks the pairs of cells that must not share a set. A `bias` above 0 joins large
+    cells sooner, and keeps small ones apart.
+    """
+    merger = Merger(resistances, mass, components)
+    populations = populations.copy()
+    allowed = ~apart & (components[:, None] == components)
+    for _ in range(len(mass) - k):
+        # Two sets over the floor may join only while more than k are. A set that can join no
+        # other, such as a whole component, stays whatever it holds.
+        choices = allowed & merger.open
+        left = merger.groups == np.arange(len(mass))
+        staying = left & ((populations >= floor) | ~choices.any(axis=1))
+        sparing = choices & ~(staying[:, None] & staying)
+        if np.count_nonzero(staying) <= k and sparing.any():
+            choices = sparing
+
+        kept, absorbed = merger.cheapest(choices, bias)
+        merger.join(kept, absorbed)
+        populations[kept] += populations[absorbed]
+        allowed[kept] = allowed[:, kept] = allowed[kept] & allowed[absorbed]
+    return np.unique(merger.groups, return_inverse=True)[1]

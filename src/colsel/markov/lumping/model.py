@@ -12,10 +12,11 @@ from colsel._base.checks import as_floats, require_finite
 from colsel._base.errors import InputError
 from colsel._base.types import Floats
 from colsel.markov.bounds import TimescaleBounds
-from colsel.markov.build.trajectories import present_frames, split, with_gaps
+from colsel.markov.build.trajectories import MinusOne
 from colsel.markov.chain import Chain
 from colsel.markov.checks import check_count, state_vector
-from colsel.markov.compression import Compression, compress
+from colsel.markov.compression import Compression, compress, macrostate_rows
+from colsel.markov.frames import frame_positions
 from colsel.markov.graphs import leaders
 from colsel.markov.lumping.coarse import coarse_chain
 from colsel.markov.lumping.dynamics import lumping_error
@@ -27,6 +28,7 @@ from colsel.markov.solve.arguments import check_start
 _SHOWN_SETS = 30
 _SHOWN_TIMESCALES = 5
 """The most rows of each kind in a summary."""
+_SPARE_PICKS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,13 +159,7 @@ class Lumping:
 
         Each set is at equilibrium within itself.
         """
-        if getattr(p, "ndim", 0) == 1:
-            p = self.chain.directory.in_order(p, "p")
-        p = np.asarray(as_floats(p, "p"))
-        if p.shape[-1:] != (len(self.chain),):
-            raise InputError(
-                f"p must have {len(self.chain)} entries a row, but has shape {p.shape}"
-            )
+        p = macrostate_rows(self.chain, p)
         return (p / self.populations)[..., self.assignments] * self.full.stationary
 
     def propagate(self, p0: Any, times: Any) -> Floats:
@@ -181,11 +177,12 @@ class Lumping:
         """
         return self.chain.propagate(self.restrict(p0), times)
 
-    def transform(self, trajectory: Any) -> Any:
+    def transform(self, trajectory: Any, *, minus_one: MinusOne = None) -> Any:
         """The number of the set that each frame of a trajectory of state labels is in.
 
-        Missing frames and frames in states that the chain lacks are masked. Several trajectories,
-        given as to `Chain.from_trajectories`, give a list.
+        Missing frames and frames in states that the chain lacks are masked. So is −1 if the chain
+        has no such state, or with `minus_one="missing"`. Several trajectories, given as to
+        `Chain.from_trajectories`, give a list.
 
         Examples:
             >>> from colsel.markov import Chain, lump
@@ -193,25 +190,25 @@ class Lumping:
             >>> lump(chain, assignments=[0, 0, 1]).transform(list("abczb")).tolist()
             [0, 0, 1, None, 0]
         """
-        runs, many, _ = split(trajectory)
-        numbers = np.append(self.assignments, len(self.chain))
-        marks = []
-        for run in runs:
-            values, present = present_frames(run)
-            states = with_gaps(self.full.directory.search(values), present, -1)
-            marks.append(np.ma.masked_array(numbers[states], states < 0))
+        runs, many, _ = frame_positions(self.full, trajectory, minus_one)
+        numbers = np.append(self.assignments, len(self.chain))  # the last serves position −1
+        marks = [np.ma.masked_array(numbers[states], states < 0) for states in runs]
         return marks if many else marks[0]
 
     @cached_property
     def _compression(self) -> Compression:
-        return compress(self.full, len(self.indices), include=self.labels, rng=0, progress=False)
+        """The representatives and a few more picks, which take the slowest of what they leave."""
+        count = min(len(self.indices) + _SPARE_PICKS, len(self.full))
+        return compress(self.full, count, include=self.labels, rng=0, progress=False)
 
     def timescale_bounds(self, m: int | None = None) -> TimescaleBounds:
         """Brackets on the full chain's `m` slowest timescales; k − 1 of them by default.
 
         They count the rare traps too, which `chain.timescales` leaves out.
         """
-        return self._compression.timescale_bounds(m)
+        if m is None and len(self.chain) == 1:
+            return TimescaleBounds(np.empty(0), np.empty(0))
+        return self._compression.timescale_bounds(len(self.chain) - 1 if m is None else m)
 
     def to_deeptime(self, lag: float | None = None) -> Any:
         """The coarse chain as a deeptime `MarkovStateModel`; see `Chain.to_deeptime`."""
@@ -230,7 +227,10 @@ class Lumping:
                 f"{self.min_population:.2g}"
             )
         if self.set_aside:
-            lines.append(f"the rates leave out rare traps that hold {self.set_aside:.2g} in all")
+            lines.append(
+                f"the rates leave out rare traps that hold {self.set_aside:.2g} in all, whose "
+                "timescales the brackets count too"
+            )
         return "\n".join([*lines, *self.full.notes])
 
     def _set_lines(self) -> list[str]:
