@@ -91,20 +91,43 @@ def invert_panel(panel: Floats, rest: Floats) -> None:
     panel[:, width:] = across
 
 
-def driven_stationary(rates: Floats) -> Floats:
-    """The null vector of irreducible `rates`, which need not be reversible and are overwritten."""
-    n = len(rates)
-    panels = [(start, min(start + _UNBLOCKED, n - 1)) for start in range(0, n - 1, _UNBLOCKED)]
-    for start, stop in panels:
-        rows = rates[start:stop, start:]
-        rows += rates[start:stop, :start] @ rates[:start, start:]
-        inward = rates[stop:, start:stop] + rates[stop:, :start] @ rates[:start, start:stop]
-        among, outward = rows[:, : stop - start], rows[:, stop - start :]
-        rates[stop:, start:stop] = inward @ _gauss_jordan(among, outward.sum(axis=1))
-    stationary = np.ones(n)
-    for start, stop in reversed(panels):
-        stationary[start:stop] = stationary[stop:] @ rates[stop:, start:stop]
-    return stationary
+def invert_two_sided(weights: Floats, leak: Floats) -> None:
+    """`invert_in_place` for weights that are not symmetric. Row = from."""
+    if len(leak) <= _UNBLOCKED:
+        weights[:] = _gauss_jordan(weights, leak)
+        return
+    half = len(leak) // 2
+    panel = weights[:half]
+    inward = weights[half:, :half]
+    rest = weights[half:, half:]
+    fill, leaked = eliminate_two_sided(panel, inward, leak[:half])
+    rest += fill
+    invert_two_sided(rest, leak[half:] + leaked)
+    finish_two_sided(panel, inward, rest)
+
+
+def eliminate_two_sided(panel: Floats, inward: Floats, leak: Floats) -> tuple[Floats, Floats]:
+    """`eliminate_panel`, where the weights `inward` from the other states are their own.
+
+    They become the time that each of those states sends into each state of the group.
+    """
+    width = len(panel)
+    inverse = panel[:, :width]
+    outward = panel[:, width:]
+    invert_two_sided(inverse, leak + outward.sum(axis=1))
+    outward[:] = inverse @ outward
+    fill = inward @ outward
+    inward[:] = inward @ inverse
+    return fill, inward @ leak
+
+
+def finish_two_sided(panel: Floats, inward: Floats, rest: Floats) -> None:
+    """`invert_panel`, which also turns `inward` into the group's columns of the inverse."""
+    width = len(panel)
+    across = panel[:, width:] @ rest
+    panel[:, :width] += across @ inward
+    panel[:, width:] = across
+    inward[:] = rest @ inward
 
 
 def graded_factor(weights: Floats, mass: Floats) -> Floats:

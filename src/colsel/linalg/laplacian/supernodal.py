@@ -1,7 +1,11 @@
 """Sparse elimination and selected inversion of a grounded Laplacian, without subtraction.
 
-Large supernodes go through the dense routines in `grounded`; runs of small ones go through kernels
-that do the same arithmetic.
+Large supernodes go through the dense routines of `elimination`; runs of small ones go through
+kernels that do the same arithmetic.
+
+Weights that are not symmetric need a second set of panels, the *mirror*, which is what the first
+would be for the transposed weights. With B the inverse among a supernode's states, its panel
+becomes [B | B·outward] and its mirror [Bᵀ | (inward·B)ᵀ]. Symmetric weights are their own mirror.
 """
 
 from functools import cached_property
@@ -11,7 +15,12 @@ import numpy as np
 from colsel._base.threads import thread_map, tiles
 from colsel._base.types import Floats, Ints
 from colsel.linalg.jit import kernel
-from colsel.linalg.laplacian.elimination import eliminate_panel, invert_panel
+from colsel.linalg.laplacian.elimination import (
+    eliminate_panel,
+    eliminate_two_sided,
+    finish_two_sided,
+    invert_panel,
+)
 from colsel.linalg.laplacian.lanes import WIDTH, fma, gather, load, scatter, store, zero_block
 from colsel.linalg.laplacian.ordering import Pattern
 
@@ -19,9 +28,14 @@ _WORK_PER_CALL = 2e8
 
 
 class SupernodalFactor:
-    """The factor of the Laplacian with these edge `weights` (in CSR order) and this `leak`."""
+    """The factor of the Laplacian with these edge `weights` (in CSR order) and this `leak`.
 
-    def __init__(self, pattern: Pattern, weights: Floats, leak: Floats) -> None:
+    `back` has the weight of each edge's reverse, if that differs.
+    """
+
+    def __init__(
+        self, pattern: Pattern, weights: Floats, leak: Floats, back: Floats | None = None
+    ) -> None:
         self.pattern = pattern
         self._layout = (pattern.first, pattern.start, pattern.rows, pattern.offset, pattern.owner)
         self._width, self._height = np.diff(pattern.first), np.diff(pattern.start)
@@ -30,24 +44,45 @@ class SupernodalFactor:
         new_call = np.diff(np.cumsum(work) // _WORK_PER_CALL) > 0
         cuts = 1 + np.flatnonzero(self._large[1:] | self._large[:-1] | new_call)
         self._runs = list(zip([0, *cuts.tolist()], [*cuts.tolist(), len(work)], strict=True))
-        self.panels = np.zeros(pattern.offset[-1])
-        self.panels[pattern.slots] = weights[pattern.edges]
-        leak, (square, copy, places) = leak[pattern.order], self._scratch()
+        self._two_sided = back is not None
+        self.panels = self._placed(weights)
+        self.mirror = self.panels if back is None else self._placed(back)
+        leak = leak[pattern.order]
+        squares, copies, places = self._scratch()
+        sides = (self.panels, self.mirror, self._two_sided)
         for node, stop in self._runs:
-            if not self._large[node]:
-                _eliminate(*self._layout, self.panels, leak, node, stop, square, copy, places)
-                continue
-            panel, width = self._panel(self.panels, node), self._width[node]
-            states = pattern.rows[pattern.start[node] : pattern.start[stop]]
-            panel[:, :width] += np.triu(panel[:, :width], 1).T
+            if self._large[node]:
+                self._eliminate_large(node, leak, places)
+            else:
+                _eliminate(*self._layout, *sides, leak, node, stop, squares[0], copies[0], places)
+
+    def _placed(self, weights: Floats) -> Floats:
+        panels = np.zeros(self.pattern.offset[-1])
+        panels[self.pattern.slots] = weights[self.pattern.edges]
+        return panels
+
+    def _eliminate_large(self, node: int, leak: Floats, places: Ints) -> None:
+        pattern = self.pattern
+        width = self._width[node]
+        panel = self._panel(self.panels, node)
+        mirror = self._panel(self.mirror, node)
+        states = pattern.rows[pattern.start[node] : pattern.start[node + 1]]
+        panel[:, :width] += np.triu(mirror[:, :width], 1).T
+        if self._two_sided:
+            fill, leaked = eliminate_two_sided(panel, mirror[:, width:].T, leak[states[:width]])
+            mirror[:, :width] = panel[:, :width].T
+            _exchange(*self._layout, self.mirror, node, fill.T.ravel(), places, False)
+        else:
             fill, leaked = eliminate_panel(panel, leak[states[:width]])
-            leak[states[width:]] += leaked
-            _exchange(*self._layout, self.panels, node, fill.ravel(), places, False)
+        leak[states[width:]] += leaked
+        _exchange(*self._layout, self.panels, node, fill.ravel(), places, False)
 
     def _scratch(self) -> tuple[Floats, Floats, Ints]:
+        """For each side, room for a square of later states and a small panel; and for places."""
         below = int((self._height - self._width).max())
         entries = (self._width * self._height)[~self._large].max(initial=0)
-        return np.empty(below**2), np.empty(entries), np.empty(below, np.uint32)
+        sides = 1 + self._two_sided
+        return np.empty((sides, below**2)), np.empty((sides, entries)), np.empty(below, np.uint32)
 
     def _panel(self, panels: Floats, node: int) -> Floats:
         offset = self.pattern.offset
@@ -56,14 +91,26 @@ class SupernodalFactor:
     @cached_property
     def diagonal(self) -> Floats:
         """The diagonal of the inverse, from its entries on the factor's pattern alone."""
-        pattern, inverse, (square, copy, places) = self.pattern, self.panels.copy(), self._scratch()
+        pattern = self.pattern
+        inverse = self.panels.copy()
+        mirror = self.mirror.copy() if self._two_sided else inverse
+        squares, copies, places = self._scratch()
+        sides = (inverse, mirror, self._two_sided)
         for node, stop in reversed(self._runs):
-            if self._large[node]:
-                _exchange(*self._layout, inverse, node, square, places, True)
-                below = self._height[node] - self._width[node]
-                invert_panel(self._panel(inverse, node), square[: below**2].reshape(below, below))
+            if not self._large[node]:
+                _invert(*self._layout, *sides, node, stop, squares, copies, places)
+                continue
+            _read_rest(*self._layout, *sides, node, squares, places)
+            width = self._width[node]
+            below = self._height[node] - width
+            rest = squares[0, : below**2].reshape(below, below)
+            panel = self._panel(inverse, node)
+            if self._two_sided:
+                other = self._panel(mirror, node)
+                finish_two_sided(panel, other[:, width:].T, rest)
+                other[:, :width] = panel[:, :width].T
             else:
-                _invert(*self._layout, inverse, node, stop, square, copy, places)
+                invert_panel(panel, rest)
         owner, diagonal = pattern.owner, np.empty(len(pattern.order))
         within = np.arange(len(owner)) - pattern.first[owner]
         diagonal[pattern.order] = inverse[
@@ -73,13 +120,20 @@ class SupernodalFactor:
 
     def solve(self, right: Floats, tol: float = 0, floor: float | None = None) -> Floats:
         """The inverse times `right`, to rounding error whatever `tol` and `floor` ask for."""
+        return self._substituted(right, self.mirror, self.panels)
+
+    def solve_left(self, left: Floats, tol: float = 0, floor: float | None = None) -> Floats:
+        """Its transpose times `left`."""
+        return self._substituted(left, self.panels, self.mirror)
+
+    def _substituted(self, right: Floats, lower: Floats, upper: Floats) -> Floats:
         order, solution = self.pattern.order, np.empty(right.shape)
         right = np.ascontiguousarray(right)
 
         def solve_block(columns: slice) -> None:
             block = zero_block(len(order))
             gather(right, columns.start, order, block)
-            _substitute(*self._layout[:4], self.panels, block, zero_block(self._width.max()))
+            _substitute(*self._layout[:4], lower, upper, block, zero_block(self._width.max()))
             scatter(block, order, columns.start, solution)
 
         thread_map(solve_block, tiles(right.shape[1], WIDTH))
@@ -126,8 +180,9 @@ def _add(target: Floats, at: int, factor: float, source: Floats, since: int, cou
 
 @kernel
 def _eliminate(
-    first: Ints, start: Ints, rows: Ints, offset: Ints, owner: Ints, panels: Floats, leak: Floats,
-    begin: int, end: int, square: Floats, outward: Floats, places: Ints,
+    first: Ints, start: Ints, rows: Ints, offset: Ints, owner: Ints, panels: Floats,
+    mirror: Floats, two_sided: bool, leak: Floats, begin: int, end: int, square: Floats,
+    inward: Floats, places: Ints,
 ) -> None:  # fmt: skip
     for node in range(begin, end):
         state, at = first[node], offset[node]
@@ -135,9 +190,9 @@ def _eliminate(
         below = height - width
         for r in range(width):
             for c in range(r):
-                panels[at + r * height + c] = panels[at + c * height + r]
+                panels[at + r * height + c] = mirror[at + c * height + r]
             for c in range(below):
-                outward[r * below + c] = panels[at + r * height + width + c]
+                inward[r * below + c] = mirror[at + r * height + width + c]
         for r in range(width):
             row, pivot = at + r * height, leak[state + r]
             for c in range(r + 1, height):
@@ -156,50 +211,107 @@ def _eliminate(
             for later in range(c, below):
                 square[c * below + later] = 0
             for r in range(width):
-                weight = outward[r * below + c]
+                weight = inward[r * below + c]
                 leak[rows[start[node] + width + c]] += weight * leak[state + r]
                 _add(square, c * below + c, weight, panels, at + r * height + width + c, below - c)
         _exchange(first, start, rows, offset, owner, panels, node, square, places, node < 0)
+        if not two_sided:
+            continue
+
+        # The other triangle of the fill goes to the mirror, which then becomes Bᵀ·[I | inward].
+        for c in range(below):
+            for later in range(c, below):
+                square[c * below + later] = 0
+            for r in range(width):
+                share = panels[at + r * height + width + c]
+                _add(square, c * below + c, share, inward, r * below + c, below - c)
+        _exchange(first, start, rows, offset, owner, mirror, node, square, places, node < 0)
+        for r in range(width):
+            row = at + r * height
+            for c in range(width, height):
+                mirror[row + c] = 0
+            for other in range(width):
+                mirror[row + other] = panels[at + other * height + r]
+                _add(mirror, row + width, mirror[row + other], inward, other * below, below)
+
+
+@kernel
+def _read_rest(
+    first: Ints, start: Ints, rows: Ints, offset: Ints, owner: Ints, panels: Floats,
+    mirror: Floats, two_sided: bool, node: int, squares: Floats, places: Ints,
+) -> None:  # fmt: skip
+    """Put the inverse among the later neighbours of `node` in `squares`, and then its transpose."""
+    _exchange(first, start, rows, offset, owner, panels, node, squares[0], places, node >= 0)
+    if not two_sided:
+        return
+    _exchange(first, start, rows, offset, owner, mirror, node, squares[1], places, node >= 0)
+    below = start[node + 1] - start[node] - (first[node + 1] - first[node])
+    for r in range(below):  # each side holds only its upper triangle
+        for e in range(r * below, r * below + r):
+            squares[0, e], squares[1, e] = squares[1, e], squares[0, e]
 
 
 @kernel
 def _invert(
     first: Ints, start: Ints, rows: Ints, offset: Ints, owner: Ints, panels: Floats,
-    begin: int, end: int, square: Floats, shares: Floats, places: Ints,
+    mirror: Floats, two_sided: bool, begin: int, end: int, squares: Floats, shares: Floats,
+    places: Ints,
 ) -> None:  # fmt: skip
     for node in range(end - 1, begin - 1, -1):
         width, height = first[node + 1] - first[node], start[node + 1] - start[node]
-        below = height - width
-        _exchange(first, start, rows, offset, owner, panels, node, square, places, node >= 0)
-        for r in range(width):
-            row = offset[node] + r * height
-            for c in range(below):
-                shares[c * width + r], panels[row + width + c] = panels[row + width + c], 0.0
-        for r in range(width):
-            row = offset[node] + r * height
-            for c in range(below):
-                _add(panels, row + width, shares[c * width + r], square, c * below, below)
-            for c in range(below):
-                _add(panels, row, panels[row + width + c], shares, c * width, width)
+        at = offset[node]
+        _read_rest(
+            first, start, rows, offset, owner, panels, mirror, two_sided, node, squares, places
+        )
+        _take_shares(panels, at, width, height, shares[0])
+        if two_sided:
+            _take_shares(mirror, at, width, height, shares[1])
+            _extend(mirror, at, width, height, squares[1], shares[1], shares[0])
+        _extend(panels, at, width, height, squares[0], shares[0], shares[-1])
+
+
+@kernel
+def _take_shares(panels: Floats, at: int, width: int, height: int, shares: Floats) -> None:
+    """Move a panel's columns of later states into `shares`, transposed."""
+    for r in range(width):
+        row = at + r * height + width
+        for c in range(height - width):
+            shares[c * width + r] = panels[row + c]
+            panels[row + c] = 0.0
+
+
+@kernel
+def _extend(
+    panels: Floats, at: int, width: int, height: int, rest: Floats, leaving: Floats, back: Floats
+) -> None:
+    """Make a panel its rows of the inverse: out to the `rest` by `leaving`, and in by `back`."""
+    below = height - width
+    for r in range(width):
+        row = at + r * height
+        for c in range(below):
+            _add(panels, row + width, leaving[c * width + r], rest, c * below, below)
+        for c in range(below):
+            _add(panels, row, panels[row + width + c], back, c * width, width)
 
 
 @kernel
 def _substitute(
-    first: Ints, start: Ints, rows: Ints, offset: Ints, panels: Floats, x: Floats, solved: Floats
-) -> None:
+    first: Ints, start: Ints, rows: Ints, offset: Ints, lower: Floats, upper: Floats, x: Floats,
+    solved: Floats,
+) -> None:  # fmt: skip
     for node in range(len(first) - 1):
         width, height = first[node + 1] - first[node], start[node + 1] - start[node]
         for r in range(width):
             value, shift = load(x, first[node] + r), offset[node] + r * height - start[node]
             for c in range(start[node] + width, start[node + 1]):
                 state = rows[np.uint64(c)]
-                store(x, state, fma(panels[np.uint64(shift + c)], value, load(x, state)))
+                store(x, state, fma(lower[np.uint64(shift + c)], value, load(x, state)))
     for node in range(len(first) - 2, -1, -1):
         width, height = first[node + 1] - first[node], start[node + 1] - start[node]
         for r in range(width):
             value, shift = fma(0.0, 0.0, 0.0), offset[node] + r * height - start[node]
             for c in range(start[node], start[node + 1]):
-                value = fma(panels[np.uint64(shift + c)], load(x, rows[np.uint64(c)]), value)
+                value = fma(upper[np.uint64(shift + c)], load(x, rows[np.uint64(c)]), value)
             store(solved, r, value)
         for r in range(width):
             store(x, first[node] + r, load(solved, r))
