@@ -21,6 +21,7 @@ nav:
       - cx.md
       - purposes.md
       - markov.md
+      - nonreversible.md
       - trajectories.md
       - svd.md
       - maxvol.md

@@ -57,8 +57,7 @@ def test_rounding_around_a_long_loop_is_not_a_drive():
         return forward + forward.T.astype(bool)
 
     assert Chain.from_rates(ring(np.full(400, 1e-4))).mismatch < 2e-4
-    with pytest.raises(InputError, match="detailed balance"):
-        Chain.from_rates(ring(np.full(400, 5e-3)))
+    assert not Chain.from_rates(ring(np.full(400, 5e-3))).reversible
 
 
 def test_noise_from_a_matrix_exponential_is_dropped():
@@ -80,16 +79,13 @@ ABSORBING = [[0, 2, 0], [3, 0, 2], [0, 0, 0]]
         (lambda: Chain.from_transition_matrix(R), "from_rates"),
         (lambda: Chain.from_transition_matrix(5 * T), "sums to 5"),
         (lambda: Chain.from_transition_matrix(T, 0), "lag must be"),
-        (lambda: Chain.from_rates(DRIVEN), "states 1 and 2.* 8 times.*reversibilize=True"),
-        (lambda: Chain.from_rates(ABSORBING), "state 2 is absorbing.*reversibilize=True"),
-        (lambda: Chain.from_rates(R, stationary=np.ones(12)), "detailed balance"),
+        (lambda: Chain.from_rates(R, stationary=np.ones(12)), "not that of these rates"),
         (lambda: Chain.from_rates(-R), "negative"),
         (lambda: Chain.from_rates([[0, np.nan], [1, 0]]), r"R\[0, 1\] is nan"),
         (lambda: Chain.from_rates(R[:3]), "square"),
         (lambda: Chain.from_rates(R * 1j), "real"),
         (lambda: Chain.from_rates(np.empty((0, 0))), "empty"),
         (lambda: Chain.from_rates(R, labels="aabcdefghijk"), "'a' names more than one"),
-        (lambda: Chain.from_graph([[0, 1], [0, 0]]), "undirected"),
         (lambda: Chain.from_flux(CHAIN.flux, np.arange(12)), "must be positive"),
         (lambda: Chain.from_energies([0, 1e4], [(0, 1)]), "double precision"),
         (lambda: Chain.from_energies([0, 1], [(0, 2)]), "2, which is not a state"),

@@ -2,6 +2,9 @@ from .chains import birth_death as birth_death
 from .chains import grid_points as grid_points
 from .chains import landscape as landscape
 from .chains import star as star
+from .driven import Cells as Cells
+from .driven import branching_cells as branching_cells
+from .driven import enzyme_cycle as enzyme_cycle
 from .matrices import gaussian_cloud as gaussian_cloud
 from .matrices import hilbert as hilbert
 from .matrices import kahan as kahan

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from colsel._base.errors import InputError
+from colsel.io.annotated import read_transitions
 from colsel.io.arrays import ARRAY_FORMATS, read_arrays
 from colsel.io.cells import Column, Reading
 from colsel.io.edges import edge_matrix
@@ -20,6 +21,7 @@ from colsel.io.readers import any_table, matrix_in
 from colsel.io.results import from_arrays
 from colsel.io.trajectories import Runs, as_paths, read_runs, runs_in_arrays, runs_in_table
 from colsel.markov import Chain
+from colsel.markov.network import changed
 
 KINDS = ("rates", "probabilities", "counts", "graph", "trajectories")
 
@@ -34,6 +36,14 @@ class Meaning:
     temperature: float | None = None
     reversibilize: bool = False
     minus_one: Any = None
+    reversible: bool | None = None
+
+    @property
+    def balanced(self) -> bool | None:
+        """Whether counts are to be held to detailed balance; None if they decide."""
+        if self.reversibilize and self.reversible is False:
+            raise InputError("reversibilize=True and reversible=False contradict each other")
+        return self.reversibilize or self.reversible
 
     @property
     def step(self) -> float | None:
@@ -50,6 +60,7 @@ def read_chain(
     dt: float | None = None,
     temperature: float | None = None,
     reversibilize: bool = False,
+    reversible: bool | None = None,
     minus_one: str | None = None,
     columns: Sequence[Column] | None = None,
     drop: Sequence[Column] = (),
@@ -64,6 +75,8 @@ def read_chain(
 ) -> Chain:
     """Read a matrix, an edge list, trajectories, a PATHSAMPLE folder or `barriers` rates.
 
+    From an .h5ad file it reads the transition matrix `obsp["T_fwd"]`, or `obsp[variable]`.
+
     The chain's `notes` say how the file was understood. A file that fits two meanings is an error
     that asks for `kind`. The options from `columns` on are those of `read_matrix`.
 
@@ -74,7 +87,8 @@ def read_chain(
             probabilities or counts. 1 by default.
         dt: The time between frames: by default from a column of times, or else 1.
         temperature: kT, for a PATHSAMPLE folder.
-        reversibilize: As for `Chain.from_rates`.
+        reversibilize: As for `Chain.from_rates`. Trajectories and counts are then reversible too.
+        reversible: For trajectories and counts, as for `Chain.from_trajectories`.
         minus_one: Whether −1 in a trajectory marks a "missing" frame or is a "state".
 
     Examples:
@@ -85,7 +99,7 @@ def read_chain(
         [0.25, 0.75]
     """
     common = (columns, drop, header, delimiter, decimal, skip, match_case, variable)
-    meaning = Meaning(kind, lag, dt, temperature, reversibilize, minus_one)
+    meaning = Meaning(kind, lag, dt, temperature, reversibilize, minus_one, reversible)
     return read_chain_and_runs(as_paths(paths), meaning, Reading(*common, row_names, format))[0]
 
 
@@ -111,10 +125,12 @@ def read_chain_and_runs(
             raise ambiguous(paths[0], "--as trajectories", "--as features")
     lag = 1 if meaning.lag is None else meaning.lag
     dt = (found.dt or 1.0) if meaning.dt is None else meaning.dt
-    chain = Chain.from_trajectories(found.runs, lag, dt=dt, minus_one=meaning.minus_one)
+    chain = Chain.from_trajectories(
+        found.runs, lag, dt=dt, minus_one=meaning.minus_one, reversible=meaning.balanced
+    )
     what = "1 trajectory" if len(found.runs) == 1 else f"{len(found.runs):,} trajectories"
     note = f"read as {what} of {sum(map(len, found.runs)):,} frames, at lag {lag:g}"
-    return replace(chain, notes=(*found.notes, note, *chain.notes)), replace(found, dt=dt)
+    return changed(chain, notes=(*found.notes, note, *chain.notes)), replace(found, dt=dt)
 
 
 def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs:
@@ -137,7 +153,10 @@ def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs
         return read_runs(paths, how)
     if kind in (None, "rates") and (ending in (".rts", ".bar") or name in BARRIERS_RATES):
         return barriers_chain(path, None, meaning.reversibilize, how)
-    if how.format == "triplets" or (ending == ".sparse" and how.format is None):
+    if ending == ".h5ad":
+        matrix = read_transitions(path, how.variable)
+        kind = kind or "probabilities"
+    elif how.format == "triplets" or (ending == ".sparse" and how.format is None):
         matrix = matrix_in(path, how)
     elif ending in ARRAY_FORMATS and not how.picks_columns and how.format != "edges":
         arrays = read_arrays(path, how.variable)
@@ -163,7 +182,9 @@ def _contents(paths: list[Path], meaning: Meaning, how: Reading) -> Chain | Runs
             matrix = table_to_matrix(path, table, how)
             if table.names is None and matrix.row_labels is not None:
                 matrix = replace(matrix, column_labels=None)  # mere positions in the file
-    return matrix_chain(path, matrix, kind, meaning.step, meaning.reversibilize, meaning.minus_one)
+    return matrix_chain(
+        path, matrix, kind, meaning.step, meaning.reversibilize, meaning.minus_one, meaning.balanced
+    )
 
 
 def _saved_chain(path: Path, result: Any) -> Chain:

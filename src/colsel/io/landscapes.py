@@ -1,6 +1,5 @@
 """Read the energy landscapes that PATHSAMPLE and `barriers` write."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from colsel.io.files import COMPRESSORS, PathLike, open_file, reading, suffix, u
 from colsel.io.readers import matrix_in, read_matrix
 from colsel.markov import Chain
 from colsel.markov.checks import positive_number
+from colsel.markov.network import changed
 
 _LEAST_LOG = np.log(1e-300)
 _BOLTZMANN = {"kcal/mol": 1.987204e-3, "kJ/mol": 8.314463e-3, "eV": 8.617333e-5}
@@ -91,7 +91,7 @@ def read_pathsample(folder: PathLike, temperature: float, *, hot: bool = False) 
     flux = coo_array((np.exp(log_flux), tuple(ends[moves].T - 1)), (n, n)).tocsr()
     chain = Chain.from_flux(flux + flux.T, np.exp(minima - total), labels=np.arange(1, n + 1))
     note = f"read as PATHSAMPLE at temperature {temperature:g}; minima are numbered from 1"
-    return dataclasses.replace(chain, notes=(note, *chain.notes))
+    return changed(chain, notes=(note, *chain.notes))
 
 
 def _read_structures(path: Path, n: int) -> list[str]:
@@ -135,7 +135,7 @@ def barriers_chain(path: Path, minima: Path | None, reversibilize: bool, how: Re
     chain = Chain.from_rates(rates, labels=labels, reversibilize=reversibilize)
     names = f"named from {minima.name}" if minima else "numbered from 1"
     note = f"read {path.name} as barriers rates, with minima {names}"
-    return dataclasses.replace(chain, notes=(note, *chain.notes))
+    return changed(chain, notes=(note, *chain.notes))
 
 
 def read_barriers(

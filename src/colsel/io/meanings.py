@@ -1,6 +1,5 @@
 """Work out what a table or a square matrix says of a chain, or ask if two meanings fit."""
 
-import dataclasses
 import re
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from colsel.io.trajectories import STATE_HEADINGS
 from colsel.markov import Chain, chain_from_counts
 from colsel.markov.build.matrices import summing_axis
 from colsel.markov.build.tables import square_table
+from colsel.markov.network import changed
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _HEAVY = 0.1  # a diagonal with this share of the other entries' sum is too much to discard unasked
@@ -80,11 +80,21 @@ def table_shape(path: Path, table: Table, how: Reading, kind: str | None) -> str
     return "edges" if joins or (kind == "graph" and len(kept) <= 4) else "table"
 
 
+def _sums_to_one(moves: Any, stays: Any) -> str | None:
+    """Whether the "rows" or the "columns" sum to 1, but for the empty ones of absorbing states."""
+    found = summing_axis(moves, stays, 1)
+    for axis, rows in (("rows", moves), ("columns", moves.T)):
+        empty = (rows.sum(axis=1) == 0) & (stays == 0)
+        if not found and 0 < empty.mean() < 1 and summing_axis(rows, stays + empty, 1) == "rows":
+            found = axis
+    return found
+
+
 def _infer_kind(path: Path, moves: Any, stays: Any, timed: bool) -> str:
     if summing_axis(moves, stays, 0):
         return "rates"
     whole = not (moves.data % 1).any() and not (stays % 1).any()
-    if summing_axis(moves, stays, 1) or (not whole and summing_axis(moves / 100, stays / 100, 1)):
+    if _sums_to_one(moves, stays) or (not whole and _sums_to_one(moves / 100, stays / 100)):
         if stays.any() or timed:
             return "probabilities"
         raise ambiguous(path, "--as probabilities", "--as rates")
@@ -141,6 +151,7 @@ def matrix_chain(
     lag: float | None,
     reversibilize: bool,
     minus_one: Any = None,
+    reversible: bool | None = None,
 ) -> Chain:
     """The chain in a matrix of the given `kind`, or of the only kind that fits."""
     values, labels, matched = _by_label(path, matrix)
@@ -158,13 +169,13 @@ def matrix_chain(
         scale = -1.0
         notes.append("the matrix is a Laplacian, so its negative is used")
     kind = kind or _infer_kind(path, scale * moves, scale * stays, lag is not None)
-    if kind == "probabilities" and summing_axis(moves / 100, stays / 100, 1):
+    if kind == "probabilities" and _sums_to_one(moves / 100, stays / 100):
         scale = 0.01
         notes.append("the probabilities are in percent")
     if scale != 1:
         values, moves, stays = (scale * part for part in (values, moves, stays))
     total = int(kind == "probabilities")
-    axis = summing_axis(moves, stays, total)
+    axis = _sums_to_one(moves, stays) if total else summing_axis(moves, stays, 0)
     if kind in ("rates", "probabilities") and axis == "columns":
         values = values.T
         notes.append(f"the columns sum to {total}, so the matrix is taken as column = from")
@@ -182,8 +193,10 @@ def matrix_chain(
             values, lag, labels=labels, reversibilize=reversibilize
         )
     elif kind == "counts":
-        chain = chain_from_counts(values, lag, labels=labels, minus_one=minus_one)
+        chain = chain_from_counts(
+            values, lag, labels=labels, minus_one=minus_one, reversible=reversible
+        )
     else:
         chain = Chain.from_graph((moves + moves.T) / 2 if reversibilize else values, labels=labels)
         what = "a graph, with every node weighing the same"
-    return dataclasses.replace(chain, notes=(*notes, f"read as {what}", *chain.notes))
+    return changed(chain, notes=(*notes, f"read as {what}", *chain.notes))

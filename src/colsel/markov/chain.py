@@ -1,18 +1,19 @@
-"""A reversible Markov chain, or a weighted graph."""
+"""A Markov chain, or a weighted graph."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.types import Floats
 from colsel.markov import deeptime_models
-from colsel.markov.build import matrices, symmetric
+from colsel.markov.build import annotated, matrices, symmetric
 from colsel.markov.build.components import most_populated
 from colsel.markov.build.counts import from_counts, from_trajectories
 from colsel.markov.build.trajectories import MinusOne
@@ -21,6 +22,7 @@ from colsel.markov.flux.reactive import ReactiveFlux, reactive_flux
 from colsel.markov.network import Network, scaled_rates, step_matrix
 from colsel.markov.solve import passage, propagation, spectrum
 from colsel.markov.solve.arguments import check_start, check_times, room_for
+from colsel.markov.solve.directed import settled
 
 _SHOWN_MISMATCH = 1e-9
 """A smaller gap in detailed balance is rounding, and is not worth printing."""
@@ -28,17 +30,20 @@ _SHOWN_MISMATCH = 1e-9
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Chain(Network):
-    """A reversible Markov chain. Build one with a `from_…` constructor, which checks its input.
+    """Any Markov chain. Build one with a `from_…` constructor, which checks its input.
 
     Every argument names states by their labels; the axes of arrays are positions. All times are in
     one unit: that of the rates, or of the lag. The rows and columns of a DataFrame go by label.
 
     Attributes:
-        flux: π_x·rate(x→y), as a symmetric CSR array with no diagonal.
-        stationary: The stationary distribution π.
+        reversible: Whether it keeps detailed balance, up to the rounding of its input.
+        flux: π_x·rate(x→y), as a CSR array with no diagonal; symmetric if the chain is reversible.
+        stationary: The stationary distribution π. If there are several, as with two absorbing
+            states, it is the limit from a uniform start, and `notes` says so.
         labels: The name of each state.
         lag: The time step of a discrete-time chain, or None in continuous time.
-        mismatch: The largest relative gap in the input between the two fluxes along an edge.
+        mismatch: In a reversible chain, the largest relative gap in the input between the two
+            fluxes along an edge.
         notes: What was assumed or dropped in building the chain.
         dense: Whether `rates` and `transition_matrix` are dense arrays, as the input was.
         dropped_states: The labels of the input's states that the chain leaves out.
@@ -46,8 +51,30 @@ class Chain(Network):
         dropped_weight: Those states' share of the input's population, frames or counts.
         dt: The time between frames, if the chain was estimated from trajectories.
         components: The number of each state's connected component.
+        closed_classes: The number of each state's closed class, a set that the walk never leaves
+            and all of which it visits; or −1 for a transient state.
         exit_rates: The total rate out of each state.
+        moves: The rates between distinct states as CSR, or None if the chain is reversible.
     """
+
+    def __post_init__(self) -> None:
+        # Without detailed balance π takes a solve, which fates and passage times do not need.
+        for name in ("flux", "stationary"):
+            if vars(self)[name] is None:
+                del vars(self)[name]
+
+    if not TYPE_CHECKING:  # a type checker sees these as the fields that they stand in for
+
+        @cached_property
+        def stationary(self) -> Floats:
+            """The stationary distribution π."""
+            return self.directed.attempt(partial(settled, classes=self.closed_classes))
+
+        @cached_property
+        def flux(self) -> Any:
+            """π_x·rate(x→y)."""
+            scaling = sparse.diags_array(self.stationary, format="csr")
+            return (scaling @ self.moves).sorted_indices()
 
     @classmethod
     def from_rates(
@@ -57,10 +84,10 @@ class Chain(Network):
 
         Args:
             R: A square array, sparse matrix or DataFrame (whose index gives the labels).
-            stationary: π, if known. Otherwise it follows from the ratios of the rates.
+            stationary: π, if known. Otherwise it follows from the rates.
             labels: A name for each state; 0…n−1 by default.
-            reversibilize: If detailed balance fails by over 1% on some edge, keep the largest
-                strongly connected set and average the flux along each edge, instead of raising.
+            reversibilize: If detailed balance fails, keep the largest strongly connected set and
+                average the flux along each edge. That keeps π and changes the kinetics.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -81,7 +108,8 @@ class Chain(Network):
     ) -> "Chain":
         """The chain that moves from x to y with probability `T[x, y]` in each `lag`.
 
-        Its rates are (T − I)/lag. The other arguments are those of `from_rates`.
+        Its rates are (T − I)/lag, and a state with an empty row is absorbing. The other arguments
+        are those of `from_rates`.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -94,7 +122,9 @@ class Chain(Network):
     def from_flux(
         cls, W: Any, stationary: Any, *, labels: Any = None, lag: float | None = None
     ) -> "Chain":
-        """The chain with rate `W[x, y] / stationary[x]` from x to y, for a symmetric W.
+        """The chain with rate `W[x, y] / stationary[x]` from x to y.
+
+        As much must flow into each state as out of it, as with any symmetric W.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -109,8 +139,11 @@ class Chain(Network):
     ) -> "Chain":
         """The chain whose flux is the edge weights of an undirected graph. Loops are ignored.
 
+        On a directed graph too, the rate along an edge is its weight over that of its first node;
+        but π then follows from the rates.
+
         Args:
-            A: A symmetric adjacency matrix, or a NetworkX graph (whose nodes give the labels).
+            A: An adjacency matrix, or a NetworkX graph (whose nodes give the labels).
             stationary: Uniform by default; `"degree"`, or a weight for each node.
             labels: A name for each node.
             weight: The edge attribute of a NetworkX graph that holds the weights.
@@ -153,11 +186,17 @@ class Chain(Network):
 
     @classmethod
     def from_trajectories(
-        cls, dtrajs: Any, lag: int = 1, *, dt: float | None = None, minus_one: MinusOne = None
+        cls,
+        dtrajs: Any,
+        lag: int = 1,
+        *,
+        dt: float | None = None,
+        minus_one: MinusOne = None,
+        reversible: bool | None = None,
     ) -> "Chain":
-        """The reversible maximum-likelihood chain, from all pairs of frames one lag apart.
+        """The maximum-likelihood chain, from all pairs of frames one lag apart.
 
-        It keeps the states that all reach each other and hold the most frames.
+        A reversible one keeps the states that all reach each other and hold the most frames.
 
         Args:
             dtrajs: One sequence of state names, a list of them, or the columns of a DataFrame.
@@ -166,6 +205,8 @@ class Chain(Network):
             dt: The time between frames: by default that of a DataFrame's column of times, or 1.
             minus_one: Whether −1 marks a `"missing"` frame or is a `"state"`. Beside other whole
                 numbers, it must be said.
+            reversible: Whether to impose detailed balance. By default it is imposed unless the
+                counts circulate by more than their noise, or many runs end in a sink.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -173,15 +214,23 @@ class Chain(Network):
             >>> chain.labels.tolist(), chain.dropped_frames
             ([0, 1], 1)
         """
-        return cls._of(from_trajectories(dtrajs, lag, dt, minus_one))
+        return cls._of(from_trajectories(dtrajs, lag, dt, minus_one, reversible))
 
     @classmethod
     def from_deeptime(cls, msm: Any) -> "Chain":
-        """The chain of a reversible deeptime `MarkovStateModel`, with times in its frames.
+        """The chain of a deeptime `MarkovStateModel`, with times in its frames.
 
         States keep their symbols in the discrete trajectories, or the labels from `to_deeptime`.
         """
         return cls._of(deeptime_models.from_deeptime(msm))
+
+    @classmethod
+    def from_anndata(cls, adata: Any, key: str = annotated.FORWARD) -> "Chain":
+        """The chain of the transition matrix `adata.obsp[key]`, as a CellRank kernel writes it.
+
+        The states are the cells, by their `obs_names`, and the lag is 1.
+        """
+        return cls._of(annotated.from_anndata(adata, key))
 
     def to_deeptime(self, lag: float | None = None) -> Any:
         """This chain as a deeptime `MarkovStateModel`, with the labels as its `state_labels`.
@@ -191,10 +240,18 @@ class Chain(Network):
         return deeptime_models.to_deeptime(self, lag)
 
     def __repr__(self) -> str:
-        facts = [f"{len(self):,} states", f"{self.flux.nnz // 2:,} edges"]
+        facts = [f"{len(self):,} states"]
+        if self.reversible:
+            facts.append(f"{self.flux.nnz // 2:,} edges")
+        else:
+            facts += [f"{self.moves.nnz:,} directed edges", "not reversible"]
         facts.append("continuous time" if self.lag is None else f"lag {self.lag:g}")
         if self.components.any():
             facts.append(f"{self.components.max() + 1:,} components")
+        classes = self.closed_classes
+        if classes.min() < 0:
+            facts.append(f"{np.count_nonzero(classes < 0):,} transient states")
+            facts.append(f"{classes.max() + 1:,} closed class{'es' if classes.max() else ''}")
         if self.mismatch > _SHOWN_MISMATCH:
             facts.append(f"detailed balance off by {self.mismatch:.2g}")
         return f"Chain({'; '.join([', '.join(facts), *self.notes])})"
@@ -202,6 +259,7 @@ class Chain(Network):
     @cached_property
     def oscillation(self) -> float:
         """A bound on the size of the transition matrix's negative eigenvalues; 0 with no lag."""
+        self.require_reversible("this bound")
         return 0.0 if self.lag is None else spectrum.oscillation(self)
 
     @property
@@ -246,8 +304,9 @@ class Chain(Network):
         """The `m` slowest relaxation times, in descending order.
 
         With a lag they are −lag / log|μ| for the eigenvalues μ of the transition matrix. Each
-        component after the first adds an infinite one. Beyond 2,000 states, one that cannot be
-        resolved (it is under about 1e-12 of the slowest) is NaN.
+        closed class after the first adds an infinite one, and a complex pair of eigenvalues gives
+        its timescale twice. On a large chain, one that cannot be resolved (it is under about 1e-12
+        of the slowest) is NaN.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -256,10 +315,25 @@ class Chain(Network):
         """
         return spectrum.timescales(self, check_count(m, "m", len(self) - 1))
 
-    def committors(self, sets: Any) -> Floats:
+    def periods(self, m: int = 1) -> Floats:
+        """The period with which each mode of `timescales` oscillates; infinite if it does not.
+
+        Examples:
+            >>> from colsel.markov import Chain
+            >>> ring = Chain.from_rates([[0, 1, 0], [0, 0, 1], [1, 0, 0]])
+            >>> ring.timescales().round(2), ring.periods().round(2)
+            (array([0.67]), array([7.26]))
+        """
+        return spectrum.timescales_and_periods(self, check_count(m, "m", len(self) - 1))[1]
+
+    def committors(self, sets: Any, *, backward: bool = False) -> Floats:
         """Entry [x, a] is the probability that `sets[a]` is the first of the sets reached from x.
 
         Each of `sets` is a state or a collection. A state that can reach none has a row of zeros.
+        With absorbing states as the sets, these are the fates.
+
+        With `backward`, it is the probability that a stationary walk in x came last from `sets[a]`;
+        so a transient state has a row of zeros. On a reversible chain the two are the same.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -267,10 +341,12 @@ class Chain(Network):
             >>> chain.committors([0, 2])[1].round(2)
             array([0.75, 0.25])
         """
-        return passage.committors(self, sets)
+        return passage.committors(self, sets, backward)
 
     def first_passage_times(self, target: Any) -> Floats:
         """The mean time to reach the state or set `target`, from each state.
+
+        It is infinite from a state that may never get there.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -280,7 +356,9 @@ class Chain(Network):
         return passage.first_passage_times(self, target)
 
     def mfpt(self, source: Any, target: Any) -> float:
-        """The mean first-passage time between two states or sets. A source set is weighted by π.
+        """The mean first-passage time between two states or sets.
+
+        A source set is weighted by π, or evenly if all of it is transient.
 
         Examples:
             >>> from colsel.markov import Chain
@@ -289,8 +367,11 @@ class Chain(Network):
         """
         starts = passage.members(self, source, "source")
         times = passage.first_passage_times(self, target)[starts]
-        weights = self.stationary[starts]
-        return float(times @ (weights / weights.sum()))
+        weights = np.ones(len(starts))
+        if len(starts) > 1 and self.stationary[starts].any():
+            weights = self.stationary[starts]
+        held = weights > 0
+        return float(times[held] @ (weights[held] / weights.sum()))
 
     def reactive_flux(self, source: Any, target: Any) -> ReactiveFlux:
         """The rate, net flux and pathways of the reaction from one state or set to another.
@@ -326,7 +407,7 @@ class Chain(Network):
     ) -> NDArray[Any]:
         """The labels of a random trajectory at times 0, dt, 2dt, …
 
-        `dt` defaults to the lag, or to the mean time between jumps at equilibrium. `start` is a
+        `dt` defaults to the lag, or to the mean time between jumps. `start` is a
         state or a distribution, and π by default.
 
         Examples:
@@ -335,13 +416,13 @@ class Chain(Network):
             >>> flip.simulate(4, start="a").tolist()
             ['a', 'b', 'a', 'b']
         """
-        from colsel.markov.solve.walks import simulate  # loads Numba
+        from colsel.markov.solve.walks import jump_rate, simulate  # loads Numba
 
         frames = check_count(frames, "frames")
         rng = np.random.default_rng(rng)
         require_memory(frames * (8.0 + self.labels.itemsize), "this walk", "ask for fewer frames")
         if dt is None:
-            dt = self.lag or 1 / (self.flux.sum() or 1.0)
+            dt = self.lag or 1 / (jump_rate(self) or 1.0)
         dt = float(check_times(self, positive_number(dt, "dt")))
         p0 = self.stationary if start is None else check_start(self, start)
         first = int(rng.choice(len(self), p=p0))
@@ -349,9 +430,14 @@ class Chain(Network):
 
 
 def chain_from_counts(
-    counts: Any, lag: float = 1.0, *, labels: Any = None, minus_one: MinusOne = None
+    counts: Any,
+    lag: float = 1.0,
+    *,
+    labels: Any = None,
+    minus_one: MinusOne = None,
+    reversible: bool | None = None,
 ) -> Chain:
-    """The most likely reversible chain, given `counts[x, y]` transitions from x to y in `lag`.
+    """The most likely chain, given `counts[x, y]` transitions from x to y in `lag`.
 
     Args:
         counts: A square array or sparse matrix, or a DataFrame such as a crosstab, whose rows and
@@ -359,6 +445,7 @@ def chain_from_counts(
         lag: The time between the counted frames.
         labels: A name for each state.
         minus_one: As for `Chain.from_trajectories`.
+        reversible: Likewise. A chain that is not reversible keeps every state with a count.
 
     Examples:
         >>> from colsel.markov import chain_from_counts
@@ -366,7 +453,7 @@ def chain_from_counts(
         array([[0.9, 0.1],
                [0.2, 0.8]])
     """
-    return Chain._of(from_counts(counts, lag, labels, minus_one))
+    return Chain._of(from_counts(counts, lag, labels, minus_one, reversible))
 
 
 def as_chain(chain: Any) -> Chain:

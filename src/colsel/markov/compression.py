@@ -1,8 +1,8 @@
-"""Compression of a reversible chain to a few of its own states."""
+"""Compression of a chain to a few of its own states."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
 from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
+from colsel.linalg.laplacian.directed import DirectedLaplacian
 from colsel.linalg.laplacian.elimination import graded_factor
 from colsel.markov import bounds
 from colsel.markov.build.clocks import pieces
@@ -25,8 +26,12 @@ from colsel.markov.checks import check_count, positive_number, state_vector
 from colsel.markov.frames import frame_positions
 from colsel.markov.narrowing import narrowed_times
 from colsel.markov.projection import relax
+from colsel.markov.select import directed_model
+from colsel.markov.select.directed import DirectedSearch, slowest_time
 from colsel.markov.select.greedy import Search
 from colsel.markov.select.induced import error_rises, induce
+from colsel.markov.select.killed import Goal, trace
+from colsel.markov.select.skeleton import Skeleton
 from colsel.markov.solve import propagation
 from colsel.markov.solve.arguments import check_start, check_times, room_for
 from colsel.markov.solve.spectrum import graded_modes
@@ -52,6 +57,9 @@ _LEAST_MASS = 1e-250
 @dataclass(frozen=True, eq=False, repr=False)
 class Compression:
     """A chain's picks, and the two reduced models that they define. `print` it for a summary.
+
+    A chain that is not reversible has only the induced model, and no bounds on its dynamics or
+    timescales: `relaxation` and the summary measure those errors instead.
 
     Attributes:
         full: The chain that was compressed.
@@ -106,8 +114,18 @@ class Compression:
 
     @cached_property
     def errors(self) -> Floats:
-        """ε after each pick. It is infinite until every component has one."""
-        return bounds.resting_on(self.error, self.error + error_rises(self.chain, self._overlaps))
+        """ε after each pick. It is infinite until every closed class has one."""
+        if self.full.reversible:
+            rises = error_rises(self.chain, self._overlaps)
+        else:
+            rises = directed_model.error_rises(self.chain, self._whereabouts @ self.committors)
+        return bounds.resting_on(self.error, self.error + rises)
+
+    @cached_property
+    def _whereabouts(self) -> Floats:
+        """Row a is the distribution of the walk while pick a is the last one visited."""
+        picks = list(self.indices[:, None])
+        return self.full.directed.attempt(lambda laplacian: Skeleton(laplacian, picks).whereabouts)
 
     @cached_property
     def _projective(self) -> tuple[Floats, Floats, Floats]:
@@ -116,6 +134,7 @@ class Compression:
         Committors can be all but dependent, so their overlaps are raised by a rounding error. The
         third array bounds the share of each timescale that comes from that.
         """
+        self.full.require_reversible("a projective model, or a bracket on a timescale,")
         mass = self.chain.stationary
         root = np.sqrt(mass)[:, None]
         shift = _OVERLAP_ROUNDING + _OVERLAP_ROUNDING_PER_PICK * len(mass)
@@ -163,6 +182,8 @@ class Compression:
         return self._lifted(macrostate_rows(self.chain, p))
 
     def _lifted(self, p: Floats) -> Floats:
+        if not self.full.reversible:
+            return p @ self._whereabouts
         lifted = (p / self.chain.stationary) @ self.committors.T
         lifted *= self.full.stationary
         return lifted
@@ -201,6 +222,11 @@ class Compression:
             >>> bool(gap <= model.bound(1, p0="a"))
             True
         """
+        if not self.full.reversible:
+            raise InputError(
+                "no bound is known for a chain that is not reversible: relaxation(model, p0, t) "
+                "measures the difference"
+            )
         induced = _is_induced(kind)
         k = len(self.chain)
         if norm != "nuclear" and (norm != "spectral" or induced):
@@ -274,13 +300,18 @@ class Compression:
     def summary(self) -> str:
         """The errors, which timescales are resolved, and whether the picks are populated."""
         k = len(self.chain)
-        brackets = self.timescale_bounds()
-        resolved = int(brackets.resolved.sum())
         lines = [
             f"{k:,} of {len(self.full):,} states picked",
             f"nuclear error {describe(self.error)}, spectral error {describe(self.spectral_error)}",
-            f"{resolved} of the {k - 1} slowest timescales are resolved to {bounds.RESOLVED:.0%}",
         ]
+        if not self.full.reversible:
+            lines += directed_model.timescale_lines(self.full, self.chain)
+            return "\n".join([*lines, *self.full.notes])
+        brackets = self.timescale_bounds()
+        resolved = int(brackets.resolved.sum())
+        lines.append(
+            f"{resolved} of the {k - 1} slowest timescales are resolved to {bounds.RESOLVED:.0%}"
+        )
         if brackets.estimated:
             lines[-1] += ", by an estimated spectral error"
         shown = min(k - 1, resolved + 1, _SHOWN_TIMESCALES)
@@ -349,10 +380,12 @@ def compress(
     The picks J greedily lower ε = Σ π_x G_xx, with G the inverse of the Laplacian grounded at J.
     The search stops at the first of `k`, `tol` and `timescale` that it reaches.
 
+    A chain that is not reversible takes neither `refine`, nor another `method` or `scores`.
+
     Args:
         chain: A `Chain`, or a deeptime `MarkovStateModel`.
-        k: How many states to pick. Each connected component needs one.
-        tol: Stop once ε is this fraction of what a single pick in each component leaves.
+        k: How many states to pick. Each closed class, such as a component, needs one.
+        tol: Stop once ε is this fraction of what a single pick in each closed class leaves.
         timescale: Stop once every timescale at least this long is resolved.
         weights: `"population"`, or a weight for each state, to multiply π by in choosing the picks.
             Reported errors, `tol` and `timescale` are always unweighted.
@@ -387,8 +420,20 @@ def compress(
             f"scores must be 'auto', 'exact' or 'sketched' for a chain, not {scores!r}"
         )
     include, allowed = check_picks(chain, k, include, exclude)
-    columns = (k or int(chain.components.max())) * (5 if refine else 2)
+    columns = (k or int(chain.closed_classes.max())) * (5 if refine else 2)
     require_memory(8.0 * len(chain) * columns, f"compressing {len(chain):,} states", "lower k")
+    if not chain.reversible:
+        for what, asked in (
+            ("refine=True", refine),
+            (f"method={method!r}", method != "nuclear"),
+            ("scores='sketched'", scores == "sketched"),
+        ):
+            if asked:
+                chain.require_reversible(what)
+        goal = Goal(_weights(chain, weights), allowed, np.full(len(chain), 1 / len(chain)))
+        directed = DirectedSearch(chain, goal, include, scores == "exact", generator, progress)
+        return chain.directed.attempt(partial(_directed, directed, k, tol, spectral))
+
     mass = _mass(chain, weights)
     search = Search(chain, mass, include, allowed, method, scores, generator, progress)
 
@@ -414,9 +459,29 @@ def compress(
     return chain.laplacian.attempt(job)
 
 
-def _mass(chain: Chain, weights: Any) -> Floats:
+def _directed(
+    search: DirectedSearch,
+    k: int | None,
+    tol: float | None,
+    spectral: float | None,
+    laplacian: DirectedLaplacian,
+) -> Compression:
+    chain = search.chain
+    picks, reason = search.run(laplacian, k, tol, spectral)
+    skeleton = Skeleton(laplacian, list(picks[:, None]))
+    coarse = directed_model.induced_chain(chain, skeleton, picks)
+    error = trace(skeleton.solver, len(chain), search.rng)
+    spectral_error = slowest_time(skeleton.solver, len(chain))
+    plan = search.plan(laplacian)
+    return Compression(
+        chain, picks, skeleton.committors, coarse, error, spectral_error, reason, plan
+    )
+
+
+def _weights(chain: Chain, weights: Any) -> Floats:
+    """The argument `weights`, with a largest entry of 1."""
     if weights is None:
-        return chain.stationary
+        return np.ones(len(chain))
     if isinstance(weights, str):
         if weights != "population":
             raise InputError(f"weights must be 'population' or one number a state, not {weights!r}")
@@ -425,7 +490,13 @@ def _mass(chain: Chain, weights: Any) -> Floats:
     if not weights.any():
         raise InputError("weights are all zero")
     # A state of no weight can still be the best pick, so its column must not vanish.
-    mass = np.maximum(weights / weights.max(), _LEAST_WEIGHT) * chain.stationary
+    return np.maximum(weights / weights.max(), _LEAST_WEIGHT)
+
+
+def _mass(chain: Chain, weights: Any) -> Floats:
+    if weights is None:
+        return chain.stationary
+    mass = _weights(chain, weights) * chain.stationary
     return np.maximum(mass / mass.sum(), _LEAST_MASS)
 
 
@@ -434,7 +505,8 @@ def check_picks(
 ) -> tuple[Indices, NDArray[np.bool_]]:
     """The included positions, and which states may be picked."""
     names = chain.directory
-    components = chain.components
+    classes = chain.closed_classes
+    kind = "component" if chain.reversible else "closed class"
     include = names.positions(() if include is None else include, "include")
     _, first_mentions = np.unique(include, return_index=True)
     include = include[np.sort(first_mentions)]
@@ -443,16 +515,21 @@ def check_picks(
     if not allowed[include].all():
         state = names.name(include[allowed[include].argmin()])
         raise InputError(f"state {state} is in both include and exclude")
-    choices = np.bincount(components, allowed)
+    choices = np.bincount(classes + 1, allowed)[1:]
     if not choices.all():
-        state = names.name((components == choices.argmin()).argmax())
-        raise InputError(f"exclude leaves nothing to pick in the component of state {state}")
+        state = names.name((classes == choices.argmin()).argmax())
+        raise InputError(f"exclude leaves nothing to pick in the {kind} of state {state}")
     if k is not None:
         if len(include) > k:
             raise InputError(f"include has {len(include)} states, but k = {k} counts them too")
         if allowed.sum() < k:
             raise InputError(f"exclude leaves only {allowed.sum()} states, fewer than k = {k}")
-        needed = len(include) + len(choices) - len(set(components[include]))
+        needed = len(include) + len(choices) - len(set(classes[include]) - {-1})
+        if needed > k and not chain.reversible:
+            raise InputError(
+                f"the chain has {len(choices)} closed classes, such as absorbing states, and each "
+                f"needs a pick, so k must be at least {needed}, not {k}; lump pools the small ones"
+            )
         if needed > k:
             raise InputError(
                 f"the chain has {len(choices)} components and each needs a pick, so k must be at "

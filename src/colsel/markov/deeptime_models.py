@@ -60,7 +60,7 @@ def to_deeptime(chain: Network, lag: float | None) -> Any:
     msm = models.MarkovStateModel(
         matrix,
         stationary_distribution=np.array(chain.stationary),
-        reversible=True,
+        reversible=chain.reversible,
         lagtime=int(lag) if lag == int(lag) else lag,
     )
     # deeptime names states only by integers, in a model of counts, and this chain has no counts.

@@ -157,6 +157,8 @@ class Plan:
 
 
 _SCORES_OF = {
+    "two-sided updates": "exact",
+    "multigrid shortlist": "rough",
     "whole pool": "exact",
     "look-ahead": "exact",
     "short side": "exact",

@@ -40,61 +40,64 @@ _CACHED_EDGES = 2**14
 OPEN_WEIGHTS = (
     "the rates leave the components' weights open, so each weighs by its number of states"
 )
-_WAY_OUT = (
-    "Pass reversibilize=True to go on with the reversible chain that has the same stationary "
-    "distribution and the mean of the two fluxes on each edge"
-)
+_SHORT_CYCLE = 3 * TOLERANCE
+"""The log of the ratio between the two ways round a cycle that rounding may always explain."""
 
 
-def reverse_entries(matrix: Any, names: Directory, what: str, way_out: str = _WAY_OUT) -> Floats:
-    """`transposed_entries`, where an edge that goes one way only is an error."""
-    back = transposed_entries(matrix)
-    if back is not None:
-        return back
-    one_way = (matrix - matrix.multiply(matrix.T.astype(bool))).tocoo()
-    worst = one_way.data.argmax()
-    x = names.name(one_way.row[worst])
-    y = names.name(one_way.col[worst])
-    absorbing = "" if row_lengths(matrix)[one_way.col[worst]] else f", and state {y} is absorbing"
-    raise InputError(
-        f"detailed balance fails between states {x} and {y}: the {what} from {x} to {y} is "
-        f"{one_way.data[worst]:.3g}, but back it is 0{absorbing}. {way_out}"
-    )
-
-
-def mean_flux(
-    matrix: Any, back: Floats, stationary: Floats, names: Directory, way_out: str = _WAY_OUT
-) -> tuple[Any, float]:
+def mean_flux(matrix: Any, back: Floats, stationary: Floats) -> tuple[Any, float]:
     """The mean of the flux each way along each edge, and their largest relative gap.
 
-    `back` holds the reverse entries of `matrix`. A gap that is not small is an error.
+    `back` holds the reverse entries of `matrix`.
     """
     flux = np.repeat(stationary, row_lengths(matrix))
     flux *= matrix.data
     worst_ratio = 1.0
-    worst_edge = 0
     for part in tiles(len(flux), _CACHED_EDGES):
         forward = flux[part]
         reverse = stationary.take(matrix.indices[part], mode="wrap")  # "wrap" checks no bounds
         reverse *= back[part]
         ratios = (forward + _UNDERFLOW) / (reverse + _UNDERFLOW)
-        edge = int(ratios.argmax())
-        if ratios[edge] > worst_ratio:
-            worst_ratio = float(ratios[edge])
-            worst_edge = part.start + edge
+        worst_ratio = max(worst_ratio, float(ratios.max()))
         forward += reverse
         forward *= 0.5
+    return with_entries(matrix, flux), 1 - 1 / worst_ratio
 
-    mismatch = 1 - 1 / worst_ratio
+
+def is_balanced(matrix: Any, back: Floats, mismatch: float) -> bool:
+    """Whether rounding explains the gaps, of up to `mismatch`, on every edge and every cycle."""
     if mismatch > TOLERANCE:
-        x = names.name(sources(matrix)[worst_edge])
-        y = names.name(matrix.indices[worst_edge])
-        raise InputError(
-            f"detailed balance fails between states {x} and {y}: the flux from {x} to {y} is "
-            f"{worst_ratio:.4g} times the flux back, and only {TOLERANCE:.0%} is put down to "
-            f"rounding. {way_out}"
-        )
-    return with_entries(matrix, flux), mismatch
+        return False
+    if mismatch * np.sqrt(matrix.shape[0]) < _ROUNDING:  # no cycle is long enough to fail
+        return True
+    return not _circulates(matrix, back)
+
+
+def _allowance(lengths: Floats) -> Floats:
+    """What the rounding of this many edges can add up to. Its errors partly cancel."""
+    return _SHORT_CYCLE + _ROUNDING * np.sqrt(lengths)
+
+
+def _circulates(rates: Any, back: Floats) -> bool:
+    """Whether the product of the rates round some cycle differs between its two ways (Kolmogorov).
+
+    Each edge closes one cycle with the spanning forest, and those cycles generate all the others.
+    """
+    parent, _ = _spanning_forest(rates)
+    logs = _logs_along_tree(rates, back, parent)
+    depths = _depths(parent)
+    origin = sources(rates)
+    target = rates.indices
+    gaps = np.log(rates.data) - np.log(back) - (logs[target] - logs[origin])
+    return bool((gaps > _allowance(depths[origin] + depths[target] + 1)).any())
+
+
+def _drifts(rates: Any, back: Floats, stationary: Floats) -> bool:
+    """Whether small gaps between `stationary` and the rates add up along some path."""
+    parent, _ = _spanning_forest(rates)
+    logs = np.log(stationary)
+    own = _summed_to_root(parent, logs - logs[parent])
+    gaps = abs(own - _logs_along_tree(rates, back, parent))
+    return bool((gaps > _allowance(_depths(parent))).any())
 
 
 def from_logs(logs: Floats, names: Directory, components: Indices | None = None) -> Floats:
@@ -114,27 +117,36 @@ def from_logs(logs: Floats, names: Directory, components: Indices | None = None)
     return weights * scales[components] / len(logs)
 
 
-def balanced_network(rates: Any, names: Directory, stationary: Floats | None) -> Network:
-    """The network of reversible `rates` (CSR, no diagonal). Others are an `InputError`."""
-    back = reverse_entries(rates, names, "rate")
-
-    def network(stationary: Floats, notes: tuple[str, ...]) -> Network:
-        flux, mismatch = mean_flux(rates, back, stationary, names)
-        return Network(flux, stationary, names.labels, mismatch=mismatch, notes=notes)
-
+def balanced_network(rates: Any, names: Directory, stationary: Floats | None) -> Network | None:
+    """The network of `rates` (CSR, no diagonal), or None if they break detailed balance."""
+    back = transposed_entries(rates)
+    if back is None:
+        return None
     if stationary is not None:
-        return network(stationary, ())
-    logs, components = _logs_along_tree(rates, back)
+        flux, mismatch = mean_flux(rates, back, stationary)
+        if not is_balanced(rates, back, mismatch):
+            return None
+        if mismatch > _ROUNDING and _drifts(rates, back, stationary):
+            return None
+        return Network(flux, stationary, names.labels, mismatch=mismatch)
+
+    parent, components = _spanning_forest(rates)
+    logs = _logs_along_tree(rates, back, parent)
+    if np.ptp(logs) > -_LEAST_LOG and _circulates(rates, back):
+        return None  # the logs mean nothing, and their range is no error
     stationary = from_logs(logs, names, components)
-    notes = (OPEN_WEIGHTS,) if components.any() else ()
-    try:
-        return network(stationary, notes)
-    except InputError:
+    flux, mismatch = mean_flux(rates, back, stationary)
+    if mismatch > TOLERANCE:
         # Rounding adds up along long paths, so try a least-squares fit to all the edges.
         fitted = _fitted_logs(rates, back, logs, components)
         if fitted is None:
-            raise
-    return network(from_logs(fitted, names, components), notes)
+            return None
+        stationary = from_logs(fitted, names, components)
+        flux, mismatch = mean_flux(rates, back, stationary)
+        if not is_balanced(rates, back, mismatch):
+            return None
+    notes = (OPEN_WEIGHTS,) if components.any() else ()
+    return Network(flux, stationary, names.labels, mismatch=mismatch, notes=notes)
 
 
 def _spanning_forest(rates: Any) -> tuple[Indices, Indices]:
@@ -164,21 +176,27 @@ def _spanning_forest(rates: Any) -> tuple[Indices, Indices]:
     return parent[:n], components
 
 
-def _logs_along_tree(rates: Any, back: Floats) -> tuple[Floats, Indices]:
-    """log π, from the rates on shortest paths from a root in each component; and the components."""
-    parent, components = _spanning_forest(rates)
-
+def _logs_along_tree(rates: Any, back: Floats, parent: Indices) -> Floats:
+    """log π, less that of each state's root, from the rates along the spanning forest."""
     # Detailed balance: π_x / π_parent = rate(parent→x) / rate(x→parent).
     logs = np.zeros(len(parent))
     upward = np.flatnonzero(np.repeat(parent, row_lengths(rates)) == rates.indices)
     logs[parent != np.arange(len(parent))] = np.log(back[upward]) - np.log(rates.data[upward])
+    return _summed_to_root(parent, logs)
 
+
+def _depths(parent: Indices) -> Floats:
+    return _summed_to_root(parent, (parent != np.arange(len(parent))).astype(float))
+
+
+def _summed_to_root(parent: Indices, values: Floats) -> Floats:
+    """The sum of `values`, which are 0 at the roots, along each state's path to its root."""
     # Pointer jumping: each round doubles the length of path that a state has summed.
     while True:
         grandparent = parent.take(parent)
         if np.array_equal(grandparent, parent):
-            return logs, components
-        logs = logs + logs.take(parent)
+            return values
+        values = values + values.take(parent)
         parent = grandparent
 
 

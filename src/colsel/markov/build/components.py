@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from colsel.markov.build.balance import OPEN_WEIGHTS
+from colsel.markov.build.driven import OPEN_LIMIT
 from colsel.markov.graphs import among
 from colsel.markov.labels import as_names
 from colsel.markov.network import Network
@@ -21,17 +22,21 @@ def most_populated(network: Network) -> Network:
     lost_weight = float(network.stationary[~kept].sum())
     flux = among(network.flux, kept)
     flux.data /= kept_weight
+    moves = None if network.reversible else among(network.moves, kept)
 
     dropped = network.labels[~kept]
     note = f"{len(dropped):,} states in other components were dropped"
-    if OPEN_WEIGHTS not in network.notes:
+    if not {OPEN_WEIGHTS, OPEN_LIMIT} & set(network.notes):
         note += f", with {100 * lost_weight:.3g}% of the population"
-    notes = [earlier for earlier in network.notes if earlier != OPEN_WEIGHTS]
+    classes = network.closed_classes[kept]
+    outdated = {OPEN_WEIGHTS} if np.ptp(classes[classes >= 0]) else {OPEN_WEIGHTS, OPEN_LIMIT}
+    notes = [earlier for earlier in network.notes if earlier not in outdated]
     if len(network.dropped_states):
         dropped = as_names([*network.dropped_states, *dropped])
     return replace(
         network,
         flux=flux,
+        moves=moves,
         stationary=network.stationary[kept] / kept_weight,
         labels=network.labels[kept],
         notes=(*notes, note),

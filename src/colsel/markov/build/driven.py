@@ -1,4 +1,4 @@
-"""Rates that break detailed balance: their stationary distribution, and a reversible version."""
+"""Rates that break detailed balance: the chain as it is, or on request a reversible version."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,23 +6,73 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import splu
 
 from colsel._base.errors import InputError
-from colsel._base.memory import require_memory
 from colsel._base.types import Floats
-from colsel.linalg.laplacian.elimination import driven_stationary
-from colsel.linalg.laplacian.plan import is_dense
+from colsel.linalg.laplacian.directed import DirectedLaplacian
+from colsel.markov.build.balance import TOLERANCE, balanced_network
 from colsel.markov.graphs import among, row_lengths, transposed_entries, with_entries
 from colsel.markov.labels import Directory, listed
-from colsel.markov.network import Network
+from colsel.markov.network import Network, directed_network, with_notes
+from colsel.markov.solve.directed import settled
 
-_NO_PIVOTS = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0, "panel_size": 2, "relax": 1}
-"""SuperLU's options for a diagonally dominant matrix, which needs no row exchanges."""
-_MOST_GROWTH = 1e8
-"""The most by which the LU solve may magnify rounding, which leaves π eight digits."""
+OPEN_LIMIT = "the stationary distribution is not unique, and is taken as that of a uniform start"
+_EXACT_BALANCE = 1e-12
+"""The gap in detailed balance that the arithmetic of a coarse chain leaves."""
 _LEAST_FLUX = 1e-320
 """Keeps a flux that underflows in the pattern, for `within_range` to judge."""
+
+
+def empty_rows(labels: Any) -> str:
+    """The note for these states, out of which nothing was given."""
+    return f"{len(labels):,} states with empty rows are taken as absorbing ({listed(labels)})"
+
+
+def as_it_is(rates: Any, names: Directory, stationary: Floats | None) -> Network:
+    """The network of CSR `rates` that failed the test of detailed balance.
+
+    A given `stationary` is checked, and settles only what the rates leave open.
+    """
+    network = directed_network(rates, names.labels)
+    classes = network.closed_classes
+    if stationary is None:
+        return with_notes(network, OPEN_LIMIT) if classes.max() else network
+
+    inflow = stationary @ rates
+    outflow = stationary * network.exit_rates
+    excess = abs(inflow - outflow) - TOLERANCE * np.maximum(inflow, outflow)
+    if excess.max() > 0:
+        worst = excess.argmax()
+        raise InputError(
+            f"stationary is not that of these rates: with it, the flux into state "
+            f"{names.name(worst)} is {inflow[worst]:.4g} and the flux out is {outflow[worst]:.4g}. "
+            "Leave it out, and it follows from the rates"
+        )
+    if classes.min() == 0 and balanced_network(rates, names, None) is not None:
+        raise InputError(
+            "stationary is not that of these rates: they keep detailed balance with another "
+            "distribution. Leave it out, and it follows from the rates"
+        )
+    if not classes.max():
+        return network
+    totals = np.bincount(classes + 1, stationary)[1:]
+    return replace(network, stationary=settled(network.directed, classes, totals / totals.sum()))
+
+
+def coarse_network(
+    rates: Any, labels: Any, lag: float | None, stationary: Floats | None = None
+) -> Network:
+    """The network of a model's CSR `rates`: reversible if, as with two states, it is exactly so."""
+    network = directed_network(rates, labels, stationary=stationary)
+    classes = network.closed_classes
+    if stationary is None:
+        stationary = settled(network.directed, classes)
+        network = replace(network, stationary=stationary, notes=(OPEN_LIMIT,) * bool(classes.max()))
+    if stationary.all():
+        balanced = balanced_network(rates, Directory(labels), stationary)
+        if balanced is not None and balanced.mismatch <= _EXACT_BALANCE:
+            network = replace(balanced, notes=network.notes)
+    return replace(network, lag=lag, dense=True)
 
 
 def made_reversible(rates: Any, names: Directory, stationary: Floats | None) -> Network:
@@ -52,36 +102,8 @@ def made_reversible(rates: Any, names: Directory, stationary: Floats | None) -> 
 
 def stationary_of(rates: Any) -> Floats:
     """π of irreducible CSR `rates`, which need not be reversible."""
-    n = rates.shape[0]
-    weights = None if is_dense(n, rates.nnz) else _by_sparse_lu(rates)
-    if weights is None:
-        require_memory(16.0 * n**2, "balancing these stiff or dense rates", "give stationary=")
-        weights = driven_stationary(rates.toarray())
-    return weights / weights.sum()
-
-
-def _by_sparse_lu(rates: Any) -> Floats | None:
-    """A multiple of π, unless rounding in the pivots could have spoiled it."""
-    exits = rates.sum(axis=1)
-    system = sparse.diags_array(exits, format="csr") - rates
-    traffic = (1 / exits) @ rates
-    # A rare ground makes any chain look stiff, so a second try grounds the busiest state found.
-    for _ in range(2):
-        ground = traffic.argmax()
-        free = np.delete(np.arange(len(exits)), ground)
-        try:
-            factor = splu(system[free][:, free].T, **_NO_PIVOTS)
-        except RuntimeError:  # a pivot has cancelled to 0
-            return None
-        found = factor.solve(rates[[ground]].toarray()[0, free])
-        weights = np.insert(found, ground, 1)
-
-        # The relative change in each entry for a relative change in every pivot.
-        growth = factor.solve(exits[free] * found) / found
-        if found.min() > 0 and 0 < growth.min() <= growth.max() < _MOST_GROWTH:
-            return weights
-        traffic = abs(weights) * exits
-    return None
+    classes = np.zeros(rates.shape[0], np.intp)
+    return DirectedLaplacian(rates).attempt(lambda laplacian: settled(laplacian, classes))
 
 
 def _averaged(rates: Any, stationary: Floats, labels: Any) -> Network:

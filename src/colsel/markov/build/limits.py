@@ -17,9 +17,23 @@ _SUM_ROOM = 1e3
 """A sum of rates may pass `LARGEST` by this factor, and is still far from overflow."""
 
 
+def _require_rates_in_range(network: Network) -> None:
+    rates = network.moves.data
+    outside = np.flatnonzero(~((rates > 0) & (rates <= LARGEST)))
+    if outside.size:
+        state = network.directory.name(sources(network.moves)[outside[0]])
+        raise InputError(
+            f"a rate out of state {state} is too large or small for double precision: use another "
+            "unit of time"
+        )
+
+
 @np.errstate(all="ignore")
 def within_range(network: Network) -> Network:
     """`network`, less any negligible edges that underflow; or an error that names the state."""
+    if not network.reversible:
+        _require_rates_in_range(network)
+        return network
     flux = network.flux
     stationary = network.stationary
     names = network.directory

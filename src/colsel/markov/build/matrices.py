@@ -12,11 +12,12 @@ from scipy import sparse
 from colsel._base.errors import InputError
 from colsel._base.types import Floats
 from colsel.markov.build.balance import TOLERANCE, balanced_network
-from colsel.markov.build.driven import made_reversible
+from colsel.markov.build.driven import as_it_is, empty_rows, made_reversible
 from colsel.markov.build.edges import Edges, read_square
 from colsel.markov.build.limits import within_range
-from colsel.markov.checks import normalized_weights, positive_number
+from colsel.markov.checks import positive_number, state_vector
 from colsel.markov.graphs import find_components, row_lengths
+from colsel.markov.labels import Directory
 from colsel.markov.network import Network, with_notes
 
 _NOISE = 1e-13
@@ -60,17 +61,44 @@ def _transposed(name: str, total: int) -> InputError:
     )
 
 
-def _reversible(edges: Edges, stationary: Any, reversibilize: bool) -> Network:
-    """The network whose rates are `edges.moves`, if they keep detailed balance or may be forced."""
-    if stationary is not None:
-        stationary, _ = normalized_weights(stationary, edges.names)
-    try:
-        network = balanced_network(edges.moves, edges.names, stationary)
-    except InputError:
-        if not reversibilize:
-            raise
-        network = made_reversible(edges.moves, edges.names, stationary)
+def _given(stationary: Any, names: Directory) -> Floats | None:
+    """The argument `stationary`, scaled to sum to 1. A transient state may have 0."""
+    if stationary is None:
+        return None
+    weights = state_vector(stationary, names, "stationary")
+    if not weights.any():
+        raise InputError("stationary is all zero")
+    weights /= weights.max()  # so that the sum cannot overflow
+    return weights / weights.sum()
+
+
+def _network(edges: Edges, stationary: Any, reversibilize: bool, noisy: bool = False) -> Network:
+    """The network whose rates are `edges.moves`. If `noisy`, the least of them may be rounding."""
+    moves = edges.moves
+    names = edges.names
+    weights = _given(stationary, names)
+    network = None
+    if weights is None or weights.all():
+        network = balanced_network(moves, names, weights)
+        if network is None and noisy and not reversibilize:
+            network = _without_noise(moves, names, weights)
+    if network is None:
+        network = (made_reversible if reversibilize else as_it_is)(moves, names, weights)
     return replace(network, dense=edges.dense, notes=(*edges.notes, *network.notes))
+
+
+def _without_noise(moves: Any, names: Directory, stationary: Floats | None) -> Network | None:
+    """The reversible network, if there is one, without the edges that rounding may have made."""
+    if not moves.data.min() <= _NOISE:
+        return None
+    clean = sparse.csr_array(moves.multiply(moves.minimum(moves.T) > _NOISE))
+    lost = (moves - clean).data.max(initial=0)
+    if not lost < _MOST_NOISE or find_components(clean).any():
+        return None
+    network = balanced_network(clean.sorted_indices(), names, stationary)
+    if network is None:
+        return None
+    return with_notes(network, f"probabilities under {2 * lost:.0e} were dropped as rounding noise")
 
 
 @np.errstate(all="ignore")
@@ -86,7 +114,17 @@ def from_rates(R: Any, stationary: Any, labels: Any, reversibilize: bool) -> Net
             "Chain.from_transition_matrix. If these are rates, set the diagonal so that each row "
             "sums to 0"
         )
-    return within_range(_reversible(edges, stationary, reversibilize))
+    return within_range(_network(edges, stationary, reversibilize))
+
+
+def _with_absorbing_rows(edges: Edges, totals: Floats) -> Edges:
+    """`edges`, in which a state with an empty row stays where it is; if the rest sum to 1."""
+    empty = (totals == 0) & (edges.diagonal == 0)
+    stays = edges.diagonal + empty
+    if not empty.any() or empty.all() or summing_axis(edges.moves, stays, 1) != "rows":
+        return edges
+    notes = (*edges.notes, empty_rows(edges.names.labels[empty]))
+    return replace(edges, diagonal=stays, notes=notes)
 
 
 def _require_stochastic(edges: Edges, totals: Floats) -> None:
@@ -116,20 +154,14 @@ def from_transition_matrix(
     edges = read_square(T, "T", labels, _NOISE)
     moves = edges.moves
     totals = moves.sum(axis=1) + edges.diagonal
+    edges = _with_absorbing_rows(edges, totals)
     _require_stochastic(edges, totals)
     moves.data /= np.repeat(totals, row_lengths(moves))
 
-    try:
-        network = _reversible(edges, stationary, reversibilize)
-    except InputError:
-        # Try again without the edges that rounding noise alone may have made.
-        clean = sparse.csr_array(moves.multiply(moves.minimum(moves.T) > _NOISE))
-        lost = (moves - clean).data.max(initial=0)
-        if not 0 < lost < _MOST_NOISE or find_components(clean).any():
-            raise
-        edges = replace(edges, moves=clean.sorted_indices())
-        note = f"probabilities under {2 * lost:.0e} were dropped as rounding noise"
-        network = with_notes(_reversible(edges, stationary, reversibilize), note)
+    network = _network(edges, stationary, reversibilize, noisy=True)
+    if not network.reversible:
+        moves.data /= lag
+        return within_range(replace(network, lag=lag))
 
     # Averaging the flux must not leave a state with more than probability 1 of moving.
     weights = np.maximum(network.stationary, network.flux.sum(axis=1))

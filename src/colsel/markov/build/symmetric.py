@@ -1,4 +1,4 @@
-"""Chains that are reversible by construction: from a flux, a graph or energies.
+"""Chains from a flux, a graph or energies, which are reversible if those are symmetric.
 
 Arithmetic here may overflow quietly, because `within_range` refuses whatever has left the range.
 """
@@ -11,46 +11,59 @@ from scipy import sparse
 
 from colsel._base.arrays import Indices, is_sparse
 from colsel._base.errors import InputError
+from colsel._base.types import Floats
 from colsel.markov.build import balance
-from colsel.markov.build.edges import read_square
+from colsel.markov.build.driven import as_it_is
+from colsel.markov.build.edges import Edges, read_square
 from colsel.markov.build.limits import within_range
 from colsel.markov.checks import normalized_weights, positive_number, state_vector
-from colsel.markov.graphs import row_lengths, with_entries
+from colsel.markov.graphs import row_lengths, transposed_entries, with_entries
 from colsel.markov.labels import Directory, check_labels
-from colsel.markov.network import Network
+from colsel.markov.network import Network, with_notes
 
 _MOST_LEAVING = 1 + 1e-6
 """A probability may pass 1 by float32 rounding."""
+_DIRECTED = (
+    "A is not symmetric, so each edge leads from its row to its column; for an undirected graph "
+    "pass (A + A.T) / 2"
+)
 
 
-def _undirected(matrix: Any, name: str, labels: Any) -> Network:
-    """The network whose flux is a symmetric matrix, with a weight of 1 on every state."""
-    edges = read_square(matrix, name, labels)
+def _weighted(edges: Edges, masses: Floats, stationary: bool) -> Network:
+    """The network with the rates `edges` / `masses`. Those may be said to be `stationary`."""
+    moves = edges.moves
     names = edges.names
-    way_out = f"For an undirected version, pass ({name} + {name}.T) / 2"
-    ones = np.ones(len(names.labels))
-    back = balance.reverse_entries(edges.moves, names, "weight", way_out)
-    flux, mismatch = balance.mean_flux(edges.moves, back, ones, names, way_out)
-    return Network(
-        flux, ones, names.labels, mismatch=mismatch, notes=edges.notes, dense=edges.dense
-    )
+    back = transposed_entries(moves)
+    if back is not None:
+        flux, mismatch = balance.mean_flux(moves, back, np.ones(len(masses)))
+        if balance.is_balanced(moves, back, mismatch):
+            return Network(
+                flux, masses, names.labels, mismatch=mismatch, notes=edges.notes, dense=edges.dense
+            )
+    rates = with_entries(moves, moves.data / np.repeat(masses, row_lengths(moves)))
+    if stationary:
+        network = as_it_is(rates, names, masses)
+    else:
+        network = balance.balanced_network(rates, names, None) or as_it_is(rates, names, None)
+        network = with_notes(network, _DIRECTED)
+    return replace(network, notes=(*edges.notes, *network.notes), dense=edges.dense)
 
 
 @np.errstate(all="ignore")
 def from_flux(W: Any, stationary: Any, labels: Any, lag: Any) -> Network:
     """See `Chain.from_flux`."""
-    network = _undirected(W, "W", labels)
-    stationary, total = normalized_weights(stationary, network.directory)
-    network.flux.data /= total
+    edges = read_square(W, "W", labels)
+    stationary, total = normalized_weights(stationary, edges.names)
+    edges.moves.data /= total
     if lag is not None:
         lag = positive_number(lag, "lag")
-        leaving = lag * network.flux.sum(axis=1) / stationary
+        leaving = lag * edges.moves.sum(axis=1) / stationary
         if leaving.max() > _MOST_LEAVING:
             raise InputError(
-                f"state {network.directory.name(leaving.argmax())} would be left with probability "
+                f"state {edges.names.name(leaving.argmax())} would be left with probability "
                 f"{leaving.max():.6g} in one lag: W must be the flux per unit of time"
             )
-    return within_range(replace(network, stationary=stationary, lag=lag))
+    return within_range(replace(_weighted(edges, stationary, True), lag=lag))
 
 
 @np.errstate(all="ignore")
@@ -64,17 +77,19 @@ def from_graph(A: Any, stationary: Any, labels: Any, weight: str | None) -> Netw
         if labels is None:
             labels = list(A)
         A = networkx.to_scipy_sparse_array(A, weight=weight, dtype=float)
-    network = _undirected(A, "A", labels)
+    edges = read_square(A, "A", labels)
 
     match stationary:
         case None | str("uniform"):
-            stationary = network.stationary
+            stationary = np.ones(len(edges.diagonal))
         case str("degree"):
-            stationary = network.flux.sum(axis=1)
+            # A node that is only ever entered is absorbing, whatever its weight.
+            stationary = edges.moves.sum(axis=1)
+            stationary = np.where(stationary > 0, stationary, edges.moves.sum(axis=0))
         case str():
             raise InputError(f"stationary must be 'uniform', 'degree' or an array: {stationary!r}")
-    stationary, _ = normalized_weights(stationary, network.directory)
-    return within_range(replace(network, stationary=stationary))
+    stationary, _ = normalized_weights(stationary, edges.names)
+    return within_range(_weighted(edges, stationary, False))
 
 
 def _ends(edges: Any, names: Directory) -> tuple[Indices, Indices]:

@@ -139,6 +139,7 @@ def bootstrap(
 def _estimator(evidence: Evidence, moves: Indices) -> tuple[Indices, Callable[[Floats], Chain]]:
     """Which `moves` lie within the connected set, and the coarse chain for counts of those."""
     model = evidence.model
+    model.full.require_reversible("the bootstrap")
     n = len(model.full)
     lag = evidence.lag * evidence.dt
     numbered = sparse.csr_array((np.arange(1, len(moves) + 1), divmod(moves, n)), (n, n))

@@ -111,6 +111,7 @@ def learn_kinetics(
     model: Literal["sets", "induced"] | None = None,
     min_population: float | None = None,
     merge: bool | None = None,
+    reversible: bool | None = None,
     tol: float | None = None,
     timescale: float | None = None,
     weights: Any = None,
@@ -143,6 +144,7 @@ def learn_kinetics(
         min_population: The least population of a set, as for `lump`.
         merge: For the induced model, whether to join the cells that the slow dynamics cannot tell
             apart, as by default. Otherwise its chain is too slow where a pick is part of a well.
+        reversible: Whether to impose detailed balance, as for `Chain.from_trajectories`.
         rng: A seed or a NumPy generator.
 
     Examples:
@@ -189,15 +191,19 @@ def learn_kinetics(
     embedded = [project_frames(run, mean, modes) for run in runs]
     centers = cluster(embedded, cells, rng)
     visited = [nearest(points, centers) for points in embedded]
-    chain = Chain.from_trajectories(visited, lag, dt=dt)
+    chain = Chain.from_trajectories(visited, lag, dt=dt, reversible=reversible)
 
-    # Cells become microstates, whose chain is estimated afresh.
+    # Cells become microstates, whose chain is estimated afresh. Which cells lie in one well does
+    # not depend on the direction of time.
     cell_states = np.arange(len(centers))
     discrete = visited
     if induced and (merge is None or merge):
+        reversible = chain.reversible
+        if not reversible:
+            chain = Chain.from_trajectories(visited, lag, dt=dt, reversible=True)
         cell_states = _central_cells(chain, merge_cells(chain, k, timescale), centers)
         discrete = [cell_states[run] for run in visited]
-        chain = Chain.from_trajectories(discrete, lag, dt=dt)
+        chain = Chain.from_trajectories(discrete, lag, dt=dt, reversible=reversible)
 
     chain = with_notes(chain, *notes)
     coarse: Lumping | Compression

@@ -53,6 +53,7 @@ def implied_timescales(
     *,
     dt: float | None = None,
     minus_one: MinusOne = None,
+    reversible: bool | None = None,
 ) -> ImpliedTimescales:
     """Estimate a chain at each of several lags, and find its slowest timescales.
 
@@ -62,6 +63,7 @@ def implied_timescales(
         m: How many timescales.
         dt: The time between frames, as for `Chain.from_trajectories`.
         minus_one: Whether −1 marks a `"missing"` frame or is a `"state"`.
+        reversible: Whether to impose detailed balance, as for `Chain.from_trajectories`.
 
     Examples:
         >>> from colsel.markov import implied_timescales
@@ -87,7 +89,7 @@ def implied_timescales(
     failures = []
     for row, lag in enumerate(lags.tolist()):
         try:
-            chain = from_visits(visits, int(lag), dt)
+            chain = from_visits(visits, int(lag), dt, reversible)
         except LagTooLong as failure:
             failures.append(failure)
             continue

@@ -84,18 +84,16 @@ def local_equilibrium(model: Compression | Lumping, pick: Any) -> Floats:
         >>> int(model.restrict(p0).argmax())
         1
     """
-    column = model.chain.positions([pick])[0]
-    if isinstance(model, Lumping):
-        return model.lift(np.eye(len(model.chain))[column])
-    weights = model.full.stationary * model.committors[:, column]
-    weights /= weights.sum()
-    return weights
+    weights = model.lift(check_start(model.chain, pick))
+    return weights / weights.sum()
 
 
 def relaxation(
     model: Compression | Lumping, p0: Any = None, times: Any = None, *, kind: str = "induced"
 ) -> Relaxation:
     """Propagate the full chain and the reduced one side by side.
+
+    For a chain that is not reversible the bound is only the trivial one, 2.
 
     Args:
         model: From `lump` or `compress`.
@@ -140,11 +138,13 @@ def _of_picks(model: Compression, p0: Floats, times: Floats, kind: str) -> Relax
     full = model.full.propagate(p0, times)
     reduced = model.propagate(p0, times, kind=kind)
 
-    # The projective model has the far smaller spectral bound, and its distance is cheap to find.
-    detour = abs(model.propagate(p0, times, kind="projective") - reduced).sum(axis=1)
-    spectral = model.bound(times, p0, kind="projective", norm="spectral")
-    nuclear = model.bound(times, p0, kind=kind)
-    bound = np.minimum(np.asarray(nuclear), np.asarray(spectral) + detour)
+    bound = np.full(len(times), np.inf)
+    if model.full.reversible:
+        # The projective model has the far smaller spectral bound, and its distance is cheap.
+        detour = abs(model.propagate(p0, times, kind="projective") - reduced).sum(axis=1)
+        spectral = model.bound(times, p0, kind="projective", norm="spectral")
+        nuclear = model.bound(times, p0, kind=kind)
+        bound = np.minimum(np.asarray(nuclear), np.asarray(spectral) + detour)
     return Relaxation(
         times,
         model.labels,

@@ -107,6 +107,7 @@ class ReactiveFlux:
 
 def reactive_flux(chain: Network, source: Any, target: Any) -> ReactiveFlux:
     """See `Chain.reactive_flux`."""
+    chain.require_reversible("reactive flux")
     source = passage.members(chain, source, "source")
     target = passage.members(chain, target, "target")
     shared = np.intersect1d(source, target)

@@ -10,6 +10,7 @@ from colsel._base.memory import require_memory
 from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
 from colsel.markov.network import Network
+from colsel.markov.solve import directed
 
 _ACCURACY = 1e-9
 _FLOOR = 1e-12
@@ -36,7 +37,7 @@ def _solve(chain: Network, ground: Indices, right: Floats) -> tuple[Floats, Indi
     return chain.laplacian.attempt(job), cut_off
 
 
-def committors(chain: Network, sets: Any) -> Floats:
+def committors(chain: Network, sets: Any, backward: bool = False) -> Floats:
     """See `Chain.committors`."""
     sets = [] if chain.directory.is_single(sets) else list(sets)
     if not sets:
@@ -50,7 +51,12 @@ def committors(chain: Network, sets: Any) -> Floats:
     require_memory(16.0 * len(chain) * len(sets), "these committors", "use fewer sets")
 
     # Off the sets a committor is harmonic, and its source is the flux into its own set.
-    chances, _ = _solve(chain, ground, chain.laplacian.weights_to(groups))
+    if chain.reversible:
+        chances, _ = _solve(chain, ground, chain.laplacian.weights_to(groups))
+    elif backward:
+        chances = directed.backward_committors(chain, groups)
+    else:
+        chances = directed.committors(chain, groups)
     for a, states in enumerate(groups):
         chances[states, a] = 1
     return chances.clip(0, 1, out=chances)
@@ -58,6 +64,9 @@ def committors(chain: Network, sets: Any) -> Floats:
 
 def first_passage_times(chain: Network, target: Any) -> Floats:
     """See `Chain.first_passage_times`. Off the target, Δ·times = π."""
-    times, cut_off = _solve(chain, members(chain, target, "target"), chain.stationary[:, None])
+    states = members(chain, target, "target")
+    if not chain.reversible:
+        return directed.first_passage_times(chain, states)
+    times, cut_off = _solve(chain, states, chain.stationary[:, None])
     times[cut_off] = np.inf
     return times[:, 0]

@@ -1,13 +1,14 @@
 """Propagation of a large sparse chain to long times, by a rational Krylov method."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from colsel._base.errors import NumericalError
 from colsel._base.types import Floats
-from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.markov.network import Network
 from colsel.markov.solve.spectrum import oscillation
 
@@ -31,7 +32,7 @@ _NO_STAY = 1e-14
 
 def by_resolvent(chain: Network, p0: Floats, times: Floats) -> Floats:
     """The distribution at each of `times`, all of which are long beside the fastest rates."""
-    if chain.lag is None:
+    if chain.lag is None or not chain.reversible:
         return _slow_part(chain, p0, times)
     steps = np.round(times / chain.lag)
     if oscillation(chain) ** steps.min() < _ACCURACY:
@@ -64,25 +65,35 @@ def _slow_part(chain: Network, p0: Floats, times: Floats) -> Floats:
     left = np.ones(len(times), bool)
     while left.any():
         group = left & (times <= _TIME_SPAN * times[left].min())
-        result[group] = chain.laplacian.attempt(partial(_arnoldi, chain, p0, times[group]))
+        job = partial(_arnoldi, chain, p0, times[group])
+        result[group] = (chain.laplacian if chain.reversible else chain.directed).attempt(job)
         left &= ~group
     return result
 
 
-def _resolvent(chain: Network, solver: Solver, leak: Floats, vector: Floats) -> Floats:
-    """`vector` propagated over an exponentially distributed time."""
-    # The positive and negative parts are solved apart, so each is accurate entry by entry.
-    parts = np.maximum(vector[:, None] * [1, -1], 0)
-    floor = 1 / (abs(vector) / chain.stationary).max()
-    solved = solver.solve(parts, _ACCURACY / 100, floor)
-    return leak * (solved[:, 0] - solved[:, 1])
+def _resolvent(chain: Network, laplacian: Any, shift: float) -> Callable[[Floats], Floats]:
+    """What propagates a vector over an exponentially distributed time, of mean 1/`shift`."""
+    nowhere = np.empty(0, np.intp)
+    if not chain.reversible:
+        two_sided = laplacian.grounded(nowhere, shift)
+        return lambda vector: shift * two_sided.solve_left(vector[:, None], _ACCURACY / 100)[:, 0]
+    leak = shift * chain.stationary
+    solver = laplacian.grounded(nowhere, leak)
+
+    def apply(vector: Floats) -> Floats:
+        # The positive and negative parts are solved apart, so each is accurate entry by entry.
+        parts = np.maximum(vector[:, None] * [1, -1], 0)
+        floor = 1 / (abs(vector) / chain.stationary).max()
+        solved = solver.solve(parts, _ACCURACY / 100, floor)
+        return leak * (solved[:, 0] - solved[:, 1])
+
+    return apply
 
 
-def _arnoldi(chain: Network, p0: Floats, times: Floats, laplacian: Laplacian) -> Floats:
+def _arnoldi(chain: Network, p0: Floats, times: Floats, laplacian: Any) -> Floats:
     """Arnoldi's method on the resolvent, until the distributions stop changing."""
     shift = _SHIFT / np.sqrt(times.min()) / np.sqrt(times.max())
-    leak = shift * chain.stationary
-    solver = laplacian.grounded(np.empty(0, np.intp), leak)
+    resolvent = _resolvent(chain, laplacian, shift)
     norm = np.linalg.norm(p0)
     basis = np.empty((_MOST_STEPS + 1, len(p0)))
     basis[0] = p0 / norm
@@ -90,7 +101,7 @@ def _arnoldi(chain: Network, p0: Floats, times: Floats, laplacian: Laplacian) ->
     previous = None
     for size in range(1, _MOST_STEPS + 1):
         # The next direction, orthogonalized twice.
-        vector = _resolvent(chain, solver, leak, basis[size - 1])
+        vector = resolvent(basis[size - 1])
         for _ in range(2):
             overlap = basis[:size] @ vector
             hessenberg[:size, size - 1] += overlap
@@ -129,7 +140,7 @@ def _coordinates(hessenberg: Floats, shift: float, lag: float | None, times: Flo
 
     # The resolvent's eigenvalue for a decay rate λ is shift / (shift + λ).
     rates = shift * (1 / values.astype(complex) - 1)
-    alive = values.real > _LEAST_RITZ_VALUE
+    alive = (values.real > 0) & (abs(values) > _LEAST_RITZ_VALUE)
     if lag:
         # −log(1 − lag·λ) / lag, in a form that keeps the digits of a small complex λ.
         alive &= abs(lag * rates) < 1

@@ -14,6 +14,7 @@ from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.linalg.laplacian.elimination import graded_factor
 from colsel.markov.graphs import leaders
 from colsel.markov.network import Network
+from colsel.markov.solve.rotation import slowest_rates
 
 _SMALL = 140
 """Up to this many states, all the eigenvalues at once cost less than a Krylov space."""
@@ -67,13 +68,36 @@ def as_timescales(rates: np.ndarray, lag: float | None) -> Floats:
 
 def timescales(chain: Network, count: int) -> Floats:
     """See `Chain.timescales`."""
+    return timescales_and_periods(chain, count)[0]
+
+
+def timescales_and_periods(chain: Network, count: int) -> tuple[Floats, Floats]:
+    """The timescale and the period of each of the `count` slowest modes."""
+    times = np.full(count, np.inf)
+    periods = np.full(count, np.inf)
+    frozen = int(chain.closed_classes.max())
+    if count <= frozen:
+        return times, periods
+    if chain.reversible:
+        rates = _decay_rates(chain, count - frozen)
+        found = as_timescales(rates, chain.lag)
+        slowest = np.argsort(-found)[: count - frozen]  # NaN stays last
+        times[frozen:] = found[slowest]
+        if chain.lag:  # a negative eigenvalue changes its mode's sign at each step
+            periods[frozen:][chain.lag * rates[slowest] > 1] = 2 * chain.lag
+    else:
+        turning = slowest_rates(chain, count - frozen)
+        with np.errstate(divide="ignore"):
+            times[frozen:] = 1 / abs(turning.real)
+            periods[frozen:] = 2 * np.pi / abs(turning.imag)
+    periods[np.isnan(times)] = np.nan
+    return times, periods
+
+
+def _decay_rates(chain: Network, count: int) -> Floats:
+    """Nonzero eigenvalues of L that take in the `count` slowest; NaN for those not resolved."""
     n = len(chain)
     frozen = int(chain.components.max())
-    if count <= frozen:
-        return np.full(count, np.inf)
-    count -= frozen
-
-    # The decay rates, with NaN for those that the method cannot resolve.
     rates: np.ndarray
     if n <= _SMALL:
         rates = np.linalg.eigvalsh(_generator(chain)(np.eye(n)))[1 + frozen :]
@@ -86,10 +110,7 @@ def timescales(chain: Network, count: int) -> Floats:
             rates = np.append(rates, _fastest_rates(chain, min(count, others), _FAST_ACCURACY))
     if n <= _JACOBI_STATES and np.isnan(rates).any():
         rates, _ = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))
-
-    times = as_timescales(np.asarray(rates, float), chain.lag)
-    descending = -np.sort(-times)  # NaN stays last
-    return np.append(np.full(frozen, np.inf), descending[:count])
+    return np.asarray(rates, float)
 
 
 def centring(chain: Network) -> Callable[[Floats], Floats]:

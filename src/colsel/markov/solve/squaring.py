@@ -76,7 +76,7 @@ def propagator(chain: Network, time: float) -> Floats:
 
 def _squared(chain: Network, matrix: Floats, count: int) -> tuple[Floats, bool]:
     """The square of a transition matrix after `count` others, and if it is seen to have settled."""
-    if len(matrix) < _SMALL_STATES:
+    if len(matrix) < _SMALL_STATES or not chain.reversible:
         square = matrix @ matrix
     else:
         # By detailed balance T² = (T Π^-½)(T Π^-½)ᵀ Π, a symmetric product at half the cost.
@@ -96,7 +96,7 @@ def _short_time(chain: Network, starts: Floats, ticks: Any) -> Floats:
     With S the matrix of one tick, exp(t·rates) ∝ exp(t·S), whose series has no negative term.
     """
     n = len(chain)
-    dense = n < _SMALL_STATES or chain.flux.nnz > _SPARSE_FILL * n**2
+    dense = n < _SMALL_STATES or chain.weights.nnz > _SPARSE_FILL * n**2
     forward = step_matrix(chain, tick(chain), dense).T
     columns = np.ascontiguousarray(starts.T)
     total = columns

@@ -26,15 +26,25 @@ _LONGEST_PIECE = 2**18
 """A walk is drawn in pieces that double between these, so little is drawn in vain or held."""
 
 
+def jump_rate(chain: Network) -> float:
+    """The jumps in unit time: at equilibrium, or where π may lie in sinks, in a typical state."""
+    if chain.reversible:
+        return float(chain.flux.sum())
+    exits = chain.exit_rates
+    if chain.closed_classes.any():
+        return float(np.median(exits[exits > 0])) if exits.any() else 0.0
+    return float(chain.stationary @ exits)
+
+
 def simulate(
     chain: Network, frames: int, dt: float, state: int, rng: np.random.Generator
 ) -> Indices:
     """The positions of a walk from `state` at times 0, dt, 2dt, …"""
     duration = frames * dt
-    jumps = duration * chain.flux.sum()
+    jumps = duration * jump_rate(chain)
     busiest = _BUSY_SHARE * duration * chain.exit_rates.max()
     propagator_cost = _JUMPS_PER_FRAME * frames + len(chain) ** 3 / _FLOPS_PER_JUMP
-    if chain.laplacian.dense and max(jumps, busiest) > propagator_cost:
+    if chain.solved_densely and max(jumps, busiest) > propagator_cost:
         return _frame_by_frame(chain, frames, dt, state, rng)
     if jumps > _MOST_JUMPS:
         raise InputError(f"this walk would take about {jumps:.0e} jumps: shorten dt or frames")
@@ -63,7 +73,7 @@ def _jump_by_jump(
     rates = chain.exit_rates * unit
     stride = round(dt / unit)
     result = np.empty(frames, np.intp)
-    paths = _paths(chain.flux, state, rng)
+    paths = _paths(chain.weights, state, rng)
     clock = 0.0
     done = 0
     while done < frames:
