@@ -1,4 +1,4 @@
-"""Save one file of every result class and one pickle of every estimator, with their answers.
+"""Save every result class, and pickle each of those and every estimator, with their answers.
 
 Run `python -m tests.saved.record FOLDER` with a released colsel, once for each format version.
 The files are never written again: every later colsel must give the same answers from them.
@@ -50,6 +50,7 @@ RESULTS = {
     "Comparison": (colsel.compare(K, [2, 3], ["nuclear", "uniform"], 2), []),
     "Diagnostics": (colsel.diagnose(K, 2), []),
     "Chain": (CHAIN, ["x.timescales(3)", "x.mfpt('s0', 's1')", "x.rates"]),
+    "Chain_sparse": (colsel.gallery.birth_death(1601), ["x.mfpt(0, 9)"]),
     "Chain_discrete": (markov.Chain.from_trajectories(RUN, lag=2), ["x.transition_matrix"]),
     "Compression": (markov.compress(CHAIN, 3), ["x.propagate('s3', [0.1, 1])", "x.assignments"]),
     "Projection": (markov.project(CHAIN, A[:, :2]), ["x.propagate('s3', [0.1, 1])"]),
@@ -71,6 +72,9 @@ TRANSFORM = ["x.transform(POINTS)"]
 PREDICT = ["x.predict(POINTS)"]
 ESTIMATORS = {
     "Nystroem": (estimators.Nystroem(n_components=8).fit(X), TRANSFORM),
+    "Kernel": (colsel.Kernel(X), ["x.to_dense()", "x.cross(POINTS)"]),
+    "Kernel_laplacian": (colsel.Kernel(X, "laplacian"), ["x.to_dense()"]),
+    "Kernel_poly": (colsel.Kernel(X, "poly"), ["x.to_dense()"]),
     "Nystroem_uniform": (
         estimators.Nystroem("sigmoid", n_components=8, method="uniform").fit(X),
         TRANSFORM,
@@ -131,6 +135,8 @@ def public_parts(value, path):
         return [part for i, x in enumerate(value) for part in public_parts(x, f"{path}[{i}]")]
     elif isinstance(value, dict):
         return [part for key, x in value.items() for part in public_parts(x, f"{path}[{key!r}]")]
+    elif isinstance(value, colsel.Kernel):
+        names = ["shape"]
     else:
         return [path]
     found = {name: getattr(value, name) for name in names if hasattr(value, name)}
@@ -141,16 +147,19 @@ def record(folder):
     folder.mkdir()
     answers = {}
     for name, (value, questions) in (RESULTS | ESTIMATORS).items():
+        copies = {}
         if name in RESULTS:
-            path = folder / f"{name}.npz"
-            io.save(value, path)
-            opened = io.load(path)
-        else:
-            path = folder / f"{name}.pickle"
-            path.write_bytes(pickle.dumps(value))
-            opened = pickle.loads(path.read_bytes())
-        for question in public_parts(opened, "x") + questions:
-            answers[f"{path.name}: {question}"] = ask(opened, question)
+            io.save(value, folder / f"{name}.npz")
+            copies[f"{name}.npz"] = io.load(folder / f"{name}.npz")
+        for question in questions:  # so that the pickle holds what use has cached
+            ask(value, question)
+        pickled = pickle.dumps(value)
+        if b"pandas" not in pickled:  # whose own pickles do not open in its older versions
+            (folder / f"{name}.pickle").write_bytes(pickled)
+            copies[f"{name}.pickle"] = pickle.loads(pickled)
+        for file, opened in copies.items():
+            for question in public_parts(opened, "x") + questions:
+                answers[f"{file}: {question}"] = ask(opened, question)
     np.savez_compressed(folder / "answers.npz", **answers)
 
 

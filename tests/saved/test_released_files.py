@@ -54,7 +54,10 @@ def test_it_can_be_saved_again(path, tmp_path):
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_an_estimator_has_every_parameter_of_today(path):
     model = opened(path)
-    assert clone(model).get_params().keys() >= type(model)().get_params().keys()
+    assert (
+        not hasattr(model, "fit")
+        or clone(model).get_params().keys() >= type(model)().get_params().keys()
+    )
 
 
 def test_the_first_release_is_covered():

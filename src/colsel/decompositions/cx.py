@@ -10,6 +10,7 @@ from colsel._base.errors import InputError
 from colsel._base.labelled import names_of, positions_by_name
 from colsel.decompositions.columns import pick_columns, skeleton_of
 from colsel.decompositions.cx_result import AXES, CX
+from colsel.decompositions.cx_result import TwoSidedID as TwoSidedID  # for version 1 pickles
 from colsel.decompositions.earlier import require_same_skeleton
 from colsel.decompositions.forward import pick_for_target
 from colsel.decompositions.stage import Picked

@@ -51,6 +51,11 @@ class Network:
         fields = dataclasses.fields(self)
         return {field.name: held[field.name] for field in fields if field.name in held}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of version 1 hold cached solvers too, which are left behind."""
+        names = {field.name for field in dataclasses.fields(self)}
+        vars(self).update({name: value for name, value in state.items() if name in names})
+
     def __len__(self) -> int:
         return len(self.labels)
 
