@@ -1,25 +1,24 @@
 """Reactive flux, pathways, error bars and the Chapman-Kolmogorov test, beside deeptime."""
 
+import tempfile
+
 import numpy as np
 
 from benchmarks.harness import race
 from benchmarks.kinetics import LAG, deeptime_msm, villin
-from colsel import gallery
-from colsel.markov import Chain, bootstrap, ck_test, compress, lump
+from colsel import gallery, plots
+from colsel.markov import Chain, bootstrap, ck_test, lump
+from colsel.plots.figures import as_png
 
 SAMPLES = 200
 BLOCKS = 100
-
-
-def sets_of(chain, k):
-    return lump(chain, assignments=compress(chain, k).assignments)
 
 
 def bench_villin_flux(data):
     run = villin(data)
     chain = Chain.from_trajectories(run, LAG)
     msm = deeptime_msm(run, LAG)
-    source, target = sets_of(chain, 4).indices[:2]
+    source, target = lump(chain, 4).indices[:2]
     ends = chain.labels[source], chain.labels[target]
     race(
         "villin, reactive flux",
@@ -72,7 +71,7 @@ def bench_villin_error_bars(data):
         return msm
 
     for k in (4, 12):
-        model = sets_of(chain, k)
+        model = lump(chain, k)
         race(
             f"villin, bootstrap of {SAMPLES}, {k} sets",
             lambda model=model: bootstrap(model, run, samples=SAMPLES),
@@ -88,3 +87,27 @@ def bench_villin_error_bars(data):
         lambda: ck_test(model, run, multiples=multiples),
         {"deeptime's counts": lambda: count(model.transform(run).data, LAG * multiples)},
     )
+
+
+def bench_villin_pictures(data):
+    run = villin(data)
+    model = lump(Chain.from_trajectories(run, LAG), 8)
+    test = ck_test(model, run)
+    race("plot_tree, villin, 8 sets", lambda: as_png(plots.plot_tree(model)))
+    race("plot_populations, villin, 8 sets", lambda: as_png(plots.plot_populations(model)))
+    race("plot_ck_test, villin, 8 sets", lambda: as_png(plots.plot_ck_test(test)))
+
+
+def bench_report():
+    for side in (100, 400):
+        chain = gallery.landscape(side, 12)
+        with tempfile.TemporaryDirectory() as folder:
+
+            def report(chain=chain, path=f"{folder}/model.html"):
+                plots.write_report(lump(chain, 12), path)
+
+            race(
+                f"lump and write_report, {len(chain):,} states, 12 sets",
+                report,
+                {"lump alone": lambda chain=chain: lump(chain, 12)},
+            )

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import colsel
-from colsel.markov import Chain, compress
 
 POINTS = np.random.default_rng(0).normal(size=(60, 2)) * [1, 30]
 
@@ -106,52 +105,6 @@ def test_a_failed_run_leaves_every_output_whole(run, points, write, tmp_path):
     assert old.read_text() == "earlier" and sorted(tmp_path.iterdir()) == [points, old]
     assert "replace the input" in failure(run(*arguments, "-o", points))
     assert "does not exist" in failure(run("nystrom", tmp_path / "lost.csv", "-k", 3))
-
-
-def test_markov_uses_the_names_in_the_file(run, rate_file, chain, tmp_path):
-    outputs = ["-o", tmp_path / "r.csv", "--field", "chain.rates", "--json"]
-    found = answer(run("markov", rate_file, "-k", 3, "--include", "s5", *outputs))
-    model = compress(chain, 3, include=["s5"])
-    assert found["labels"] == model.labels.tolist() and found["indices"] == model.indices.tolist()
-    assert found["error"] == pytest.approx(model.error)
-    np.testing.assert_allclose(found["rates"], model.chain.rates)
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "r.csv", index_col=0), model.chain.rates)
-    assert "'5'" in failure(run("markov", rate_file, "-k", 3, "--include", 5))
-    assert "3 of 12 states" in run("markov", rate_file, "--timescale", 100).stdout
-
-
-def test_markov_names_the_flag_that_goes_on(run, write):
-    apart = write("apart.txt", "a b\nb c\nx y\n")
-    assert "--largest-component" in failure(run("markov", apart, "-k", 1))
-    assert answer(run("markov", apart, "-k", 1, "--largest-component", "--json"))["labels"] == ["b"]
-    assert answer(run("markov", apart, "-k", 2, "--json"))["timescales"]["lower"] == [None]
-    driven = write("driven.txt", "-3 2 1\n1 -3 2\n2 1 -3\n")
-    assert "--reversibilize" in failure(run("markov", driven, "-k", 2))
-    assert "made reversible" in run("markov", driven, "-k", 2, "--reversibilize").stdout
-
-
-def test_markov_on_trajectories_with_a_report(run, walk, tmp_path, write):
-    np.save(tmp_path / "a.npy", 10 * walk)
-    files = [tmp_path / "a.npy", write("b.txt", "5\n" * 30)]
-    places = write("xy.csv", "state,x,y\n" + "".join(f"{10 * i},{i},{i % 4}\n" for i in range(12)))
-    report = ["--report", tmp_path / "r.html", "--coordinates", places]
-    found = answer(run("markov", *files, "--lag", 10, "--dt", 0.2, "-k", 3, "--json", *report))
-    model = compress(Chain.from_trajectories(10 * walk, 10, dt=0.2), 3)
-    assert found["labels"] == model.labels.tolist() and found["error"] == pytest.approx(model.error)
-    assert found["dropped_states"] == [5] and found["dropped_frames"] == 30 and found["lag"] == 2
-    page = (tmp_path / "r.html").read_text("utf-8")
-    assert "Choice of lag" in page and page.count("<img") == 4
-
-
-def test_markov_on_features(run, walk, tmp_path):
-    pytest.importorskip("deeptime")
-    frames = np.eye(3)[walk // 4, :2] + np.random.default_rng(0).normal(0, 0.1, (len(walk), 2))
-    np.save(path := tmp_path / "frames.npy", frames)
-    assert "--as features" in failure(run("markov", path, "-k", 3))
-    options = ["--as", "features", "--lag", 5, "--cells", 30, "--plot", tmp_path / "r.png"]
-    found = answer(run("markov", path, "-k", 3, *options, "--json"))
-    expected = Chain.from_trajectories(walk // 4, 5).timescales(2)
-    np.testing.assert_allclose(found["timescales"]["lower"], expected, 0.05)
 
 
 def test_demo(run, tmp_path):

@@ -21,6 +21,8 @@ from colsel._base.errors import InputError, NumericalError
 _FLAGS = {
     "largest_component()": "--largest-component",
     "reversibilize=True": "--reversibilize",
+    "reversible=True": "--reversible",
+    "reversible=False": "--no-reversible",
     'minus_one="missing"': "--minus-one missing",
     'minus_one="state"': "--minus-one state",
     "Chain.from_transition_matrix": "--as probabilities",

@@ -8,7 +8,6 @@ import click
 from colsel._base.estimate import describe
 from colsel.cli._options import progress_option, seed_option
 from colsel.cli._output import Output, output_options
-from colsel.cli.markov import describe_model
 
 _POINTS = 10_000
 _LANDMARKS = 60
@@ -25,9 +24,11 @@ _RIVALS = ("rpcholesky", "diagonal", "uniform")
 def command(seed: int, progress: bool | None, output: Output) -> None:
     """Run both main jobs on built-in problems.
 
-    It picks landmarks among the points of a smiley, and compresses diffusion among four wells.
+    It picks landmarks among the points of a smiley, and lumps diffusion among four wells.
     """
     import colsel
+    from colsel.cli._macrostates import json_figures, summary_lines
+    from colsel.plots.findings import Findings
 
     points = colsel.gallery.smiley(_POINTS, rng=seed)
     kernel = colsel.Kernel(points, "rbf", gamma=_GAMMA)
@@ -48,10 +49,11 @@ def command(seed: int, progress: bool | None, output: Output) -> None:
     chain = colsel.gallery.landscape(_SIDE, _WELLS)
     grid = colsel.gallery.grid_points(_SIDE)
     start = time.perf_counter()
-    model = colsel.markov.compress(chain, _WELLS, rng=seed, progress=progress)
+    model = colsel.markov.lump(chain, _WELLS, rng=seed, progress=progress)
     seconds = time.perf_counter() - start
-    lines, figures = describe_model(model)
-    summary += ["", f"Markov chain: diffusion among {_WELLS} wells, in {seconds:.2g} s", "", *lines]
+    findings = Findings(model)
+    summary += ["", f"Markov chain: diffusion among {_WELLS} wells, in {seconds:.2g} s", ""]
+    summary += summary_lines(findings)
 
     def plot() -> Any:
         from colsel import plots
@@ -70,10 +72,10 @@ def command(seed: int, progress: bool | None, output: Output) -> None:
         return figure
 
     def report() -> str:
-        from colsel.plots.report import report_html
+        from colsel.plots.report import Report
 
-        return report_html(model, coordinates=grid, title=f"Diffusion among {_WELLS} wells")
+        return Report(model, findings, grid).html(f"Diffusion among {_WELLS} wells")
 
-    data = {"indices": result.indices, "error": result.error, "markov": figures}
+    data = {"indices": result.indices, "error": result.error, "markov": json_figures(findings)}
     data["rivals"] = {name: run.error for name, run in rivals.items()}
     output.emit(result, summary, data, plot=plot, report=report)

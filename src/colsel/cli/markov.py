@@ -1,18 +1,22 @@
 """`colsel markov`."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
 
 from colsel._base.errors import InputError
-from colsel._base.names import find_name
+from colsel.cli._folding import Folding, folding_options
 from colsel.cli._options import (
     READING_OPTIONS,
     Selection,
     Source,
+    list_option,
     minus_one_option,
     notes,
     option_group,
@@ -21,13 +25,39 @@ from colsel.cli._options import (
 from colsel.cli._output import Output, output_options
 
 _KINDS = ["rates", "probabilities", "counts", "graph", "trajectories", "features"]
-_MOST_ROWS = 20
 _existing = click.Path(exists=True, path_type=Path)
+_new = click.Path(path_type=Path, dir_okay=False)
 _positive = click.FloatRange(0, min_open=True)
+
+
+@dataclass(frozen=True)
+class Coarsening:
+    """Which model to make, beyond the options of a selection."""
+
+    model: str | None = None
+    min_population: float | None = None
+    start: Sequence[str] = ()
+    sets: Path | None = None
+    timescale: float | None = None
+    weights: str | None = None
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What to find out about the model."""
+
+    time_unit: str = ""
+    error_bars: bool | None = None
+    pathways: tuple[str, str] | None = None
+    average: Path | None = None
+    frames: Path | None = None
+    coordinates: Path | None = None
+
+
 _files = option_group(
     "source",
     Source,
-    click.argument("file", type=_existing, nargs=-1, required=True),
+    click.argument("file", type=_existing, nargs=-1),
     click.option(
         "--format",
         type=click.Choice(["table", "edges", "triplets"]),
@@ -35,85 +65,87 @@ _files = option_group(
     ),
     *READING_OPTIONS,
 )
+_coarsening = option_group(
+    "coarsening",
+    Coarsening,
+    click.option(
+        "--model",
+        type=click.Choice(["sets", "induced"]),
+        help="Sets of states (default), or the chain of visits to single states.",
+    ),
+    click.option(
+        "--min-population",
+        type=click.FloatRange(0, 1, max_open=True),
+        help="The least population of a set.  [0.005]",
+    ),
+    list_option("--start", help="The states that the process starts from."),
+    click.option("--sets", type=_existing, help="Your own sets: rows of set, or of (state, set)."),
+    click.option("--timescale", type=_positive, help="Induced: the shortest one to resolve."),
+    click.option(
+        "--weights", type=click.Choice(["population"]), help="Induced: favour populated states."
+    ),
+)
+_extras = option_group(
+    "extras",
+    Extras,
+    click.option("--time-unit", default="", metavar="NAME", help="Of --dt or the rates, as in ns."),
+    click.option(
+        "--error-bars/--no-error-bars",
+        default=None,
+        help="Resample the trajectories, and test the model on them.  [with --report]",
+    ),
+    click.option("--pathways", nargs=2, metavar="FROM TO", help="Follow the flux between sets."),
+    click.option("--average", type=_existing, help="Observables, by state or by frame."),
+    click.option("--frames", type=_new, help="Write the macrostate of each frame, as .csv."),
+    click.option("--coordinates", type=_existing, help="Rows of (x, y) or (state, x, y) to plot."),
+)
 
 
-def _states(items: Sequence[str], chain: Any, option: str) -> list[Any]:
-    """The labels that `items` spell."""
-    labels = chain.labels.tolist() if items else []
-    names = list(map(str, labels))
-    states = []
-    for item in items:
-        position = find_name(item, names)
-        if position is None:
-            raise InputError(
-                f"{option} names {item!r}, which is not a state of this chain; states go by "
-                f"their labels, such as {chain.directory.name(0)}"
-            )
-        states.append(labels[position])
-    return states
+def _given(options: Any, *names: str) -> list[str]:
+    """The flags among `names` that are set."""
+    values = {name: getattr(options, name) for name in names}
+    absent = [name for name, value in values.items() if value is False or value in (None, (), [])]
+    return ["--" + name.replace("_", "-") for name in names if name not in absent]
 
 
-def _coordinates(path: Path | None, chain: Any) -> Any:
-    """Rows of (x, y) in the order of the states, or a dict of them by label."""
-    if path is None:
-        return None
-    from colsel.io.arrays import ARRAY_FORMATS
-    from colsel.io.cells import Reading
-    from colsel.io.files import file_format
-    from colsel.io.matrices import table_to_matrix
-    from colsel.io.readers import any_table
-
-    table = any_table(path, Reading())
-    named = table.numbers.shape[1] == 3 and file_format(path) not in ARRAY_FORMATS
-    matrix = table_to_matrix(
-        path, table, Reading(row_names=min(table.text, default=0) if named else None)
-    )
-    values = matrix.values
-    if matrix.column_labels is not None and find_name("x", matrix.column_labels.tolist()) == 1:
-        values = values[:, ::-1]
-    if matrix.row_labels is None:
-        return values
-    rows = dict(zip(map(str, matrix.row_labels.tolist()), values, strict=True))
-    return {label: rows[str(label)] for label in chain.labels.tolist() if str(label) in rows}
+def _is_induced(selection: Selection, coarsening: Coarsening, extras: Extras) -> bool:
+    """Whether the options ask for the induced model. They must not ask for both."""
+    induced = _given(selection, "tol", "method", "scores", "refine", "exclude")
+    induced += _given(coarsening, "timescale", "weights")
+    lumped = _given(coarsening, "min_population", "start", "sets")
+    lumped += _given(extras, "error_bars", "average")
+    if coarsening.model is not None:
+        (induced if coarsening.model == "induced" else lumped).append(f"--model {coarsening.model}")
+    if induced and lumped:
+        raise InputError(f"{induced[0]} asks for the induced model, and {lumped[0]} for sets")
+    if induced and not _given(selection, "k", "tol") + _given(coarsening, "timescale"):
+        raise InputError("the induced model needs a size: give -k, --tol or --timescale")
+    return bool(induced)
 
 
-def describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
-    """The lines of a model's summary, and its figures for JSON."""
-    from colsel.io.export import macrostate_table
+def _coarsen(chain: Any, induced: bool, selection: Selection, coarsening: Coarsening) -> Any:
+    from colsel import markov
+    from colsel.cli._states import find_states, read_sets
 
-    table = macrostate_table(model)
-    k = len(model.indices)
-    lines = [line for line in model.summary().splitlines() if line not in model.full.notes]
-    lines = [line.replace('weights="population"', "--weights population") for line in lines]
-    lines += ["", "macrostate  population    lifetime    states  pick"]
-    for row in range(min(k, _MOST_ROWS)):
-        lines.append(
-            f"{row:>10}  {table['population'][row]:>10.3g}  {table['lifetime'][row]:>10.3g}  "
-            f"{table['states'][row]:>8,}  {table['label'][row]}"
-        )
-    if k > _MOST_ROWS:
-        lines.append(f"… and {k - _MOST_ROWS} more: --out FILE.csv lists all")
-    data = {
-        "indices": model.indices,
-        "labels": model.labels,
-        "error": model.error,
-        "spectral_error": model.spectral_error,
-        "errors": model.errors,
-        "stop_reason": model.stop_reason,
-        "n": len(model.full),
-        "lag": model.full.lag,
-        "populations": model.chain.stationary,
-        "rates": model.chain.rates,
-        "dropped_states": model.full.dropped_states,
-        "dropped_frames": model.full.dropped_frames,
-        "mismatch": model.full.mismatch,
-    }
-    if k > 1:
-        bounds = model.timescale_bounds(min(k - 1, 20))
-        data["timescales"] = {
-            name: getattr(bounds, name) for name in ("lower", "upper", "resolved")
-        }
-    return lines, data
+    options = _model_options(induced, selection, coarsening)
+    options["include"] = find_states(selection.include, chain, "--include")
+    if induced:
+        options["exclude"] = find_states(selection.exclude, chain, "--exclude")
+        return markov.compress(chain, **options)
+    starts = dict.fromkeys(find_states(coarsening.start, chain, "--start"))
+    if starts:
+        options["start"] = dict.fromkeys(starts, 1 / len(starts))
+    if coarsening.sets:
+        options["assignments"] = read_sets(coarsening.sets, chain)
+    return markov.lump(chain, **options)
+
+
+def _model_options(induced: bool, selection: Selection, coarsening: Coarsening) -> dict[str, Any]:
+    """The keywords that name no state."""
+    options = dataclasses.replace(selection, include=(), exclude=()).keywords()
+    if induced:
+        return options | {"timescale": coarsening.timescale, "weights": coarsening.weights}
+    return options | {"min_population": coarsening.min_population}
 
 
 def _learn(source: Source, lag: Any, given: dict[str, Any], options: dict[str, Any]) -> Any:
@@ -126,89 +158,182 @@ def _learn(source: Source, lag: Any, given: dict[str, Any], options: dict[str, A
     notes().extend(found.notes)
     given["dt"] = given["dt"] or found.dt
     given = {name: value for name, value in given.items() if value is not None}
-    kinetics = learn_kinetics(found.runs, lag=lag, model="induced", **given, **options)
+    kinetics = learn_kinetics(found.runs, lag=lag, **given, **options)
     notes().append(f"read {sum(map(len, found.runs)):,} frames of features: {kinetics}")
     return kinetics
 
 
+def _findings(model: Any, runs: Any, extras: Extras, selection: Selection, report: bool) -> Any:
+    from colsel.cli._states import find_macrostates, read_averages
+    from colsel.plots.findings import Findings
+
+    unit = extras.time_unit
+    if not unit and runs is not None and model.full.dt == 1:
+        unit = "frames"
+    found = Findings(model, unit)
+    if extras.pathways:
+        ends = [find_macrostates(item, model, "--pathways") for item in extras.pathways]
+        shared = set(ends[0]) & set(ends[1])
+        if shared:
+            raise InputError(f"--pathways has macrostate {min(shared)} at both ends")
+        flux = model.chain.reactive_flux(*(model.chain.labels[numbers] for numbers in ends))
+        found = dataclasses.replace(found, flux=flux)
+    if extras.average:
+        marks = None if runs is None else model.transform(runs)
+        found = dataclasses.replace(found, averages=read_averages(extras.average, model, marks))
+    wanted = report if extras.error_bars is None else extras.error_bars
+    if wanted and runs is not None and found.lumped:
+        found = found.against(runs, rng=selection.seed, progress=selection.progress)
+    return found
+
+
+def _frame_table(model: Any, runs: Any) -> dict[str, Any]:
+    """A row for each frame. Its macrostate is empty if it has none."""
+    import numpy as np
+
+    marks = model.transform(runs)
+    lengths = [len(run) for run in marks]
+    return {
+        "trajectory": np.repeat(np.arange(len(marks)), lengths),
+        "frame": np.concatenate([np.arange(length) for length in lengths]),
+        "macrostate": np.ma.concatenate(marks).tolist(),
+    }
+
+
+def _check_files(source: Source, folding: Folding, read: list[Any], written: list[Any]) -> None:
+    """Refuse a missing input, and outputs that cannot be written, before any long work."""
+    if bool(source.file) == (folding.sequence is not None):
+        raise click.UsageError("give either FILE or --sequence")
+    if source.file and folding != Folding():
+        raise InputError("--window, --celsius, --dna and --rna are for --sequence")
+    from colsel.io.files import check_writable
+
+    paths = [check_writable(path).resolve() for path in written if path]
+    inputs = [path.resolve() for path in (*source.file, *read) if path]
+    for path in paths:
+        if path in inputs:
+            raise InputError(f"writing {path} would replace an input")
+        if paths.count(path) > 1:
+            raise InputError(f"{path} is named for two outputs")
+
+
 @click.command()
 @selection_options
-@click.option("--timescale", type=_positive, help="In place of -k: the shortest one to resolve.")
-@click.option("--weights", type=click.Choice(["population"]), help="Favour populated states.")
+@_coarsening
 @click.option("--as", "kind", type=click.Choice(_KINDS), help="What FILE holds, if two fit.")
 @click.option("--lag", type=_positive, help="In frames; or the time step of a matrix.  [1]")
 @click.option("--dt", type=_positive, help="The time between frames.  [from FILE, or 1]")
 @click.option("-T", "--temperature", type=_positive, help="kT, for a PATHSAMPLE folder.")
 @click.option("--largest-component", is_flag=True, help="Drop the smaller components.")
 @click.option("--reversibilize", is_flag=True, help="Average the flux where balance fails.")
+@click.option(
+    "--reversible/--no-reversible",
+    default=None,
+    help="Whether to hold counts to detailed balance.  [unless they circulate]",
+)
 @minus_one_option
 @click.option("--cells", type=int, help="How many clusters, for --as features.")
 @click.option("--dim", type=int, help="How many slow modes, for --as features.")
-@click.option("--coordinates", type=_existing, help="Rows of (x, y) or (state, x, y), for plots.")
+@folding_options
+@_extras
 @output_options(report=True)
 @_files
 def command(
     source: Source,
     selection: Selection,
+    coarsening: Coarsening,
+    folding: Folding,
+    extras: Extras,
     output: Output,
     kind: str | None,
-    timescale: float | None,
-    weights: str | None,
     largest_component: bool,
     cells: int | None,
     dim: int | None,
-    coordinates: Path | None,
     **reading: Any,
 ) -> None:
-    """Compress a Markov chain to a few states, with the rates between them.
+    """Group a Markov chain's states into a few sets, with the rates between them.
 
     FILE is a matrix of rates, probabilities or counts; an edge list; a PATHSAMPLE folder; a rate
-    file from barriers; or one or more trajectories. States are named by their labels in FILE.
+    file from barriers; an .h5ad file; or one or more trajectories. States are named by their
+    labels in FILE. Without -k, the number of sets is chosen.
+
+    --tol, --timescale, --weights, --exclude, --method, --scores and --refine give the induced
+    model, which picks single states and keeps the passage times between them.
     """
-    import dataclasses
-
     import colsel
+    from colsel.cli._macrostates import json_figures, summary_lines
+    from colsel.cli._states import read_coordinates
+    from colsel.io.chains import Meaning, read_chain_and_runs
+    from colsel.io.files import replacing
 
-    if selection.k is None and selection.tol is None and timescale is None:
-        raise InputError("give -k, --tol or --timescale")
-    start = time.perf_counter()
+    read = [coarsening.sets, extras.average, extras.coordinates]
+    _check_files(source, folding, read, [*output.out, extras.frames])
+    if extras.frames and extras.frames.suffix.lower() != ".csv":
+        raise InputError(f"--frames {extras.frames} must end in .csv")
+    induced = _is_induced(selection, coarsening, extras)
+    if kind != "features" and (cells is not None or dim is not None):
+        raise InputError("--cells and --dim are for --as features")
+
+    # The chain and its model.
+    began = time.perf_counter()
     runs = None
-    options = dataclasses.replace(selection, include=(), exclude=()).keywords()
-    options |= {"timescale": timescale, "weights": weights}
-    if kind == "features":
-        if selection.include or selection.exclude:
-            raise InputError("--include and --exclude name states, which features do not yet have")
+    if kind == "features" and source.file:
+        naming = _given(selection, "include", "exclude") + _given(coarsening, "start", "sets")
+        if naming:
+            raise InputError(f"{naming[0]} names states, which features do not yet have")
         given = {"dt": reading["dt"], "cells": cells, "dim": dim}
+        given["reversible"] = Meaning(**reading).balanced
+        options = _model_options(induced, selection, coarsening)
+        options["model"] = "induced" if induced else "sets"
         result = _learn(source, reading["lag"], given, options)
         model = result.model
-    elif cells is not None or dim is not None:
-        raise InputError("--cells and --dim are for --as features")
+        runs = list(result.trajectories)
     else:
-        from colsel.io.chains import Meaning, read_chain_and_runs
-
         meaning = Meaning(kind, **reading)
-        chain, runs = read_chain_and_runs(list(source.file), meaning, source.reading())
-        chain = chain.largest_component() if largest_component else chain
-        for name in ("include", "exclude"):
-            options[name] = _states(getattr(selection, name), chain, f"--{name}")
-        result = model = colsel.markov.compress(chain, **options)
-    seconds = time.perf_counter() - start
-    places = _coordinates(coordinates, model.full)
-    summary, data = describe_model(model)
+        if source.file:
+            chain, found = read_chain_and_runs(list(source.file), meaning, source.reading())
+            runs = None if found is None else found.runs
+        elif meaning != Meaning():
+            raise InputError("--sequence takes none of the options that say how to read FILE")
+        else:
+            if not (induced or coarsening.start):
+                coarsening = dataclasses.replace(coarsening, start=[folding.open_chain])
+            chain = folding.chain(folding.open_chain in coarsening.start)
+        needing = _given(extras, "error_bars", "frames")
+        if needing and runs is None:
+            raise InputError(f"{needing[0]} needs trajectories, and this input has none")
+        if largest_component:
+            chain = chain.largest_component()
+        result = model = _coarsen(chain, induced, selection, coarsening)
+    seconds = time.perf_counter() - began
+
+    # What is to be said of it.
+    places = None
+    if extras.coordinates:
+        places = read_coordinates(extras.coordinates, model.full)
+    findings = _findings(model, runs, extras, selection, bool(output.report))
+    summary = summary_lines(findings)
     notes().extend(model.full.notes)
 
     def plot() -> Any:
-        return colsel.plots.plot_model(result, places)
+        return colsel.plots.plot_model(result, places, flux=findings.flux, unit=findings.unit)
 
     def report() -> str:
-        from colsel.plots.report import report_html
+        from colsel.cli._states import find_states
+        from colsel.plots.report import Report
 
-        same: dict[str, Any] = {
-            name: options[name] for name in ("weights", "include", "exclude") if name in options
-        }
-        title = f"A coarse model of {source.file[0].resolve().name}"
-        if runs:
-            same |= {"trajectories": runs.runs, "dt": runs.dt}
-        return report_html(result, coordinates=places, title=title, **same)
+        same: dict[str, Any] = {"weights": coarsening.weights}
+        for name in ("include", "exclude"):
+            same[name] = find_states(getattr(selection, name), model.full, f"--{name}")
+        name = folding.sequence or source.file[0].resolve().name
+        return Report(result, findings, places, runs, same).html(f"A coarse model of {name}")
 
-    output.emit(result, summary, data | {"seconds": seconds}, plot=plot, report=report)
+    tables = {}
+    if extras.frames:
+        tables[extras.frames] = _frame_table(model, runs)
+    with ExitStack() as drafts:
+        for path, table in tables.items():
+            colsel.io.export_csv(table, drafts.enter_context(replacing(path)))
+            summary.append(f"Wrote {path}")
+        data = json_figures(findings) | {"seconds": seconds}
+        output.emit(result, summary, data, plot=plot, report=report, table=findings.csv_table())

@@ -117,9 +117,12 @@ def _state_columns(result: Any, field: str | None) -> dict[Any, Any] | None:
     if hasattr(result, "full") and hasattr(result, "committors") and field is None:
         return macrostate_table(result)
     if hasattr(result, "full") and field in ("committors", "assignments"):
-        columns = {"state": result.full.labels, "macrostate": result.labels[result.assignments]}
+        columns = {
+            "state": result.full.labels,
+            "macrostate": result.chain.labels[result.assignments],
+        }
         shares = result.committors.T if field == "committors" else []
-        names = (f"to {label}" for label in map(_text, _items(result.labels)))
+        names = (f"to {label}" for label in map(_text, _items(result.chain.labels)))
         return columns | dict(zip(names, shares, strict=False))
     owner, _, name = (field or "stationary").rpartition(".")
     chain = find_field(result, owner) if owner else result

@@ -7,7 +7,7 @@ from .comparison import plot_leverage as plot_leverage
 from .comparison import plot_time_by_k as plot_time_by_k
 from .figures import save_figure as save_figure
 from .macrostates import plot_memberships as plot_memberships
-from .macrostates import plot_network as plot_network
+from .network import plot_network as plot_network
 from .page import Section as Section
 from .page import render_page as render_page
 from .page import save_page as save_page
@@ -15,6 +15,9 @@ from .picks import plot_errors as plot_errors
 from .picks import plot_picks as plot_picks
 from .report import plot_model as plot_model
 from .report import write_report as write_report
+from .sets import plot_ck_test as plot_ck_test
+from .sets import plot_populations as plot_populations
+from .sets import plot_tree as plot_tree
 from .spectrum import plot_pca_spectrum as plot_pca_spectrum
 from .spectrum import plot_singular_values as plot_singular_values
 from .tensors import plot_factors as plot_factors

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
@@ -15,6 +16,8 @@ from colsel.io.files import PathLike, replacing
 
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c6bb1", "#7f7f2a")
 """Colours that stay apart for colour-blind readers."""
+HALO = [withStroke(linewidth=2.5, foreground="white")]
+"""Keeps a text readable over lines and points."""
 _DPI = 130
 _STRETCHES = 1000  # more than a panel has pixels across
 

@@ -16,6 +16,7 @@ from colsel.plots.figures import (
     new_figure,
     state_colors,
 )
+from colsel.plots.findings import in_unit
 from colsel.plots.picks import plot_errors
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ _WIDEST = 0.12  # a wider band would hide the curves
 
 
 def plot_implied_timescales(
-    result: "ImpliedTimescales", *, lag: float | None = None, ax: Any = None
+    result: "ImpliedTimescales", *, lag: float | None = None, unit: str = "", ax: Any = None
 ) -> Figure:
-    """Draw the timescales against the lag, and mark the `lag` that was chosen.
+    """Draw the timescales against the lag, and mark the `lag` that was chosen, in a named `unit`.
 
     Examples:
         >>> import colsel
@@ -38,13 +39,14 @@ def plot_implied_timescales(
     ax = axes_or_new(ax)
     lags = result.lags
     ax.plot(lags, result.timescales, marker="o", markersize=4)
-    ax.set(xscale="log", yscale="log", xlabel="lag", ylabel="implied timescale")
+    ax.set(xscale="log", yscale="log", xlabel=in_unit("lag", literal(unit)))
+    ax.set_ylabel(in_unit("implied timescale", literal(unit)))
     floor = lags[0] / 2
     ax.fill_between(lags, floor, lags, color="0.88", label="shorter than the lag")
     if lag is not None:
         ax.axvline(lag, color="0.3", linestyle=":", label=f"lag {lag:g}")
     ax.set_ylim(bottom=floor)
-    ax.legend(frameon=False, loc="lower right")
+    ax.legend(loc="lower right", edgecolor="none", framealpha=1)
     return finished(ax)
 
 

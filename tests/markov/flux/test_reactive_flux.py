@@ -122,3 +122,30 @@ def test_bad_arguments():
         chain.reactive_flux(0, [])
     with pytest.raises(InputError, match="fraction"):
         chain.reactive_flux(0, 1).pathways(90)
+
+
+@pytest.mark.parametrize("n", [10, 25])
+def test_driven_chains_equal_deeptime(n):
+    rng = np.random.default_rng(n)
+    steps = rng.random((n, n)) * (rng.random((n, n)) < 0.3) + np.roll(np.eye(n), 1, axis=1)
+    chain = Chain.from_transition_matrix(steps / steps.sum(axis=1, keepdims=True), lag=2)
+    assert not chain.reversible
+    assert_equals_deeptime(chain, [0, 3], [n - 1, n - 4])
+
+
+def test_a_fast_equilibrium_on_a_driven_cycle_passes_the_flux_on():
+    rates = np.roll(np.eye(5), 1, axis=1)
+    rates[[1, 2, 2, 3], [2, 1, 3, 2]] = 1e30
+    flux = Chain.from_rates(rates).reactive_flux(0, 4)
+    assert flux.rate == pytest.approx(1 / 4)
+    np.testing.assert_allclose(flux.net, flux.total * np.eye(5, k=1), rtol=1e-12)
+
+
+def test_a_source_that_empties():
+    rates = [[0, 2, 0, 0], [4, 0, 1, 3], [0, 0, 0, 0], [0, 0, 0, 0]]
+    chain = Chain.from_rates(rates, labels=["A", "B", "wanted", "waste"])
+    both = chain.reactive_flux("A", ["wanted", "waste"])
+    assert both.rate == pytest.approx(1 / 1.25)
+    assert both.pathways(1).shares == pytest.approx([0.75, 0.25])
+    assert chain.reactive_flux("A", "wanted").rate == pytest.approx(0.25 / 1.25)
+    assert chain.reactive_flux("wanted", "A").rate == 0

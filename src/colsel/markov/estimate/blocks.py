@@ -14,10 +14,10 @@ from scipy import sparse
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.types import Floats
-from colsel.markov.build.clocks import frame_time
-from colsel.markov.build.trajectories import encode
+from colsel.markov.build.clocks import frame_time, pieces
 from colsel.markov.checks import check_count, positive_number
 from colsel.markov.estimate.kinetics import Kinetics
+from colsel.markov.frames import frame_positions
 from colsel.markov.lumping.model import Lumping
 
 _TAIL = 0.025
@@ -31,6 +31,10 @@ _ENOUGH_BLOCKS = 50
 is harmless if the states are Markovian: what each step adds to an estimate is then uncorrelated."""
 _FEWEST_BLOCKS = 10
 _MOST_BLOCKS = 200
+
+
+class TooShort(InputError):
+    """The trajectories hold too few pairs of frames that far apart."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,17 +89,13 @@ class Evidence:
         if trajectories is None:
             raise InputError("give the trajectories that the chain was estimated from")
 
-        visits = encode(trajectories, "state")  # −1 counts only if the chain has such a state
-        positions = np.append(model.full.directory.search(visits.labels), -1)
-        if not visits.frames[positions >= 0].any():
-            example = model.full.directory.name(0)
-            raise InputError(f"no frame is a state of this chain, whose labels are like {example}")
+        runs, _, clock = frame_positions(model.full, trajectories, None)
         if dt is None:
             dt = model.full.dt
-        if dt is None and model.full.lag is None and visits.clock is None:
+        if dt is None and model.full.lag is None and clock is None:
             raise InputError("this chain is in continuous time: give dt, the time between frames")
-        dt = positive_number(frame_time([visits.clock], dt)[0], "dt")
-        runs = [positions[run] for run in visits.codes]
+        dt = positive_number(frame_time([clock], dt)[0], "dt")
+        runs = [piece for run in runs for piece in pieces(run, clock)]
         return cls(model, runs, _frames(model.full.lag or dt, dt), dt)
 
     @property
@@ -119,7 +119,7 @@ class Evidence:
             parts.append((n * before + after)[(before >= 0) & (after >= 0)])
         pairs = np.concatenate(parts)
         if len(pairs) < _FEWEST_BLOCKS:
-            raise InputError(
+            raise TooShort(
                 f"the trajectories have {len(pairs)} pairs of frames {lag} apart, which is too few"
             )
 

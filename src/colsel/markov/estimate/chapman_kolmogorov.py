@@ -11,7 +11,7 @@ from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.types import Floats
 from colsel.markov.checks import check_count
-from colsel.markov.estimate.blocks import Evidence, Interval, block_weights
+from colsel.markov.estimate.blocks import Evidence, Interval, TooShort, block_weights
 
 _TIMES = 8
 _TIMESCALES = 2
@@ -159,7 +159,7 @@ def _multiples(evidence: Evidence, given: Any) -> Indices:
     wanted = max(_TIMESCALES * evidence.slowest, _TIMES * evidence.lag)
     last = min(wanted, sum(lengths) / _INDEPENDENT, _LONGEST * max(lengths)) // evidence.lag
     if last < 2:
-        raise InputError(
+        raise TooShort(
             f"the trajectories are too short to test beyond one lag of {evidence.lag} frames: "
             "use a shorter lag, or choose the multiples yourself"
         )

@@ -112,7 +112,7 @@ def relaxation(
     """
     if not isinstance(model, Compression | Lumping):
         raise InputError(f"model must come from lump or compress, but is a {type(model).__name__}")
-    p0 = check_start(model.full, _usual_start(model) if p0 is None else p0)
+    p0 = check_start(model.full, usual_start(model) if p0 is None else p0)
     times = _telling_times(model) if times is None else check_times(model.full, times).ravel()
     if isinstance(model, Compression):
         return _of_picks(model, p0, times, kind)
@@ -125,7 +125,8 @@ def relaxation(
     return Relaxation(times, model.chain.labels, full, reduced, difference, bound, False)
 
 
-def _usual_start(model: Compression | Lumping) -> Any:
+def usual_start(model: Compression | Lumping) -> Any:
+    """The default `p0` of `relaxation`."""
     if isinstance(model, Lumping) and model.start is not None:
         return model.start
     if len(model.chain) == 1:

@@ -12,11 +12,12 @@ from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.types import Floats
 from colsel.markov.checks import check_count
-from colsel.markov.flux.currents import reversible_net
+from colsel.markov.classes import reached_from
+from colsel.markov.flux.currents import driven_net, reversible_net
 from colsel.markov.flux.pathways import Pathways, decompose
-from colsel.markov.graphs import sources
+from colsel.markov.graphs import sources, with_entries
 from colsel.markov.network import Network
-from colsel.markov.solve import passage
+from colsel.markov.solve import directed, passage
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +34,10 @@ class ReactiveFlux:
             positive. It is a CSR array, or dense if the chain's `rates` are.
         total: The number of reactions in a unit of time, at equilibrium.
         rate: `total`, over the share of the time in which the source was the last one visited.
+
+    If the source empties for good there is no reaction at equilibrium. The figures are then those
+    of walks that start evenly in the source, each as soon as the last has reached the target or
+    lost the way to it. So `rate` is the chance of arriving over the mean duration of a walk.
     """
 
     labels: NDArray[Any]
@@ -107,7 +112,6 @@ class ReactiveFlux:
 
 def reactive_flux(chain: Network, source: Any, target: Any) -> ReactiveFlux:
     """See `Chain.reactive_flux`."""
-    chain.require_reversible("reactive flux")
     source = passage.members(chain, source, "source")
     target = passage.members(chain, target, "target")
     shared = np.intersect1d(source, target)
@@ -119,11 +123,37 @@ def reactive_flux(chain: Network, source: Any, target: Any) -> ReactiveFlux:
 
     sets = [chain.labels[source], chain.labels[target]]
     backward, forward = passage.committors(chain, sets).T.copy()
-    net = reversible_net(chain.flux, forward, backward, ends)
+    if chain.reversible:
+        waiting = chain.stationary * backward
+        net = reversible_net(chain.flux, forward, backward, ends)
+        total = float((chain.flux[source] @ forward).sum())
+    else:
+        if chain.stationary[source].any():
+            backward = passage.committors(chain, sets, backward=True)[:, 0].copy()
+            waiting = chain.stationary * backward
+        else:
+            waiting = _time_under_way(chain, source, target)
+            backward = (waiting > 0).astype(float)
+        moves = chain.moves
+        gross = with_entries(moves, waiting[sources(moves)] * moves.data * forward[moves.indices])
+        net = driven_net(gross, ends)
+        total = float(gross[source].sum())
 
-    # Both sums have only positive terms.
-    total = float((chain.flux[source] @ forward).sum())
-    rate = total / float(chain.stationary @ backward)
+    # The total and the time spent waiting for it are both sums of positive terms.
+    rate = total / float(waiting.sum()) if total else 0.0
     if chain.dense:
         net = net.toarray()
     return ReactiveFlux(chain.labels, source, target, forward, backward, net, total, rate)
+
+
+def _time_under_way(chain: Network, source: Indices, target: Indices) -> Floats:
+    """The share of its time that a walk from `source` spends in each state, while it may arrive."""
+    ground = np.append(target, np.flatnonzero(~reached_from(chain.directed.inward, target)))
+    start = np.zeros((len(chain), 1))
+    start[np.setdiff1d(source, ground)] = 1
+    if not start.any():
+        return start[:, 0]
+    times = chain.directed.attempt(
+        lambda laplacian: laplacian.grounded(ground).solve_left(start, directed.ACCURACY)
+    )
+    return times[:, 0] / times.sum()

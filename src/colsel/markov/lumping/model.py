@@ -221,17 +221,22 @@ class Lumping:
         lines += self._set_lines()
         if k > 1:
             lines += self._timescale_lines(min(k - 1, _SHOWN_TIMESCALES))
+        return "\n".join([*lines, *self.caveats(), *self.full.notes])
+
+    def caveats(self) -> list[str]:
+        """What a reader of the figures must know, as lines of the summary."""
+        lines = []
         if self.lowered:
             lines.append(
-                f"fewer than {k} sets met the floor on their population, so it was lowered to "
-                f"{self.min_population:.2g}"
+                f"fewer than {len(self.chain)} sets met the floor on their population, so it was "
+                f"lowered to {self.min_population:.2g}"
             )
         if self.set_aside:
             lines.append(
                 f"the rates leave out rare traps that hold {self.set_aside:.2g} in all, whose "
                 "timescales the brackets count too"
             )
-        return "\n".join([*lines, *self.full.notes])
+        return lines
 
     def _set_lines(self) -> list[str]:
         sizes = np.bincount(self.assignments)
