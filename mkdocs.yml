@@ -23,6 +23,7 @@ nav:
       - markov.md
       - nonreversible.md
       - trajectories.md
+      - kinetics.md
       - svd.md
       - maxvol.md
       - tensors.md
@@ -38,6 +39,7 @@ nav:
       - comparing.md
       - bestiary.md
   - Examples:
+      - tutorials/protein.md
       - applications.md
       - low-rank-examples.md
   - migrating.md

@@ -296,6 +296,7 @@ def command(
         elif meaning != Meaning():
             raise InputError("--sequence takes none of the options that say how to read FILE")
         else:
+            extras = dataclasses.replace(extras, time_unit=extras.time_unit or "moves")
             if not (induced or coarsening.start):
                 coarsening = dataclasses.replace(coarsening, start=[folding.open_chain])
             chain = folding.chain(folding.open_chain in coarsening.start)

@@ -114,8 +114,8 @@ class Findings:
         if not self.lumped:
             return [line for line in model.summary().splitlines() if line not in model.full.notes]
         return [
-            f"{len(model.full):,} states in {len(model.chain):,} sets, whose populations stay "
-            f"within {model.error:.2g} of the full chain's as they relax"
+            f"{len(model.full):,} states in {len(model.chain):,} sets, with an error of "
+            f"{model.error:.2g} against the full chain"
         ]
 
     def caveats(self) -> list[str]:

@@ -16,7 +16,9 @@ _MOST_NUMBERED = 60
 
 def _number(ax: Any, places: NDArray[Any], **style: Any) -> None:
     for state, place in enumerate(places[:_MOST_NUMBERED]):
-        ax.annotate(str(state), place, fontsize=9, path_effects=HALO, zorder=5, **style)
+        ax.annotate(
+            str(state), place, fontsize=10, weight="bold", path_effects=HALO, zorder=5, **style
+        )
 
 
 def plot_memberships(
@@ -75,7 +77,7 @@ def plot_memberships(
     ax.scatter(*points[shown].T, s=size, c=blend.clip(0, 1), linewidths=0, rasterized=True)
     picks = points[picks]
     ax.scatter(*picks.T, s=150, c=colors, marker="*", edgecolors="k", linewidths=0.8, zorder=4)
-    _number(ax, picks, xytext=(6, 5), textcoords="offset points")
+    _number(ax, picks, xytext=(7, 6), textcoords="offset points")
     if names is not None:
         ax.set(**dict(zip(("xlabel", "ylabel"), map(literal, names), strict=False)))
     return ax.figure

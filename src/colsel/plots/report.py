@@ -116,6 +116,10 @@ class Report:
 
         if findings.lumped:
             text = [_sentence(line) for line in findings.headline() + findings.caveats()]
+            text[0] += (
+                " That is the share of the population that the coarse chain misplaces at the worst "
+                "time, after a start within one set, averaged over the sets by population."
+            )
         else:
             text = findings.headline()
         caption = "In the network, macrostates that exchange quickly lie close together."

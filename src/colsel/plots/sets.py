@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 
 from colsel._base.errors import InputError
 from colsel.markov import ChapmanKolmogorov, Lumping, relaxation
@@ -25,9 +26,13 @@ _FAINT = 0.01
 _MOST_PANELS = 12
 _PANELS_ACROSS = 4
 _PANEL = (2.8, 2.2)
+_LEGEND = 0.6
+"""In inches."""
 _NOTABLE = 0.1
 """A panel of the test shows where a set's population goes, if this much of it gets there."""
 _MOST_LEAVES = 40
+_FEW_DECADES = 300
+"""An axis that spans a smaller ratio gets three numbers a decade."""
 
 
 def _lumped(model: Any) -> Lumping:
@@ -73,6 +78,10 @@ def plot_tree(model: Any, *, unit: str = "", ax: Any = None) -> Figure:
     ax.scatter(places[:k], levels[:k], s=size, c=state_colors(k), zorder=3, clip_on=False)
     ax.set(yscale="log", ylim=(floor, top), xlim=(-0.6, k - 0.4), xlabel="set")
     ax.set_ylabel(in_unit("timescale lost by the merge", literal(unit)))
+    ax.yaxis.set_major_formatter("{x:g}")
+    if top < _FEW_DECADES * floor:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_minor_formatter("")
     ax.set_xticks([])
     if k <= _MOST_LEAVES:
         ax.set_xticks(range(k), map(str, order), fontsize=min(10, 240 / k))
@@ -148,7 +157,7 @@ def plot_ck_test(test: ChapmanKolmogorov, *, unit: str = "") -> Figure:
     starts = np.sort(np.argsort(-test.populations, kind="stable")[:_MOST_PANELS])
     rows = -(-len(starts) // _PANELS_ACROSS)
     columns = -(-len(starts) // rows)
-    figure, axes = new_figure(rows, columns, _PANEL)
+    figure, axes = new_figure(rows, columns, (_PANEL[0], _PANEL[1] + _LEGEND / rows))
     colors = state_colors(k)
     observed = test.observed
     notable = np.fmax(test.predicted, observed.value).max(axis=0) >= _NOTABLE
