@@ -28,6 +28,7 @@ nav:
       - maxvol.md
       - tensors.md
       - estimators.md
+      - regression.md
       - spectral.md
       - scaling.md
       - files.md

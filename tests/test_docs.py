@@ -1,6 +1,7 @@
 """Every Python block of the manual runs. The blocks of one page share their names."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,5 +20,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     if "import torch" in text:
         pytest.importorskip("torch")
     for block in BLOCK.finditer(text):
+        if "import gpytorch" in block[1] and not find_spec("gpytorch"):
+            continue
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
         exec(compile(padding + block[1], str(page), "exec"), names)

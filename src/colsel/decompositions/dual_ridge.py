@@ -10,10 +10,10 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.linalg.lapack import dposv
 
-from colsel._base.arrays import Array, on_host, to_host, widened
+from colsel._base.arrays import Array, Indices, on_host, squared_norms, to_host, widened
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.decompositions.ridge import Floats
+from colsel.decompositions.ridge import Floats, inverse_root
 from colsel.operators.features import Centres, Expansion, KernelOf
 from colsel.operators.shards import RowShards, Shard, host_rows
 from colsel.operators.stored import check_hermitian
@@ -114,25 +114,43 @@ class DualEquations:
         gains = np.divide(1, sums, out=np.zeros_like(sums), where=abs(sums) > noise)
         return system, vectors, gains
 
-    def by_cholesky(self, alpha: float) -> tuple[Expansion, Floats] | None:
-        """The fit and the system's lower factor, unless that is singular or indefinite."""
+    def by_cholesky(self, alpha: float) -> tuple[_System, Expansion, Floats] | None:
+        """The system, the fit and the lower factor, unless the matrix is singular or indefinite."""
         system = self._system(copies=1)
         matrix = system.matrix
         matrix.flat[:: len(matrix) + 1] += alpha
         lower, solution, failed = dposv(matrix.T, self._right, lower=True, overwrite_a=True)
         if failed:
             return None
-        return self._expansion(system, solution, self._target_means), lower
+        return system, self._expansion(system, solution, self._target_means), lower
 
     def solve(self, alpha: Floats) -> Expansion:
         """The fit with one output for each target. `alpha` has one entry, or one for each."""
         if alpha.size == 1 and alpha[0] > 0:
             factored = self.by_cholesky(alpha[0])
             if factored is not None:
-                return factored[0]
+                return factored[1]
         system, vectors, gains = self._spectrum(alpha)
         solution = vectors @ (gains * (vectors.T @ self._right))
         return self._expansion(system, solution, self._target_means)
+
+    def with_variances(self, alpha: float, X: Array, indices: Indices) -> tuple[Expansion, Floats]:
+        """The fit, and the leverage for a unit of weight of the training rows `X` at `indices`.
+
+        With G the inverse of the system, row i has the leverage 1 − alpha·G[i, i].
+        """
+        factored = self.by_cholesky(alpha)
+        if factored is None:
+            system, vectors, gains = self._spectrum(np.array([alpha]))
+            solution = vectors @ (gains * (vectors.T @ self._right))
+            fitted = self._expansion(system, solution, self._target_means)
+            diagonal = vectors[indices] ** 2 @ gains[:, 0]
+        else:
+            system, fitted, lower = factored
+            diagonal = squared_norms(inverse_root(lower), 1)[indices]
+        weights = self.weights[indices]
+        diagonal -= weights / self.weights.sum() / (system.spare + alpha)
+        return fitted, (1 - alpha * diagonal) / weights
 
     def path(self, alphas: Floats) -> Expansion:
         """The fits for all `alphas`: the targets for the first, then for the second, and so on."""

@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dpotrf
 
 from colsel._base.arrays import (
     Array,
+    Indices,
     is_sparse,
     like,
     namespace,
@@ -114,6 +115,12 @@ class LinearEquations:
         offset = np.array([fit.offset[j] for j, fit in enumerate(solutions)])
         return linear_function(np.column_stack(columns), offset, self.dtype)
 
+    def with_variances(self, alpha: float, X: Array, indices: Indices) -> tuple[Expansion, Floats]:
+        """The fit, and the leverage for a unit of weight of the training rows `X` at `indices`."""
+        fit = self._solution(alpha)
+        fitted = linear_function(fit.coefficients, fit.offset, self.dtype)
+        return fitted, _variances(self.moments, fit, on_host(X))
+
     def path(self, alphas: Floats) -> Expansion:
         """The fits for all `alphas`: the targets for the first, then for the second, and so on."""
         solutions = [self._solution(alpha) for alpha in alphas]
@@ -170,6 +177,14 @@ def _tile_moments(part: Shard) -> Moments:
     return Moments(weight, np.append(origin, level) + drift, scatter)
 
 
+def _variances(moments: Moments, fit: _Solution, X: Floats) -> Floats:
+    """The fit's variance at each row, less what holding the intercept at zero takes from it."""
+    centred = X - moments.mean[: X.shape[1]]
+    whitened = solve_triangular(fit.lower, centred.T, lower=True)
+    variances = 1 / moments.weight + squared_norms(whitened, 0)
+    return variances - (1 / moments.weight - centred @ fit.pull) ** 2 / fit.variance
+
+
 def _left_out_error(moments: Moments, fit: _Solution, shard: Shard) -> float:
     """Σ w·(residual / (1 − leverage))², with the targets averaged."""
     total = 0.0
@@ -177,12 +192,6 @@ def _left_out_error(moments: Moments, fit: _Solution, shard: Shard) -> float:
         X = on_host(part.X)
         weights = 1.0 if part.weights is None else to_host(part.weights)
         residuals = X @ fit.coefficients + fit.offset - to_host(part.y)
-
-        # The fit's variance at each row, less what holding the intercept at zero takes from it.
-        centred = X - moments.mean[: X.shape[1]]
-        whitened = solve_triangular(fit.lower, centred.T, lower=True)
-        variances = 1 / moments.weight + squared_norms(whitened, 0)
-        variances -= (1 / moments.weight - centred @ fit.pull) ** 2 / fit.variance
-        rest = np.maximum(1 - weights * variances, _EPS)
+        rest = np.maximum(1 - weights * _variances(moments, fit, X), _EPS)
         total += float(np.sum(weights * np.mean(residuals**2, axis=1) / rest**2))
     return total

@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dposv, dtrtri
 
-from colsel._base.arrays import Array, epsilon, host_dtype, like, namespace, on_host
+from colsel._base.arrays import (
+    Array,
+    Indices,
+    epsilon,
+    host_dtype,
+    like,
+    namespace,
+    on_host,
+    squared_norms,
+)
 from colsel._base.errors import InputError, NumericalError
 from colsel._base.threads import serial_blas
 from colsel.decompositions.moments import Moments, feature_moments
@@ -27,7 +36,10 @@ _MOST_ITERATIONS = 2000
 
 def inverse_root(lower: Floats) -> Floats:
     """The upper triangular L⁻ᵀ, from a Cholesky factor L in a lower triangle that it overwrites."""
-    return np.triu(dtrtri(lower, lower=True, overwrite_c=True)[0].T)
+    root = dtrtri(lower, lower=True, overwrite_c=True)[0].T
+    for row in range(1, len(root)):  # in place, since the matrix may fill the memory
+        root[row, :row] = 0
+    return root
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +107,12 @@ class NormalEquations:
         lower, weights = factored
         fitted = self._expansion(weights, self.moments.mean[self.features.rank :])
         return fitted, inverse_root(lower)
+
+    def with_variances(self, alpha: float, X: Array, indices: Indices) -> tuple[Expansion, Floats]:
+        """The fit, and the leverage for a unit of weight of the training rows `X` at `indices`."""
+        fitted, root = self.with_inverse_root(alpha)
+        centred = on_host(self.features.evaluator(X)(X)) - self.moments.mean[: len(root)]
+        return fitted, self.intercept / self.moments.weight + squared_norms(centred @ root, 1)
 
     def _rotated_path(self, alphas: Floats) -> Floats:
         right = self._spectrum[2]

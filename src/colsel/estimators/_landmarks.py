@@ -35,7 +35,7 @@ from colsel.selection.request import checked_request
 from colsel.selection.survey import Need
 
 _PARAMETERS = {**KERNEL_PARAMS, **PARAMETERS}
-_DECAYING = ("rbf", "laplacian", "matern", "chi2")
+DECAYING = ("rbf", "laplacian", "matern", "chi2")
 """The kernels that fall from one to zero with distance, and so can be too narrow."""
 _WIDTHS = {"gamma", "length_scale"}
 _MOST_SHUFFLED = 2**22
@@ -140,7 +140,7 @@ class LandmarkEstimator(BaseEstimator):
             self.gamma_ = to_host(self.gamma_).item()
             return
         chosen = self.gamma != self._inherited_gamma or _WIDTHS & set(self.kernel_params or ())
-        if chosen or self.kernel not in _DECAYING:
+        if chosen or self.kernel not in DECAYING:
             return
         kernel_of = self._kernel_of()
         assert kernel_of is not None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -19,13 +19,14 @@ from colsel.decompositions.misfit import misfit
 from colsel.decompositions.ridge import Floats, NormalEquations, exact_ridge
 from colsel.decompositions.ridge_gap import draw_probes, gap_bound, target_spreads, values_at
 from colsel.estimators._inputs import NOT_NEGATIVE, checked_points, clamped, generator, stays_put
-from colsel.estimators._landmarks import LandmarkEstimator, require_square
+from colsel.estimators._landmarks import DECAYING, LandmarkEstimator, require_square
 from colsel.estimators._regressor import require_targets
-from colsel.operators.bandwidth import column_moments
+from colsel.learning.probabilities import Equations
+from colsel.learning.samples import Sample
+from colsel.learning.widths import PENALTIES, SAMPLE_ROWS, best_width
+from colsel.operators.bandwidth import column_moments, scale_gamma
 from colsel.operators.features import Centres, Expansion, on_own_threads
 from colsel.operators.shards import InMemory, RowShards, reference_of, row_shards
-
-Equations: TypeAlias = NormalEquations | LinearEquations | DualEquations
 
 _MOST_COLUMNS = 4096
 """The linear kernel is solved in its columns up to here, where their products take 128 MiB."""
@@ -69,6 +70,7 @@ class RidgeBase(LandmarkEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **LandmarkEstimator._parameter_constraints,
+        "gamma": [*LandmarkEstimator._parameter_constraints["gamma"], StrOptions({"auto"})],
         "alpha": [NOT_NEGATIVE, "array-like"],
         "alphas": ["array-like", None],
         "fit_intercept": ["boolean"],
@@ -80,6 +82,8 @@ class RidgeBase(LandmarkEstimator):
         # Pickles of the first release have no solver_.
         if "components_" in state and "solver_" not in state:
             self.solver_ = self.solver
+        if "components_" in state and "alphas_" not in state:
+            self.alphas_ = None if self.alphas is None else penalties(self.alphas, "alphas")
 
     @property
     def X_fit_(self) -> Array:
@@ -95,7 +99,8 @@ class RidgeBase(LandmarkEstimator):
             raise InputError(f"with a named kernel, pass {name}= itself, and not in kernel_params")
         return checked_points(self, X, reset=True, in_place=True)
 
-    def _fit(self, X: Array, y: Array, weights: Any) -> Self:
+    def _fit(self, X: Array, y: Array, weights: Any) -> RowShards:
+        """Fit, and return the rows as they were read."""
         if weights is not None and not stays_put(weights) and not is_dask(X):
             weights = _check_sample_weight(weights, np.empty((X.shape[0], 0)))
         shards = row_shards(X, y, weights)
@@ -105,7 +110,12 @@ class RidgeBase(LandmarkEstimator):
             raise InputError(f"alpha has {alpha.size} entries: give one, or one for each target")
         if self.kernel == "precomputed":
             require_square(shards.shape)
-        self._settle_kernel(shards)
+        self.alphas_ = None if self.alphas is None else penalties(self.alphas, "alphas")
+        self._choices = self.alphas_
+        if self._tunes:
+            alpha = self._tune(shards)
+        else:
+            self._settle_kernel(shards)
         self._dtype = shards.dtype
 
         fitted = self._solve(shards, alpha)
@@ -114,7 +124,47 @@ class RidgeBase(LandmarkEstimator):
         if exhausted and shards.dtype == np.float32:
             self._require_visible_columns(shards, alpha, np.float32)
         self._publish(shards, fitted)
-        return self
+        return shards
+
+    @property
+    def _tunes(self) -> bool:
+        return isinstance(self.gamma, str) and self.gamma == "auto"
+
+    def _tune(self, shards: RowShards) -> Floats:
+        """Set `gamma_` by leave-one-out errors on a sample of the rows, and return the alpha."""
+        if self.kernel not in DECAYING or "length_scale" in (self.kernel_params or ()):
+            raise InputError(
+                f'gamma="auto" needs a kernel whose width is free, such as kernel="rbf", but the '
+                f"kernel is {self.kernel!r} with kernel_params={self.kernel_params}"
+            )
+        seed = 0 if self.random_state is None else self.random_state
+        sample = Sample.draw(shards, SAMPLE_ROWS, generator(seed))
+        if not len(sample):
+            raise InputError("sample_weight is zero for every row: there is nothing to fit")
+        if self.alphas_ is None:
+            self.alphas_ = PENALTIES * sample.weights.mean()
+
+        def kernel_with(gamma: float) -> Any:
+            self.gamma_ = gamma
+            return self._kernel_of()
+
+        count = self.n_components if self.landmarks is None else np.shape(self.landmarks)[0]
+        self.gamma_, self.cv_errors_ = best_width(
+            sample.without_copies(),
+            kernel_with,
+            scale_gamma(shards, self.kernel),
+            self.alphas_,
+            self.fit_intercept,
+            count,
+        )
+
+        # A fit that must be on landmarks can afford to choose its penalty again, on all the rows.
+        alpha = self.alphas_[[self.cv_errors_.argmin()]]
+        self._choices = None
+        by_count = count is not None or self.tol is not None
+        if self.solver != "cg" and (by_count or not self._can_factor(shards, alpha)):
+            self._choices = self.alphas_
+        return alpha
 
     def _solve(self, shards: RowShards, alpha: Floats) -> Expansion:
         """Fit by the first of these that applies, which sets `solver_`.
@@ -157,7 +207,7 @@ class RidgeBase(LandmarkEstimator):
             return False
         if self.kernel == "precomputed" or n < _ROWS_EACH * _FIRST_LANDMARKS:
             return True
-        if self.alphas is not None or alpha.size > 1 or alpha[0] == 0:
+        if self._choices is not None or alpha.size > 1 or alpha[0] == 0:
             return n <= _MOST_ROWS_FOR_SPECTRUM and 32 * n * n <= memory_limit()
         return n <= _MOST_ROWS and 12 * n * n <= memory_limit()
 
@@ -167,15 +217,14 @@ class RidgeBase(LandmarkEstimator):
         if self.kernel in _INNER_PRODUCTS and shards.dtype == np.float32:
             return False
         named = isinstance(self.kernel, str) and self.kernel != "precomputed"
-        penalized = self.alphas is not None or alpha.all()
+        penalized = self._choices is not None or alpha.all()
         return bool(named and penalized and self._is_semidefinite())
 
     def _solved(self, equations: Equations, shards: RowShards, alpha: Floats) -> Expansion:
         """The solution for `alpha`, or for the best of `alphas`."""
-        if self.alphas is not None:
-            alphas = penalties(self.alphas, "alphas")
-            self.cv_errors_ = equations.leave_one_out(shards, alphas)
-            alpha = alphas[[self.cv_errors_.argmin()]]
+        if self._choices is not None:
+            self.cv_errors_ = equations.leave_one_out(shards, self._choices)
+            alpha = self._choices[[self.cv_errors_.argmin()]]
         self.alpha_ = float(alpha[0]) if alpha.size == 1 else alpha
         self._equations: Equations | None = equations
         return equations.solve(alpha)
@@ -225,7 +274,8 @@ class RidgeBase(LandmarkEstimator):
 
     def _on_most_landmarks(self, shards: RowShards, alpha: Floats, most: int) -> Expansion:
         fitted, gap = self._grown(shards, alpha, most, exact_at_hand=False)
-        if gap > _LOOSE_TOLERANCE:
+        # A tuned fit promises a small error, and no particular exact fit.
+        if gap > _LOOSE_TOLERANCE and not self._tunes:
             warn(
                 f"the fit on {len(fitted.centres):,} landmarks for {shards.shape[0]:,} rows may "
                 f"predict over {_LOOSE_TOLERANCE:.0%} differently from the exact one: set "
@@ -242,7 +292,7 @@ class RidgeBase(LandmarkEstimator):
         if count is None and self.tol is None:
             count = min(_PRECONDITIONER_RANK, n)
         self.alpha_ = float(alpha[0])
-        if self.alphas is not None:
+        if self._choices is not None:
             self._on_landmarks(shards, alpha, count)
             alpha = np.ravel(self.alpha_)
         fitted, self.n_iter_ = exact_ridge(
@@ -276,7 +326,7 @@ class RidgeBase(LandmarkEstimator):
             diagonal = base ** parameters.get("degree", 3)
 
         resolution = _RESOLUTION[np.dtype(dtype).itemsize]
-        least = np.min(alpha if self.alphas is None else penalties(self.alphas, "alphas"))
+        least = np.min(alpha if self._choices is None else self._choices)
         shares = variances / size
         varies = variances > _RESOLUTION[8] ** 2 * squares
         counts = shares * diagonal * weight > least

@@ -8,13 +8,16 @@ from sklearn.metrics import accuracy_score
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import Tags, check_array, compute_sample_weight
 from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import _check_sample_weight, column_or_1d
 
 from colsel._base.arrays import Array, is_dask, is_sparse, namespace, to_host
 from colsel._base.errors import InputError
+from colsel._base.types import Floats
 from colsel.estimators._regressor import Regressor, checked_targets, fetched
 from colsel.estimators._ridge_base import RidgeBase, penalties
+from colsel.learning.probabilities import Probabilities
 
 
 class KernelRidge(Regressor, RidgeBase):
@@ -32,6 +35,7 @@ class KernelRidge(Regressor, RidgeBase):
         alpha: The penalty: one number, or one for each target.
         kernel: As for `Nystroem`, but "linear" by default, as in scikit-learn.
         gamma: As in scikit-learn, or "scale" to suit the kernel to the spread of the training rows.
+            "auto" chooses it by leave-one-out errors, and with it the penalty, in place of `alpha`.
         degree: As in scikit-learn.
         coef0: As in scikit-learn.
         kernel_params: The parameters of a function; or `nu` and `length_scale`.
@@ -52,7 +56,8 @@ class KernelRidge(Regressor, RidgeBase):
         solver_: What was used: "linear", "direct", "landmarks" or "cg".
         gamma_: The gamma that was used, or None if the kernel has none.
         alpha_: The penalty that was used.
-        cv_errors_: The leave-one-out mean squared error of each of `alphas`.
+        alphas_: The penalties that it was chosen from, or None.
+        cv_errors_: The leave-one-out mean squared error of each of those.
         error_: The centres' relative trace error, as for `Nystroem`.
         n_iter_: The iterations of "cg".
 
@@ -101,7 +106,8 @@ class KernelRidge(Regressor, RidgeBase):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target, or one for each column of `y`."""
         X = self._points(X, y)
-        return self._fit(X, checked_targets(self, y), sample_weight)
+        self._fit(X, checked_targets(self, y), sample_weight)
+        return self
 
     def predict(self, X: Any) -> Array:
         """The fitted function at the rows of `X`."""
@@ -139,6 +145,7 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
     """
 
     _multilabel = False
+    _probabilities: Probabilities | None = None
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **RidgeBase._parameter_constraints,
         "class_weight": [dict, StrOptions({"balanced"}), None],
@@ -202,7 +209,12 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
         if self.class_weight is not None:
             given = _check_sample_weight(fetched(sample_weight), y)
             sample_weight = given * compute_sample_weight(self.class_weight, y)
-        return self._fit(X, signs, sample_weight)
+        shards = self._fit(X, signs, sample_weight)
+        self._probabilities = None
+        if self._equations is not None:
+            alpha = np.ravel(self.alpha_)
+            self._probabilities = Probabilities.of(shards, self._equations, alpha, self._multilabel)
+        return self
 
     def decision_function(self, X: Any) -> Array:
         """A score for each class. With two classes there is one, positive for the second."""
@@ -215,6 +227,21 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
             return (scores > 0).astype(self._label_dtype)
         best = scores.argmax(axis=1) if scores.ndim > 1 else scores > 0
         return self.classes_.take(best.astype(np.intp), mode="clip")
+
+    @available_if(lambda self: self.solver != "cg")
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class, or of each of several labels a row.
+
+        The first call calibrates them, on the scores that about 4,000 training rows get when they
+        are left out of the fit. They count the rows by their weights. The most likely class is
+        that of `predict`. `solver="cg"` has none.
+        """
+        scores = to_host(self._evaluate(X))
+        if self._probabilities is None:
+            raise InputError("this model was saved without what predict_proba needs: fit it again")
+        if len(self.classes_) == 1:
+            return np.ones((len(scores), 1))
+        return self._probabilities(scores.reshape(len(scores), -1))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions, wherever the arrays live."""

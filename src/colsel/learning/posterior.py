@@ -89,7 +89,7 @@ def exact_posterior(data: Shard, kernel_of: KernelOf, alpha: float) -> Condition
     factored = equations.by_cholesky(alpha)
     if factored is None:
         raise NumericalError("the kernel matrix of these rows does not factor: give a larger noise")
-    mean, lower = factored
+    _, mean, lower = factored
     volume = 2 * np.log(lower.diagonal()).sum()
     explained = FeatureMap(equations.centres, inverse_root(lower), triangular=True)
     misfit = np.vdot(equations.targets, mean.coefficients)

@@ -13,20 +13,6 @@ from colsel.operators.shards import RowShards, Shard, host_rows, stack_rows
 T = TypeVar("T")
 
 
-def _own_rows(indices: Indices, shard: Shard) -> Shard:
-    local = indices - shard.start
-    local = local[(local >= 0) & (local < shard.X.shape[0])]
-    weights = np.ones(len(local))
-    if shard.weights is not None:
-        weights = on_host(take(shard.weights, local))
-    return Shard(0, host_rows(shard.X, local), on_host(take(shard.y, local)), weights)
-
-
-def _stacked(upper: Shard, lower: Shard) -> Shard:
-    y = stack_rows(upper.y, lower.y)
-    return Shard(0, stack_rows(upper.X, lower.X), y, stack_rows(upper.weights, lower.weights))
-
-
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Some rows on the host, with their positions in the data."""
@@ -37,13 +23,20 @@ class Sample:
     weights: Array
 
     @staticmethod
+    def at(shards: RowShards, indices: Indices) -> "Sample":
+        """The rows at sorted `indices`, less those of zero weight. It takes one pass."""
+        return shards.reduce(partial(_own_rows, indices), _stacked)
+
+    @staticmethod
     def draw(shards: RowShards, count: int, rng: np.random.Generator) -> "Sample":
-        """Up to `count` rows in a random order, less those of zero weight. It takes one pass."""
+        """Up to `count` of the rows that have weight, in a random order."""
         n = shards.shape[0]
-        indices = np.sort(rng.choice(n, min(count, n), replace=False))
-        rows = shards.reduce(partial(_own_rows, indices), _stacked)
-        drawn = Sample(indices, rows.X, rows.y, rows.weights)
-        return drawn[rng.permutation(np.flatnonzero(drawn.weights))]
+        tried = count
+        while True:
+            drawn = Sample.at(shards, np.sort(rng.choice(n, min(tried, n), replace=False)))
+            if tried >= n or 2 * len(drawn) >= count:
+                return drawn[rng.permutation(len(drawn))[:count]]
+            tried *= 4
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -84,6 +77,21 @@ class Sample:
         if continuous or not disagreements:
             return merged
         return self
+
+
+def _own_rows(indices: Indices, shard: Shard) -> Sample:
+    local = indices - shard.start
+    local = local[(local >= 0) & (local < shard.X.shape[0])]
+    weights = np.ones(len(local))
+    if shard.weights is not None:
+        weights = on_host(take(shard.weights, local))
+    local = local[weights > 0]
+    y = on_host(take(shard.y, local))
+    return Sample(local + shard.start, host_rows(shard.X, local), y, weights[weights > 0])
+
+
+def _stacked(upper: Sample, lower: Sample) -> Sample:
+    return Sample(*map(stack_rows, vars(upper).values(), vars(lower).values()))
 
 
 @dataclass(frozen=True, eq=False)
