@@ -42,6 +42,8 @@ _ROWS_EACH = 2
 """Up to this many rows for each landmark allowed, the exact fit costs less than landmarks do."""
 _HELD_OUT = 3000
 """The most rows that judge the landmarks and the error bars. They give a coverage to 0.4%."""
+_FEWEST_HELD_OUT = 30
+"""Fewer would set the error bars by chance."""
 _HELD_OUT_SHARE = 0.2
 """The most of all the rows that are held out."""
 _FEW_COPIES = 0.05
@@ -68,7 +70,7 @@ class GaussianProcessRegressor(Regressor, LandmarkEstimator):
         length_scale: One number or one for each feature, in the features' units.
         amplitude: The prior standard deviation of the function, in the units of `y`.
         noise: The standard deviation of the noise, in the units of `y`. It counts as at least
-            10⁻⁵ of the standard deviation of `y`.
+            3·10⁻⁶ of the amplitude.
         normalize_y: Whether the prior mean is that of `y`, and `kernel_` and the evidence are those
             of the standardized `y`, as in scikit-learn. Otherwise the prior mean is zero.
         calibrate: Whether to correct the error bars by the errors on rows left out. They are never
@@ -194,9 +196,9 @@ class GaussianProcessRegressor(Regressor, LandmarkEstimator):
 
     def _fit(self, shards: RowShards) -> None:
         n = shards.shape[0]
-        by_count = self.landmarks is None and self.n_components is None
-        exact = by_count and n <= _ROWS_EACH * self.max_components
-        exact |= self.landmarks is None and n <= (self.n_components or 0)
+        grows = self.landmarks is None and self.n_components is None
+        most_rows = self.n_components or _ROWS_EACH * self.max_components
+        exact = self.landmarks is None and n <= most_rows
         calibrated = self.calibrate and self.amplitude is None and self.noise is None
 
         # One sample serves the tuning, and the exact fit or the judging of landmarks.
@@ -205,9 +207,9 @@ class GaussianProcessRegressor(Regressor, LandmarkEstimator):
         count = n if exact else TUNING_ROWS + _HELD_OUT
         sample = Sample.draw(standard, count, generator(self.random_state))
         distinct = sample.without_copies()
-        held = 0
-        if not exact and (calibrated or by_count):
-            held = int(min(_HELD_OUT_SHARE * n, _HELD_OUT) * len(distinct) / len(sample))
+        held = int(min(_HELD_OUT_SHARE * n, _HELD_OUT) * len(distinct) / len(sample))
+        if exact or not (calibrated or grows) or _HELD_OUT_SHARE * n < _FEWEST_HELD_OUT:
+            held = 0
         nu = math.inf if self.kernel == "rbf" else self.nu
         tuned = learn(distinct[held:], units, nu, self.length_scale, self.amplitude, self.noise)
         self.nu_ = tuned.nu

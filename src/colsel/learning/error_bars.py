@@ -11,12 +11,14 @@ from colsel._base.types import Floats
 
 _LEVEL = norm.ppf(0.975)
 """The half width of a 95% interval, in standard deviations."""
-_COVERAGE = (0.945, 0.97)
+_COVERAGE = (0.945, 0.965)
 """The shares of the rows that such intervals may cover. Heavy tails favour the second."""
 _CHANCES = (0.3, 0.1)
 """A coverage passes if one at that bound would give it this often. Too low is the worse fault."""
 _NOISE_SHARES = np.logspace(-4, 3, 57)
 """The noises that are tried, over the mean variance of an observation."""
+_RETURN = 3
+"""How late shrunk variances return to the prior's. A lower power would bind amid the data."""
 _ROUNDING = 1e-18
 """The least noise, under which the residuals are rounding errors."""
 _PRIOR_WEIGHT = 10.0
@@ -42,7 +44,7 @@ class ErrorBars:
 
         Errors near the data say nothing of those far away, which keep the prior's variance of one.
         """
-        return namespace(variances).clip(variances, min=self.stretch)
+        return namespace(variances).clip(variances**_RETURN, min=self.stretch)
 
     def refitted(self, residuals: Floats, variances: Floats) -> "ErrorBars":
         """The bars under which the `residuals` are most likely, given the function's `variances`.

@@ -280,6 +280,8 @@ def learn(
 
     scales[used] *= np.exp(best.parameters[:-2])
     signal, variance = np.exp(best.parameters[-2:])
+    if noise is not None:  # only the search needs it raised
+        variance = (noise / units.target) ** 2
 
     # As in Akaike's final prediction error, p parameters fitted to n rows cost (n + p) / (n − p).
     # The mean is one of them.
