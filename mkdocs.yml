@@ -20,6 +20,7 @@ nav:
       - nystrom.md
       - cx.md
       - purposes.md
+      - samples.md
       - markov.md
       - nonreversible.md
       - trajectories.md

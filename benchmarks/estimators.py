@@ -249,7 +249,7 @@ def bench_spectral_clustering():
 def _race_selector(job, X, k, axis=1):
     from skmatter import feature_selection, sample_selection
 
-    ours = (estimators.ColumnSelector if axis else estimators.SampleSelector)(k, random_state=0)
+    ours = estimators.ColumnSelector(k) if axis else estimators.SampleSelector(k, kernel="linear")
     theirs = (feature_selection if axis else sample_selection).CUR(n_to_select=k)
     A = X if axis else X.T
 

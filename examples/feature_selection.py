@@ -70,7 +70,7 @@ def compare(split, axis, k, trials):
         "random": np.mean(draws),
     }
     if k <= min(X.shape):
-        selector = (ColumnSelector if axis else SampleSelector)(k, random_state=0)
+        selector = ColumnSelector(k) if axis else SampleSelector(k, kernel="linear")
         found["nuclear"] = on(selector.fit(X).indices_)
     if k <= min(X.shape) and axis:
         mean = X.mean(axis=0)

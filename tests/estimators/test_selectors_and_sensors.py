@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 
 from colsel import InputError
 from colsel.estimators import ColumnSelector, SampleSelector, SensorPlacement
@@ -30,7 +31,7 @@ def test_selectors_are_greedy_least_squares(store):
     assert model.indices_.tolist() == picks
     close(model.error_ * np.linalg.norm(X), misfit(X, picks))
     close(np.linalg.norm(model.reconstruct(model.transform(store(X))) - X), misfit(X, picks))
-    rows, labels = SampleSelector(6).fit_resample(X.T, np.arange(40))
+    rows, labels = SampleSelector(6, kernel="linear").fit_resample(X.T, np.arange(40))
     assert labels.tolist() == sorted(picks) and (rows == X.T[labels]).all()
 
 
@@ -62,10 +63,12 @@ def test_a_field_of_low_rank_is_rebuilt_exactly(count, scale):
 def test_sensors_are_greedy_and_the_field_is_the_posterior_mean(n):
     X = snapshots(n=n)
     field, picks = np.cov(X.T, bias=True), []
-    residual = field + 0.25 * np.eye(n)
+    residual = field.copy()
     for _ in range(9):
-        picks.append(j := np.argmax(np.sum(residual**2, axis=0) / (residual.diagonal() + 1e-12)))
-        residual -= np.outer(residual[j], residual[j] / residual[j, j])
+        scores = np.sum(residual**2, axis=0) / (residual.diagonal() + 0.25)
+        scores[picks] = 0
+        picks.append(j := scores.argmax())
+        residual -= np.outer(residual[j], residual[j] / (residual[j, j] + 0.25))
     model = SensorPlacement(9, noise=0.5).fit(X)
     assert model.sensors_.tolist() == picks
     readings, mean = np.arange(9.0), X.mean(axis=0)
@@ -100,3 +103,54 @@ def test_required_forbidden_and_masked_sites():
     X[3, 9] = np.nan
     with pytest.raises(InputError, match=r"X\[3, 9\]"):
         SensorPlacement().fit(X)
+
+
+def test_dead_sensors_and_deviations_are_the_posterior_of_the_others():
+    X = snapshots()
+    model = SensorPlacement(7, noise=0.5, mask=[39]).fit(X)
+    readings = X[:4, model.sensors_]
+    readings[1, 2] = readings[2, :4] = readings[3] = np.nan
+    fields, deviations = model.reconstruct(readings, return_std=True)
+    prior, mean = np.cov(X[:, :39].T, bias=True), X[:, :39].mean(axis=0)
+    for values, field, deviation in zip(readings, fields, deviations, strict=True):
+        sites = model.sensors_[~np.isnan(values)]
+        gain = np.linalg.solve(
+            prior[np.ix_(sites, sites)] + 0.25 * np.eye(len(sites)), prior[sites]
+        )
+        close(field[:39], mean + (values[~np.isnan(values)] - mean[sites]) @ gain, atol=1e-6)
+        close(deviation[:39] ** 2, np.diag(prior - prior[:, sites] @ gain), atol=1e-6)
+    assert np.isnan(deviations[:, 39]).all()
+    close(model.std_, deviations[0])
+    close(model.reconstruct(np.ma.masked_invalid(readings[1])), fields[1])
+
+
+def test_deviations_cover_a_field_that_the_modes_miss():
+    orders = np.arange(1, 101)[:, None]
+    waves = np.cos(np.pi * orders * np.linspace(0, 1, 200)) / orders
+    X = np.random.default_rng(0).standard_normal((600, 100)) @ waves
+    model = SensorPlacement(5).fit(X[:300])
+    field, deviations = model.reconstruct(X[300:, model.sensors_], return_std=True)
+    covered = np.delete(abs(field - X[300:]) < 1.96 * deviations, model.sensors_, axis=1)
+    assert 0.92 < covered.mean() < 0.98
+    close(deviations[:, model.sensors_], 0, atol=1e-6)
+
+
+def test_sensors_are_greedy_among_the_sites_that_are_far_enough():
+    X, places = snapshots(), np.arange(40) * 0.1
+    residual, picks, free = np.cov(X.T, bias=True), [], np.ones(40, bool)
+    while free.any():
+        scores = free * np.sum(residual**2, axis=0) / (residual.diagonal() + 0.25)
+        picks.append(j := scores.argmax() if picks else 20)
+        residual -= np.outer(residual[j], residual[j] / (residual[j, j] + 0.25))
+        free &= abs(np.arange(40) - j) >= 3
+    model = SensorPlacement(20, noise=0.5, include=[20], min_distance=0.3, coordinates=places)
+    with pytest.warns(UserWarning, match=f"only {len(picks)} of 20"):
+        assert model.fit(X).sensors_.tolist() == picks
+    for change, message in [
+        ({"coordinates": None}, "needs the sites' coordinates"),
+        ({"coordinates": places[1:]}, "each of 40 sites"),
+        ({"coordinates": places * np.nan}, "site 0"),
+        ({"refine": True}, "without refine"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            clone(model).set_params(**change).fit(X)

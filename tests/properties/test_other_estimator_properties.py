@@ -1,5 +1,7 @@
 """The classifier, the selectors and the sensors, against direct computation."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,7 +89,7 @@ def test_selectors(seed, axis):
     X, kind = awkward.matrix(rng, awkward.side(rng), awkward.side(rng), dtype)
     X, scale = X.astype(dtype), awkward.magnitude(rng, dtype)
     print(X.shape, dtype, kind, scale, form.__name__)
-    model = [estimators.SampleSelector, estimators.ColumnSelector][axis]
+    model = [partial(estimators.SampleSelector, kernel="linear"), estimators.ColumnSelector][axis]
     model, given = (
         model(int(rng.integers(X.shape[axis])) + 1, random_state=0),
         form(X * dtype(scale)),

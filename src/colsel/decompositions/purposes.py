@@ -29,7 +29,8 @@ def checked_target(target: Any, rows: int, reference: Array) -> tuple[Array, flo
     return B / size, size, is_vector
 
 
-def _one_for_each(given: Any, n: int, name: str) -> np.ndarray:
+def one_for_each(given: Any, n: int, name: str) -> np.ndarray:
+    """`n` finite numbers that are not negative, on the host."""
     values = to_host(as_floats(given, name))
     if values.shape != (n,) or is_complex(values):
         raise InputError(f"{name} must be {n} real numbers, but its shape is {values.shape}")
@@ -45,12 +46,12 @@ def checked_noise(noise: Any, operator: PSDOperator) -> Array | None:
         if noise is None or noise == 0:
             return None
         noise = np.full(operator.n, noise)
-    return like(_one_for_each(noise, operator.n, "noise"), operator.reference)
+    return like(one_for_each(noise, operator.n, "noise"), operator.reference)
 
 
 def weight_roots(weights: Any, operator: PSDOperator) -> Array:
     """The roots of the weights, of which the largest is one, beside the operator."""
-    values = _one_for_each(weights, operator.n, "weights")
+    values = one_for_each(weights, operator.n, "weights")
     if not values.any():
         raise InputError("weights are all zero")
 

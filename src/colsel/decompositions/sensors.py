@@ -6,18 +6,22 @@ of that covariance is the expected squared error, so nuclear selection is greedy
 Since d is positive, sensors beyond the number of modes still add something.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, squared_norms, tall_product
+from colsel._base.errors import InputError
 from colsel.linalg.products import as_products
 from colsel.linalg.svd import leading_triplets
 from colsel.operators.protocols import Traits
 from colsel.operators.stored import STORED
-from colsel.selection.request import checked_request
+from colsel.selection.plan import make_plan
+from colsel.selection.request import Request
+from colsel.selection.run import MakeRule, run
 from colsel.selection.select import select
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -85,6 +89,32 @@ class Sensors:
     """Takes centred readings to the modes' amplitudes."""
     trust: Floats
     """The share of a reading's misfit that is the field's own, and not the sensor's noise."""
+    rest: Floats | None = None
+    """d. Pickles of the first release lack it, and what follows."""
+    noise: float = 0.0
+    """The variance of a sensor's error, in the unit of `modes`."""
+    unit: float = 1.0
+
+    def at(self, sites: Indices) -> "Sensors":
+        """The same field, read at other `sites`."""
+        U, s, Vh, spread = self._whitened(sites)
+        gain = (U / spread * (s / (1 + s * s))) @ Vh
+        trust = self._rest()[sites] / spread[:, 0] ** 2
+        return replace(self, sites=sites, gain=gain, trust=trust)
+
+    def _rest(self) -> Floats:
+        if self.rest is None:
+            raise InputError(
+                "this placement was pickled without the variances that dead sensors and standard "
+                "deviations need: fit it again"
+            )
+        return self.rest
+
+    def _whitened(self, sites: Indices) -> tuple[Floats, Floats, Floats, Floats]:
+        """The SVD of the modes at `sites` over their spread, on which the amplitudes are ridged."""
+        spread = np.sqrt(self._rest()[sites] + self.noise)[:, None]
+        U, s, Vh = np.linalg.svd(self.modes[sites] / spread, full_matrices=False)
+        return U, s, Vh, spread
 
     def reconstruct(self, readings: Floats) -> Floats:
         """One field for each row of `readings`."""
@@ -93,6 +123,27 @@ class Sensors:
         field[:, self.sites] += self.trust * (centred - field[:, self.sites])
         field += self.mean
         return field
+
+    def deviations(self) -> Floats:
+        """The posterior standard deviation at each site, which does not depend on the readings."""
+        _, s, Vh, _ = self._whitened(self.sites)
+        seen = self.modes @ Vh.T
+        unseen = squared_norms(self.modes - seen @ Vh, 1)
+        of_modes = unseen + seen**2 @ (1 / (1 + s * s))
+
+        # At a sensor, only the share of the misfit that is not trusted stays unknown.
+        doubt = np.ones(len(self.mean))
+        doubt[self.sites] = 1 - self.trust
+        return self.unit * np.sqrt(doubt**2 * of_modes + doubt.clip(min=0) * self._rest())
+
+    def by_working_sensors(self, readings: Floats) -> Iterator[tuple[Indices, "Sensors", Floats]]:
+        """Group the rows of `readings` by which are not NaN: the rows, their sensors and values."""
+        working = ~np.isnan(readings)
+        patterns, groups = np.unique(working, axis=0, return_inverse=True)
+        for group, pattern in enumerate(patterns):
+            rows = np.flatnonzero(groups.ravel() == group)
+            sensors = self if pattern.all() else self.at(self.sites[pattern])
+            yield rows, sensors, readings[np.ix_(rows, pattern)]
 
 
 def _field_model(centred: Floats, count: int) -> tuple[Floats, Floats]:
@@ -114,35 +165,44 @@ def _field_model(centred: Floats, count: int) -> tuple[Floats, Floats]:
     return modes, _CAUTION * (rest + 1e-3 * rest.mean())
 
 
-def _pick(modes: Floats, rest: Floats, k: int, **options: Any) -> Indices:
+def _pick(modes: Floats, rest: Floats, request: Request, make_rule: MakeRule | None) -> Indices:
     """The first picks matter most and get exact scores. Among many sites the rest are sampled."""
-    request = checked_request(len(rest), k, scores="exact", **options)
+    if make_rule is not None:
+        operator = _Covariance(modes, rest)
+        return run(operator, request, make_plan(operator, request), make_rule).indices
     if len(rest) > _FEW_SITES and request.method == "nuclear" and not request.refine:
-        first = min(len(request.include) + _EXACT_PICKS, k)
+        assert request.k is not None
+        first = min(len(request.include) + _EXACT_PICKS, request.k)
         include = select(_Covariance(modes, rest), replace(request, k=first)).indices
-        if first == k:
+        if first == request.k:
             return include
         request = replace(request, include=include, scores="sampled")
     return select(_EntrywiseCovariance(modes, rest), request).indices
 
 
 def place_sensors(
-    snapshots: Floats, k: int, mode_count: int | None, noise: float, **options: Any
+    snapshots: Floats,
+    request: Request,
+    mode_count: int | None,
+    noise: float,
+    make_rule: MakeRule | None = None,
 ) -> Sensors:
-    """Pick `k` columns of `snapshots`, whose sensors add errors of standard deviation `noise`."""
+    """Pick columns of `snapshots`, whose sensors add errors of standard deviation `noise`.
+
+    `make_rule` makes a rule in place of the request's own.
+    """
+    assert request.k is not None
     mean = snapshots.mean(axis=0)
     centred = snapshots - mean
     unit = float(max(centred.max(), -centred.min(), noise)) or 1.0
     centred /= unit
     most = min(centred.shape)
-    enough = 3 * k + 30  # further modes predict no better than d does
+    enough = 3 * request.k + 30  # further modes predict no better than d does
     modes, rest = _field_model(centred, mode_count or (enough if 2 * enough < most else most))
     rest += _LEAST_VARIANCE * (squared_norms(modes, 1).max() or 1.0)
-    unexplained = rest + (noise / unit) ** 2
-    sites = _pick(modes, unexplained, k, **options)
-
-    # The posterior mean of the amplitudes is ridge regression on the whitened readings.
-    spread = np.sqrt(unexplained[sites])[:, None]
-    U, s, Vh = np.linalg.svd(modes[sites] / spread, full_matrices=False)
-    gain = (U / spread * (s / (1 + s * s))) @ Vh
-    return Sensors(sites, mean, modes, gain, (rest / unexplained)[sites])
+    variance = (noise / unit) ** 2
+    if variance:
+        request = replace(request, noise=np.full(len(rest), variance))
+    sites = _pick(modes, rest, replace(request, scores="exact"), make_rule)
+    unread = Sensors(sites[:0], mean, modes, modes[:0], rest[:0], rest, variance, unit)
+    return unread.at(sites)

@@ -13,6 +13,7 @@ from colsel._base.arrays import Array, Indices, is_dask, is_numpy
 from colsel._base.caller import warn
 from colsel._base.checks import as_indices, as_matrix, require_finite
 from colsel._base.errors import InputError
+from colsel.decompositions.purposes import one_for_each
 from colsel.selection import registry
 
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -88,3 +89,16 @@ def positions(given: Any, n: int, names: Any, what: str) -> Indices:
             raise InputError(f"{what} has {missing[0]!r}, which is not the name of a column")
         values = np.array([known[name] for name in values.tolist()])
     return as_indices(values, n, what)
+
+
+def row_weights(sample_weight: Any, n: int) -> Array:
+    """A weight for each of `n` rows, in double precision on the host. None gives ones."""
+    if sample_weight is None:
+        return np.ones(n)
+    return one_for_each(sample_weight, n, "sample_weight")
+
+
+def require_some_weight(weights: Array) -> None:
+    """Refuse rows of which none counts."""
+    if not weights.any():
+        raise InputError("sample_weight is zero for every row: at least one must count")

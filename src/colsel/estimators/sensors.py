@@ -1,5 +1,6 @@
 """Sensor placement, and reconstruction of a field from its sensors."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from colsel._base.arrays import Array
+from colsel._base.caller import warn
 from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
 from colsel.decompositions.sensors import place_sensors
@@ -22,6 +24,9 @@ from colsel.estimators._inputs import (
     generator,
     positions,
 )
+from colsel.selection.request import checked_request
+from colsel.selection.run import MakeRule
+from colsel.selection.spaced import Spaced
 
 
 class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
@@ -40,6 +45,9 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         exclude: Sites that must not. The field is still rebuilt there.
         mask: Sites that are no part of the field, such as land. So are the sites that are NaN or
             masked in every snapshot. The rebuilt field is NaN there.
+        min_distance: No new sensor is nearer than this to another. If fewer than `n_sensors` fit,
+            you get those, with a warning.
+        coordinates: Where the sites are, for `min_distance`: a number or a row for each site.
         method: How to select, as in `colsel.nystrom`.
         refine: Improve the sites by swaps.
         random_state: The seed. Among thousands of sites, picks after the tenth use sampled scores.
@@ -47,6 +55,7 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
     Attributes:
         sensors_: The sites, in the order they were picked. `transform` reads them in that order.
         mask_: Whether each site is masked.
+        std_: The standard deviation of the rebuilt field at each site, while all sensors work.
         n_modes_: The number of modes that were used.
 
     Examples:
@@ -65,6 +74,8 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         "include": "no_validation",
         "exclude": "no_validation",
         "mask": "no_validation",
+        "min_distance": [NOT_NEGATIVE],
+        "coordinates": "no_validation",
         "method": [str],
         "refine": ["boolean"],
         "random_state": SEED,
@@ -79,6 +90,8 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         include: Any = None,
         exclude: Any = None,
         mask: Any = None,
+        min_distance: float = 0.0,
+        coordinates: Any = None,
         method: str = "nuclear",
         refine: bool = False,
         random_state: Any = 0,
@@ -89,9 +102,15 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         self.include = include
         self.exclude = exclude
         self.mask = mask
+        self.min_distance = min_distance
+        self.coordinates = coordinates
         self.method = method
         self.refine = refine
         self.random_state = random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of the first release have no least distance.
+        super().__setstate__({"min_distance": 0.0, "coordinates": None, **state})
 
     def _snapshots(self, X: Any, reset: bool = False) -> Array:
         if not reset:
@@ -123,11 +142,9 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         check_constraints(include, exclude, n, count)
 
         # Selection numbers the sites within the field.
-        self._sensors = place_sensors(
-            _read(X, field).astype(float, copy=False),
+        request = checked_request(
+            len(field),
             count,
-            self.n_modes,
-            self.noise,
             include=field.searchsorted(include),
             exclude=field.searchsorted(exclude),
             method=self.method,
@@ -135,9 +152,49 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
             progress=False,
             rng=generator(self.random_state, self.method),
         )
+        make_rule = self._spacing(field)
+        snapshots = _read(X, field).astype(float, copy=False)
+        self._sensors = place_sensors(snapshots, request, self.n_modes, self.noise, make_rule)
         self.sensors_ = field[self._sensors.sites]
         self.n_modes_ = self._sensors.modes.shape[1]
+        if make_rule and len(self.sensors_) < count:
+            warn(
+                f"placed only {len(self.sensors_)} of {count} sensors: every other site is within "
+                f"min_distance={self.min_distance:g} of one"
+            )
         return self
+
+    def _spacing(self, field: Array) -> MakeRule | None:
+        """The rule that keeps sensors apart among the sites of the `field`, if they must be."""
+        if not self.min_distance:
+            return None
+        if self.coordinates is None:
+            raise InputError("min_distance needs the sites' coordinates")
+        if self.method != "nuclear" or self.refine:
+            raise InputError('min_distance works only with method="nuclear", and without refine')
+        places = np.asarray(_filled(self.coordinates), float)
+        n = len(self.mask_)
+        if places.ndim not in (1, 2) or len(places) != n:
+            raise InputError(
+                f"coordinates must have a row for each of {n} sites, not the shape {places.shape}"
+            )
+        places = places.reshape(n, -1)[field]
+        unknown = field[~np.isfinite(places).all(axis=1)]
+        if len(unknown):
+            raise InputError(f"the coordinates of site {unknown[0]} are NaN or inf")
+        return partial(Spaced, places, self.min_distance)
+
+    @property
+    def std_(self) -> Array:
+        return self._with_masked(self._sensors.deviations())
+
+    def _with_masked(self, values: Array) -> Array:
+        """`values` at the sites of the field, and NaN at the others."""
+        if not self.mask_.any():
+            return values
+        everywhere = np.full((*values.shape[:-1], len(self.mask_)), np.nan, values.dtype)
+        everywhere[..., ~self.mask_] = values
+        return everywhere
 
     def transform(self, X: Any) -> Array:
         """The sensors' readings, `X[:, sensors_]`."""
@@ -145,17 +202,26 @@ class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
         _read(X, np.flatnonzero(~self.mask_))
         return X[:, self.sensors_]
 
-    def reconstruct(self, readings: Any) -> Array:
-        """The field at every site, for one vector of readings or for each row of a matrix."""
+    def reconstruct(self, readings: Any, return_std: bool = False) -> Any:
+        """The field at every site, for one vector of readings or for each row of a matrix.
+
+        A reading that is NaN or masked is that of a dead sensor, and the others make up for it.
+        With `return_std`, it also returns the standard deviation of each value.
+        """
         check_is_fitted(self)
-        readings = check_array(_filled(readings), dtype=FLOATS, ensure_2d=False)
+        readings = check_array(
+            _filled(readings), dtype=FLOATS, ensure_2d=False, ensure_all_finite="allow-nan"
+        )
         if readings.shape[-1] != len(self.sensors_):
             raise InputError(f"got {readings.shape[-1]} readings for {len(self.sensors_)} sensors")
-        field = values = self._sensors.reconstruct(np.atleast_2d(readings))
-        if self.mask_.any():
-            field = np.full((len(values), len(self.mask_)), np.nan)
-            field[:, ~self.mask_] = values
-        return field.reshape(*readings.shape[:-1], -1).astype(readings.dtype, copy=False)
+        table = np.atleast_2d(readings)
+        results = np.empty((1 + bool(return_std), len(table), np.sum(~self.mask_)), readings.dtype)
+        for rows, sensors, values in self._sensors.by_working_sensors(table):
+            results[0, rows] = sensors.reconstruct(values)
+            if return_std:
+                results[1, rows] = sensors.deviations()
+        results = self._with_masked(results).reshape(len(results), *readings.shape[:-1], -1)
+        return tuple(results) if return_std else results[0]
 
     def inverse_transform(self, X: Any) -> Array:
         """`reconstruct`, under the name that a `Pipeline` calls."""

@@ -1,0 +1,93 @@
+"""Representative samples beside facility location; streams; and going on from earlier picks."""
+
+from functools import partial
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.svm import SVC
+
+import colsel
+from benchmarks.harness import race
+from colsel.estimators import Nystroem, SampleSelector
+
+
+def _ours(X, k):
+    return SampleSelector(k).fit(X).indices_
+
+
+def _facility_location(X, k):
+    from apricot import FacilityLocationSelection
+
+    return FacilityLocationSelection(k).fit(X).ranking
+
+
+def _distance(X, picks):
+    """The root mean square distance to the nearest pick, over that to the mean."""
+    gaps = pairwise_distances_argmin_min(X, X[picks])[1]
+    return np.sqrt(np.mean(gaps**2) / X.var(axis=0).sum())
+
+
+def bench_labelling(data):
+    """The time is that on all 10,000 images. The accuracy is the mean of 10 splits of them."""
+    from examples.feature_selection import mnist
+
+    X, y = mnist(data)
+
+    def accuracy(select, _):
+        scores = []
+        for seed in range(10):
+            pool, test = np.split(np.random.default_rng(seed).permutation(len(X)), [8000])
+            picks = pool[select(X[pool], 200)]
+            scores.append(SVC().fit(X[picks], y[picks]).score(X[test], y[test]))
+        return f"SVC accuracy {np.mean(scores):.1%}"
+
+    race(
+        "SampleSelector, 200 of 10,000 MNIST images",
+        partial(_ours, X, 200),
+        {"apricot": partial(_facility_location, X, 200)},
+        partial(accuracy, _ours),
+        partial(accuracy, _facility_location),
+    )
+
+
+def _proteins(data):
+    table = np.loadtxt(data / "regression/CASP.csv.gz", delimiter=",", skiprows=1)[:, 1:]
+    return (table - table.mean(axis=0)) / table.std(axis=0)
+
+
+def _streamed(model, X):
+    model = clone(model)
+    for batch in np.array_split(X, 10):
+        model.partial_fit(batch)
+    return model
+
+
+def bench_streams(data):
+    X = _proteins(data)
+    X = X[X[:, 0].argsort()]
+    jobs = [
+        (
+            Nystroem(gamma=0.1, n_components=200),
+            lambda model: 1 - np.mean(np.sum(model.transform(X) ** 2, axis=1)),
+        ),
+        (SampleSelector(200), lambda model: _distance(X, model.indices_)),
+    ]
+    for model, error in jobs:
+        job = f"{type(model).__name__}, CASP in ten sorted batches, k = 200"
+        race(job, partial(_streamed, model, X), {"one fit": partial(model.fit, X)}, error)
+
+
+def bench_going_on():
+    X = np.random.default_rng(0).normal(size=(100_000, 10))
+    matrices = {
+        "a kernel of 100,000 points": colsel.Kernel(X),
+        "a stored matrix of 10,000": colsel.Kernel(X[:10_000]).to_dense(),
+    }
+    for name, K in matrices.items():
+        race(
+            f"10 picks more after 1,000, {name}",
+            partial(colsel.nystrom, K, 1010, include=colsel.nystrom(K, 1000)),
+            {"starting again": partial(colsel.nystrom, K, 1010)},
+            lambda result: f"error {result.error:.5f}",
+        )
