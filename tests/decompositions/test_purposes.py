@@ -8,8 +8,8 @@ from scipy.sparse.linalg import aslinearoperator
 
 import colsel
 from colsel import InputError
-from tests.nystrom.reference import cloud, rbf
 from tests.routes import nystrom_by
+from tests.selection.reference import cloud, rbf
 
 
 def left_of(A, B, picks):

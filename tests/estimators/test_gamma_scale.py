@@ -14,7 +14,7 @@ import colsel
 from colsel import InputError, Kernel
 from colsel.cli import main
 from colsel.estimators import KernelRidge, KernelRidgeClassifier, Nystroem
-from colsel.operators import shards
+from colsel.shards import rows as shards
 
 close = np.testing.assert_allclose
 RNG = np.random.default_rng(0)

@@ -21,8 +21,8 @@ from colsel.estimators import (
     KernelRidgeClassifier,
     Nystroem,
 )
-from colsel.operators import shards
 from colsel.selection import registry
+from colsel.shards import rows as shards
 from tests.routes import keep_no_factor
 
 close = np.testing.assert_allclose

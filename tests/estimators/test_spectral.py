@@ -16,8 +16,8 @@ from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import KernelCenterer, normalize
 
 from colsel import InputError, SizeError
-from colsel.decompositions.embeddings import components
 from colsel.estimators import KernelPCA, SpectralClustering, _embedding
+from colsel.learning.embeddings import components
 
 close = np.testing.assert_allclose
 pytestmark = pytest.mark.filterwarnings("ignore:Graph is not fully connected")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from colsel.estimators import KernelRidge, Nystroem
-from colsel.operators import shards
+from colsel.shards import rows as shards
 
 OPTIONS = {"kernel": "rbf", "gamma": 100, "n_components": 96, "random_state": 0}
 

@@ -1,6 +1,8 @@
 """What a released colsel saved or pickled opens whole, and gives the answers it gave then."""
 
+import copy
 import dataclasses
+import io
 import pickle
 from pathlib import Path
 
@@ -12,7 +14,8 @@ import colsel
 from tests.saved.questions import ask
 
 FILES = sorted(p for p in Path(__file__).parent.glob("version_*/*") if p.name != "answers.npz")
-PICKLES = [path for path in FILES if path.suffix == ".pickle"]
+ESTIMATORS = [path for path in FILES if path.stem.partition("_")[0] in colsel.estimators.__all__]
+FIXED_MODULES = {"colsel._base.pickles", "colsel._base.estimate"}
 
 
 def opened(path):
@@ -43,21 +46,52 @@ def test_it_gives_the_same_answers(path):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_can_be_saved_again(path, tmp_path):
-    copy = tmp_path / path.name
+    again = tmp_path / path.name
     if path.suffix == ".npz":
-        colsel.io.save(opened(path), copy)
+        colsel.io.save(opened(path), again)
     else:
-        copy.write_bytes(pickle.dumps(opened(path)))
-    assert_answers(opened(copy), path)
+        again.write_bytes(pickle.dumps(opened(path)))
+    assert_answers(opened(again), path)
 
 
-@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize("path", ESTIMATORS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_an_estimator_has_every_parameter_of_today(path):
     model = opened(path)
-    assert (
-        not hasattr(model, "fit")
-        or clone(model).get_params().keys() >= type(model)().get_params().keys()
-    )
+    assert clone(model).get_params().keys() >= type(model)().get_params().keys()
+
+
+def modules_named(model):
+    """The modules of colsel that the pickle of `model` imports."""
+    modules = set()
+
+    class Watcher(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    again = Watcher(io.BytesIO(pickle.dumps(model))).load()
+    assert type(again) is type(model)
+    return {module for module in modules if module.startswith("colsel")}
+
+
+@pytest.mark.parametrize("path", ESTIMATORS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_migrated_estimator_pickles_without_the_layout(path):
+    assert modules_named(opened(path)) <= FIXED_MODULES
+
+
+@pytest.mark.parametrize("name", colsel.estimators.__all__)
+def test_a_new_estimator_pickles_without_the_layout(name):
+    X = np.random.default_rng(0).normal(size=(200, 12))
+    model = getattr(colsel.estimators, name)().fit(X, (X[:, 0] > 0).astype(int))
+    assert modules_named(model) <= FIXED_MODULES
+
+
+class Renamed(colsel.estimators.Nystroem):
+    pass
+
+
+def test_a_subclass_keeps_its_type():
+    assert type(copy.deepcopy(Renamed())) is Renamed
 
 
 def test_the_first_release_is_covered():

@@ -6,8 +6,8 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 import colsel
-from tests.nystrom.reference import error, greedy
 from tests.routes import cx_by, nystrom_by
+from tests.selection.reference import error, greedy
 
 K_PICKS = 12
 DTYPES = [np.float64, np.float32, np.complex128, np.complex64]

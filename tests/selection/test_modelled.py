@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import block_diag
 
 import colsel
-from tests.nystrom.reference import cloud, direct_error, rbf
+from tests.selection.reference import cloud, direct_error, rbf
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from colsel.comparison.figures import Floats
+from colsel._base.types import Floats
 
 PREDICTED = ("uniform", "leverage", "srft", "gaussian")
 _FAILURE = 0.5

@@ -12,12 +12,12 @@ import numpy as np
 
 from colsel._base.arrays import Indices, squared_norms
 from colsel._base.errors import InputError
+from colsel._base.types import Floats
 from colsel.comparison import lanczos
 from colsel.comparison.drawing import own_picks
 from colsel.comparison.figures import (
     NOTHING,
     Errors,
-    Floats,
     Spectrum,
     as_figures,
     exact,

@@ -10,7 +10,8 @@ from colsel._base.arrays import squared_norms
 from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate, describe
-from colsel.comparison.figures import NORMS, Figures, Floats, Problem, Spectrum
+from colsel._base.types import Floats
+from colsel.comparison.figures import NORMS, Figures, Problem, Spectrum
 from colsel.comparison.problems import make_problem
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from colsel._base.arrays import Indices
 from colsel._base.checks import as_indices
 from colsel._base.errors import InputError
-from colsel.comparison.figures import Floats
+from colsel._base.types import Floats
 from colsel.comparison.methods import Method
 from colsel.decompositions.sketching import SAMPLERS, draw_columns
 

@@ -14,9 +14,10 @@ import pandas as pd
 from colsel._base import progress as bars
 from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
+from colsel._base.types import Floats
 from colsel.comparison.bounds import PREDICTED, dpp_errors, greedy_error, predicted_errors
 from colsel.comparison.diagnostics import check_reach, describe_spectrum
-from colsel.comparison.figures import NORMS, Errors, Floats, Problem, Spectrum
+from colsel.comparison.figures import NORMS, Errors, Problem, Spectrum
 from colsel.comparison.methods import DEFAULT, Method, parse_methods
 from colsel.comparison.problems import make_problem
 from colsel.comparison.result import Comparison

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from colsel._base.stopping import errors_from_gains
+from colsel._base.types import Floats
 from colsel.comparison.methods import Method
 from colsel.linalg.sketches import mean_of_probes
 
 NORMS = ("spectral", "frobenius", "trace")
 
-Floats: TypeAlias = NDArray[np.float64]
 Figures: TypeAlias = NDArray[np.float64]
 """Two rows: values, and their standard errors, which are zero where a value was computed."""
 Errors: TypeAlias = dict[str, Figures]

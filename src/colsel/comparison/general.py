@@ -26,13 +26,13 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel._base.threads import tiles
+from colsel._base.types import Floats
 from colsel.comparison import lanczos
 from colsel.comparison.drawing import Drawing
 from colsel.comparison.figures import (
     NOTHING,
     Errors,
     Figures,
-    Floats,
     Spectrum,
     as_figures,
     exact,

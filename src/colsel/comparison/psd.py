@@ -26,13 +26,13 @@ from colsel._base.arrays import (
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
+from colsel._base.types import Floats
 from colsel.comparison import lanczos, sampling
 from colsel.comparison.drawing import Drawing
 from colsel.comparison.figures import (
     NOTHING,
     Errors,
     Figures,
-    Floats,
     Spectrum,
     exact,
     mean_of,

@@ -12,7 +12,8 @@ from colsel._base.arrays import Indices, adjoint, beside, draw, largest, on_host
 from colsel._base.memory import require_memory
 from colsel._base.stopping import errors_from_gains
 from colsel._base.threads import thread_map, tiles
-from colsel.comparison.figures import Errors, Figures, Floats, Spectrum, exact, root
+from colsel._base.types import Floats
+from colsel.comparison.figures import Errors, Figures, Spectrum, exact, root
 from colsel.comparison.lanczos import spectral_norms
 from colsel.decompositions.nystrom_result import Nystrom
 from colsel.linalg.krylov import leading_eigenpairs

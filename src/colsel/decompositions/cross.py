@@ -14,8 +14,8 @@ from colsel._base.memory import require_memory
 from colsel._base.seeds import seeded
 from colsel._base.stopping import at_most
 from colsel.decompositions.entries import Entries, Measurement, measure_all, measure_some
-from colsel.linalg.maxvol import Volume, dominant_rows
 from colsel.linalg.sampled_error import LEAST_CHECKED, describe_share
+from colsel.linalg.volume.square import Volume, dominant_rows
 
 _DOMINANCE = 1.2
 """The bound on the coefficients. A tighter one costs more lines and gains little error."""

@@ -12,8 +12,8 @@ from colsel._base.checks import check_size
 from colsel._base.errors import InputError
 from colsel._base.seeds import seeded
 from colsel.decompositions.maxvol import row_constraints, row_labels, tall_matrix
-from colsel.linalg.maxvol import one_pool
-from colsel.linalg.rectangular import exchange, grow, spanning_rows, variances, whiten
+from colsel.linalg.volume.rectangular import exchange, grow, spanning_rows, variances, whiten
+from colsel.linalg.volume.square import one_pool
 
 _START_WORK = 3 * 10**6
 """By default, as many starts as have this much n·r·k between them: some tens of milliseconds."""

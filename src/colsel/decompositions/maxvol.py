@@ -9,8 +9,8 @@ from colsel._base.arrays import Array, Indices, host_dtype, is_sparse, take, to_
 from colsel._base.checks import as_matrix, check_constraints, check_size, require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.maxvol import Volume, dominant_rows, independent_rows
-from colsel.linalg.rectangular import rectangular_rows
+from colsel.linalg.volume.rectangular import rectangular_rows
+from colsel.linalg.volume.square import Volume, dominant_rows, independent_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -154,9 +154,9 @@ def _with_weights(operator: PSDOperator, scale: float, request: Request, weights
 
 def _on_cluster(K: Kernel, weights: Any, request: Request) -> Nystrom:
     """Select on weighted samples, between passes that give every row's exact residual."""
-    from colsel.operators.cluster import DaskShards
     from colsel.operators.features import embed, fixed_kernel
     from colsel.selection.landmarks import select_landmarks
+    from colsel.shards.cluster import DaskShards
 
     if request.scores not in ("auto", "sampled"):
         raise InputError("a kernel of Dask points serves only scores='sampled'")

@@ -24,7 +24,8 @@ from colsel._base import arrays
 from colsel._base.arrays import Array, epsilon, is_sparse, on_host
 from colsel._base.stopping import errors_from_gains
 from colsel._base.threads import tiles
-from colsel.linalg.marchenko_pastur import Floats, Noise, edges, equal_limit, spike, unequal_limits
+from colsel._base.types import Floats
+from colsel.linalg.marchenko_pastur import Noise, edges, equal_limit, spike, unequal_limits
 from colsel.linalg.products import Products
 from colsel.linalg.svd import DEFAULT_ACCURACY, Triplets, gram_is_cheaper, truncate
 

@@ -129,8 +129,8 @@ def svd(
 
 def _on_cluster(A: Any, k: int | None, tol: float | None, rng: Any) -> SVD:
     """With A = QR, the values and right vectors of A are those of R, and U = AV/s."""
-    from colsel.operators.cluster import DaskShards
-    from colsel.operators.triangle import triangular_factor
+    from colsel.shards.cluster import DaskShards
+    from colsel.shards.triangle import triangular_factor
 
     shards = DaskShards(A)
     check_size(k, tol, min(shards.shape), "singular values")

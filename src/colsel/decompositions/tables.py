@@ -182,8 +182,8 @@ def _on_cluster(A: Any, standardize: bool, target: Any) -> tuple[Table, Table | 
     """With [1, A, target] = QR, the picks, coefficients and error are those of the columns of R."""
     import dask.array as da
 
-    from colsel.operators.cluster import DaskShards, row_partitioned
-    from colsel.operators.triangle import triangular_factor
+    from colsel.shards.cluster import DaskShards, row_partitioned
+    from colsel.shards.triangle import triangular_factor
 
     X = DaskShards(A).X
     rows, n = X.shape

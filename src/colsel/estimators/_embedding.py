@@ -9,7 +9,7 @@ from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.operators.features import Centres
-from colsel.operators.shards import InMemory, RowShards, rows_at
+from colsel.shards.rows import InMemory, RowShards, rows_at
 
 FEW_ROWS = 1500
 """Up to this many rows, the answer is exact to rounding."""

@@ -13,10 +13,11 @@ from sklearn.cluster import k_means
 from sklearn.cluster._spectral import cluster_qr, discretize
 
 from colsel._base.arrays import Array, Indices, squared_norms, take
+from colsel._base.pickles import Portable
 from colsel._base.threads import serial_openmp
 from colsel._base.types import Floats
 from colsel.operators.features import Centres, Expansion, over_tiles
-from colsel.operators.shards import Shard
+from colsel.shards.rows import Shard
 
 _TIGHT = 0.25
 """k-means is not restarted if all its inertia is under this share of what a merger would add."""
@@ -86,7 +87,7 @@ def central_rows(embedding: Floats, labels: Indices) -> Indices:
 
 
 @dataclass(frozen=True, eq=False)
-class NearestCentre:
+class NearestCentre(Portable):
     """A point joins the centre that is nearest in the kernel's feature space. Ties are voted on.
 
     The squared distance is k(x, x) − 2k(x, y) + k(y, y), whose last term is in `own`.
@@ -111,7 +112,7 @@ class NearestCentre:
 
 
 @dataclass(frozen=True, eq=False)
-class NearestNeighbour:
+class NearestNeighbour(Portable):
     """A point joins the nearest training row, as a fitted `NearestNeighbors` finds it."""
 
     search: Any
@@ -122,7 +123,7 @@ class NearestNeighbour:
 
 
 @dataclass(frozen=True, eq=False)
-class NearestCentroid:
+class NearestCentroid(Portable):
     """A point joins the nearest centroid of the embedding, which `function` extends to it.
 
     Landmarks cannot place an outlier, whose degree is at most `least_degree`. That goes by `rule`.
@@ -153,7 +154,7 @@ class NearestCentroid:
 
 
 @dataclass(frozen=True, eq=False)
-class LargestMembership:
+class LargestMembership(Portable):
     """The rule of a model pickled by the first release: the function that is largest in size."""
 
     function: Expansion

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from colsel._base.arrays import Array, is_sparse, to_host
 from colsel._base.checks import as_indices, as_matrix, require_finite
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
 from colsel.estimators._inputs import (
     COUNT,
     NOT_NEGATIVE,
@@ -29,10 +30,11 @@ from colsel.operators.features import Centres, FeatureMap, KernelOf, fixed_kerne
 from colsel.operators.kernel_functions import OnHost, Pairwise
 from colsel.operators.kernel_names import PARAMETERS, default_gamma, is_process_kernel, is_scale
 from colsel.operators.neighbours import most_are_isolated
-from colsel.operators.shards import InMemory, RowShards, Shard, reference_of, row_shards, rows_at
 from colsel.selection.landmarks import Landmarks, select_landmarks
 from colsel.selection.request import checked_request
 from colsel.selection.survey import Need
+from colsel.shards.rows import InMemory, RowShards, Shard, reference_of, rows_at
+from colsel.shards.sources import row_shards
 
 _PARAMETERS = {**KERNEL_PARAMS, **PARAMETERS}
 DECAYING = ("rbf", "laplacian", "matern", "chi2")
@@ -44,7 +46,7 @@ KERNELS = [StrOptions({*_PARAMETERS, "precomputed"}), callable]
 
 
 @dataclass(frozen=True)
-class _Pairwise:
+class _Pairwise(Portable):
     """A kernel that scikit-learn evaluates on the host. Pickled estimators name this class."""
 
     metric: Any
@@ -60,7 +62,7 @@ def require_square(shape: tuple[int, int]) -> None:
         raise InputError(f"a precomputed kernel must be a square matrix, not {shape[0]}×{shape[1]}")
 
 
-class LandmarkEstimator(BaseEstimator):
+class LandmarkEstimator(Portable, BaseEstimator):
     """An estimator that works on the Nyström features of a few of its training rows."""
 
     kernel: Any

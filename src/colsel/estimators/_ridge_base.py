@@ -13,20 +13,22 @@ from colsel._base.arrays import Array, is_dask, is_numpy, namespace, on_host
 from colsel._base.caller import warn
 from colsel._base.errors import InputError
 from colsel._base.memory import memory_limit
-from colsel.decompositions.dual_ridge import DualEquations
-from colsel.decompositions.linear_ridge import LinearEquations, linear_function
-from colsel.decompositions.misfit import misfit
-from colsel.decompositions.ridge import Floats, NormalEquations, exact_ridge
-from colsel.decompositions.ridge_gap import draw_probes, gap_bound, target_spreads, values_at
+from colsel._base.types import Floats
 from colsel.estimators._inputs import NOT_NEGATIVE, checked_points, clamped, generator, stays_put
 from colsel.estimators._landmarks import DECAYING, LandmarkEstimator, require_square
 from colsel.estimators._regressor import require_targets
+from colsel.learning.dual_ridge import DualEquations
+from colsel.learning.linear_ridge import LinearEquations, linear_function
+from colsel.learning.misfit import misfit
 from colsel.learning.probabilities import Equations
+from colsel.learning.ridge import NormalEquations, exact_ridge
+from colsel.learning.ridge_gap import draw_probes, gap_bound, target_spreads, values_at
 from colsel.learning.samples import Sample
 from colsel.learning.widths import PENALTIES, SAMPLE_ROWS, best_width
 from colsel.operators.bandwidth import column_moments, scale_gamma
 from colsel.operators.features import Centres, Expansion, on_own_threads
-from colsel.operators.shards import InMemory, RowShards, reference_of, row_shards
+from colsel.shards.rows import InMemory, RowShards, reference_of
+from colsel.shards.sources import row_shards
 
 _MOST_COLUMNS = 4096
 """The linear kernel is solved in its columns up to here, where their products take 128 MiB."""

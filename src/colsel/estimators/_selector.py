@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, RealNotInt
 
 from colsel._base.caller import warn
+from colsel._base.pickles import Portable
 from colsel.decompositions.cx import cx
 from colsel.estimators._inputs import (
     COUNT,
@@ -22,7 +23,7 @@ from colsel.estimators._inputs import (
 SIZE = [COUNT, Interval(RealNotInt, 0, 1, closed="right"), None]
 
 
-class Selector(BaseEstimator):
+class Selector(Portable, BaseEstimator):
     method: str
     tol: float | None
     refine: bool

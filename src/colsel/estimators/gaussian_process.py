@@ -17,15 +17,14 @@ from colsel._base.arrays import Array, is_dask, is_sparse, like, namespace, on_h
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.types import Floats
-from colsel.decompositions.misfit import misfit
-from colsel.decompositions.moments import feature_moments
-from colsel.decompositions.ridge import NormalEquations
 from colsel.estimators._inputs import COUNT, NOT_NEGATIVE, SEED, checked_points, generator
 from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.estimators._regressor import Regressor, checked_targets, require_targets
 from colsel.learning.error_bars import ErrorBars
 from colsel.learning.evidence import SMOOTHNESSES, matern
 from colsel.learning.hyperparameters import TUNING_ROWS, Tuned, learn
+from colsel.learning.misfit import misfit
+from colsel.learning.moments import feature_moments
 from colsel.learning.posterior import (
     Conditioned,
     Posterior,
@@ -33,10 +32,12 @@ from colsel.learning.posterior import (
     landmark_posterior,
     left_out,
 )
+from colsel.learning.ridge import NormalEquations
 from colsel.learning.samples import Sample, Standardized
 from colsel.learning.units import Units
 from colsel.operators.features import Centres, KernelOf
-from colsel.operators.shards import InMemory, RowShards, Shard, row_shards, rows_at
+from colsel.shards.rows import InMemory, RowShards, Shard, rows_at
+from colsel.shards.sources import row_shards
 
 _ROWS_EACH = 2
 """Up to this many rows for each landmark allowed, the exact fit costs less than landmarks do."""

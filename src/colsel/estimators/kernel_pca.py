@@ -14,11 +14,6 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from colsel._base.arrays import Array, is_numpy, is_sparse, on_host, to_host
 from colsel._base.errors import InputError
-from colsel.decompositions.embeddings.components import (
-    Components,
-    exact_components,
-    landmark_components,
-)
 from colsel.estimators._embedding import FEW_ROWS, EmbeddingEstimator, upgraded
 from colsel.estimators._inputs import (
     COUNT,
@@ -30,10 +25,15 @@ from colsel.estimators._inputs import (
     stays_put,
 )
 from colsel.estimators._landmarks import require_square
+from colsel.learning.embeddings.components import (
+    Components,
+    exact_components,
+    landmark_components,
+)
 from colsel.operators.features import Centres, Expansion, FeatureMap, on_own_threads
-from colsel.operators.shards import InMemory, RowShards, Shard, reference_of
 from colsel.operators.stored import check_hermitian
 from colsel.selection.landmarks import Landmarks
+from colsel.shards.rows import InMemory, RowShards, Shard, reference_of
 
 _GOAL = 0.005
 """The estimated error that is accepted, which leaves room under the promised 1%."""

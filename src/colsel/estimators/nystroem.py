@@ -19,8 +19,9 @@ from colsel.estimators._landmarks import LandmarkEstimator
 from colsel.learning.stream import Summary, residual_diagonal
 from colsel.linalg.sampling import weighted_order
 from colsel.operators.features import Centres, KernelOf, embed
-from colsel.operators.shards import InMemory, RowShards, Shard, row_shards, rows_at
 from colsel.selection.landmarks import Landmarks
+from colsel.shards.rows import InMemory, RowShards, Shard, rows_at
+from colsel.shards.sources import row_shards
 
 
 class Nystroem(ClassNamePrefixFeaturesOutMixin, KeepsPrecision, LandmarkEstimator):

@@ -13,7 +13,7 @@ from colsel._base.arrays import Array
 from colsel._base.caller import warn
 from colsel._base.checks import check_constraints
 from colsel._base.errors import InputError
-from colsel.decompositions.sensors import place_sensors
+from colsel._base.pickles import Portable
 from colsel.estimators._inputs import (
     COUNT,
     FLOATS,
@@ -24,12 +24,13 @@ from colsel.estimators._inputs import (
     generator,
     positions,
 )
+from colsel.learning.sensors import place_sensors
 from colsel.selection.request import checked_request
 from colsel.selection.run import MakeRule
 from colsel.selection.spaced import Spaced
 
 
-class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, BaseEstimator):
+class SensorPlacement(OneToOneFeatureMixin, KeepsPrecision, Portable, BaseEstimator):
     """Pick the sites whose readings best predict a field, and rebuild the field from them.
 
     Rows of `X` are snapshots, and columns are sites. Each sensor is the one that lowers the

@@ -17,8 +17,6 @@ from colsel._base.caller import warn
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.types import Floats
-from colsel.decompositions.embeddings.graphs import graph_embedding
-from colsel.decompositions.embeddings.landmarks import LandmarkEmbedding, landmark_embedding
 from colsel.estimators._embedding import EmbeddingEstimator, upgraded
 from colsel.estimators._inputs import COUNT, NOT_NEGATIVE, checked_points, clamped, generator
 from colsel.estimators._labels import (
@@ -34,10 +32,12 @@ from colsel.estimators._landmarks import KERNELS, require_square
 
 # Pickles of the first release look for it here.
 from colsel.estimators.kernel_pca import KernelPCA as KernelPCA
+from colsel.learning.embeddings.graphs import graph_embedding
+from colsel.learning.embeddings.landmarks import LandmarkEmbedding, landmark_embedding
 from colsel.operators.features import Centres, on_own_threads
 from colsel.operators.kernel_names import is_scale
-from colsel.operators.shards import InMemory, Shard
 from colsel.operators.stored import check_hermitian
+from colsel.shards.rows import InMemory, Shard
 
 _NEIGHBOURS = ("nearest_neighbors", "precomputed_nearest_neighbors")
 _GOAL = 0.03

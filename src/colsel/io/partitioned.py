@@ -37,7 +37,7 @@ def read_partitioned(path: Path, how: Reading) -> Matrix:
 
     Workers on other machines must see the data at the same absolute path.
     """
-    from colsel.operators.cluster import row_partitioned
+    from colsel.shards.cluster import row_partitioned
 
     if file_format(path) == ".zarr":
         return _read_zarr(path, how)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import binom, norm
 
 from colsel._base.arrays import Array, namespace
+from colsel._base.pickles import Portable
 from colsel._base.types import Floats
 
 _LEVEL = norm.ppf(0.975)
@@ -26,7 +27,7 @@ _PRIOR_WEIGHT = 10.0
 
 
 @dataclass(frozen=True)
-class ErrorBars:
+class ErrorBars(Portable):
     """The variance of an observation, in units of amplitude²: `stretch`·v + `noise`.
 
     Here v is the variance of the function under the model.

@@ -13,15 +13,16 @@ import numpy as np
 
 from colsel._base.arrays import Array, empty, like, namespace, squared_norms, take
 from colsel._base.errors import NumericalError
+from colsel._base.pickles import Portable
 from colsel._base.types import Floats
-from colsel.decompositions.dual_ridge import DualEquations
-from colsel.decompositions.ridge import NormalEquations, inverse_root
+from colsel.learning.dual_ridge import DualEquations
+from colsel.learning.ridge import NormalEquations, inverse_root
 from colsel.operators.features import Expansion, FeatureMap, KernelOf, over_tiles, times_upper
-from colsel.operators.shards import Shard
+from colsel.shards.rows import Shard
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class Posterior(Portable):
     """The mean and covariance of the function, without the noise."""
 
     mean: Expansion

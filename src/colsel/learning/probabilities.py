@@ -14,12 +14,13 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from colsel._base.arrays import Indices, on_host, widened
+from colsel._base.pickles import Portable
 from colsel._base.types import Floats
-from colsel.decompositions.dual_ridge import DualEquations
-from colsel.decompositions.linear_ridge import LinearEquations
-from colsel.decompositions.ridge import NormalEquations
+from colsel.learning.dual_ridge import DualEquations
+from colsel.learning.linear_ridge import LinearEquations
+from colsel.learning.ridge import NormalEquations
 from colsel.learning.samples import Sample
-from colsel.operators.shards import RowShards, Shard
+from colsel.shards.rows import RowShards, Shard
 
 Equations: TypeAlias = NormalEquations | LinearEquations | DualEquations
 
@@ -98,7 +99,7 @@ def _fitted_slopes(scores: Floats, signs: Floats, weights: Floats, n: float) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class Probabilities:
+class Probabilities(Portable):
     """The map from scores to probabilities. It is fitted when first used, so `fit` pays nothing."""
 
     equations: Equations

@@ -15,10 +15,10 @@ from colsel._base.stopping import StopReason, picks_to_reach
 from colsel.learning.cells import Cells, Points
 from colsel.linalg.sampling import sample
 from colsel.operators.features import fixed_kernel
-from colsel.operators.shards import InMemory, Shard
 from colsel.selection.landmarks import select_landmarks
 from colsel.selection.plan import Plan
 from colsel.selection.request import Request
+from colsel.shards.rows import InMemory, Shard
 
 _DECAY = 0.15
 """The kernel falls to exp(−this) over the usual distance to the nearest of k random rows. Narrower

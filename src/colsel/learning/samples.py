@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from colsel._base.arrays import Array, Indices, is_sparse, like, on_host, take, widened
-from colsel.operators.shards import RowShards, Shard, host_rows, stack_rows
+from colsel.shards.rows import RowShards, Shard, host_rows, stack_rows
 
 T = TypeVar("T")
 

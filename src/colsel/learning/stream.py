@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from colsel._base.arrays import Array, Indices, is_sparse, squared_norms, to_host
 from colsel.linalg.sampling import sample
 from colsel.operators.features import FeatureMap, over_tiles
-from colsel.operators.shards import stack_rows
+from colsel.shards.rows import stack_rows
 
 _ROWS_EACH = 16
 """The rows kept for each pick. With few, the picks fit the sample better than the stream."""

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
 from colsel._base.types import Floats
-from colsel.decompositions.ridge_gap import target_moments
+from colsel.learning.ridge_gap import target_moments
 from colsel.operators.bandwidth import column_moments
-from colsel.operators.shards import RowShards
+from colsel.shards.rows import RowShards
 
 _ROUNDING = 1e-13
 """Values that differ from their mean by this share of it are one value, and a rounded sum."""
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class Units(Portable):
     """The levels and scales of the features and of one target."""
 
     centre: Floats

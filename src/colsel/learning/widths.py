@@ -7,13 +7,13 @@ import numpy as np
 
 from colsel._base.arrays import squared_norms
 from colsel._base.types import Floats
-from colsel.decompositions.dual_ridge import DualEquations
-from colsel.decompositions.moments import feature_moments
-from colsel.decompositions.ridge import NormalEquations
+from colsel.learning.dual_ridge import DualEquations
+from colsel.learning.moments import feature_moments
+from colsel.learning.ridge import NormalEquations
 from colsel.learning.samples import Sample
 from colsel.operators.features import Centres, FeatureMap, KernelOf
 from colsel.operators.neighbours import most_are_isolated
-from colsel.operators.shards import InMemory
+from colsel.shards.rows import InMemory
 
 PENALTIES = np.logspace(-8, 3, 23)
 """The penalties to choose from, for rows of unit weight and a kernel with ones on its diagonal."""

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from colsel._base.types import Floats
 
 _TRACY_WIDOM = 4.0
 """The largest eigenvalue of noise lies this many scales past the edge under once in 1,000 draws."""

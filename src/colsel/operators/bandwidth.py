@@ -26,7 +26,7 @@ from colsel._base.arrays import (
     widened,
 )
 from colsel._base.errors import InputError
-from colsel.operators.shards import InMemory, RowShards, Shard
+from colsel.shards.rows import InMemory, RowShards, Shard
 
 Distance: TypeAlias = Callable[[Array, Array], Array]
 """Each feature's term in the distance of points from a centre."""

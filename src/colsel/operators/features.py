@@ -29,10 +29,11 @@ from colsel._base.arrays import (
 from colsel._base.checks import require_finite
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
+from colsel._base.pickles import Portable
 from colsel._base.threads import serial_blas, tiles
 from colsel.operators.kernel import TILED, Kernel
 from colsel.operators.kernel_functions import Custom
-from colsel.operators.shards import InMemory, RowShards, Shard
+from colsel.shards.rows import InMemory, RowShards, Shard
 
 T = TypeVar("T")
 KernelOf: TypeAlias = functools.partial[Kernel]
@@ -47,7 +48,7 @@ def fixed_kernel(kernel: Any, parameters: dict[str, Any]) -> KernelOf:
 
 
 @dataclass(frozen=True, eq=False)
-class Centres:
+class Centres(Portable):
     """The functions k(·, x) for some points x, which are kept on the host.
 
     Without `kernel_of` the data are rows of a kernel matrix, and the points are its `indices`.
@@ -57,12 +58,18 @@ class Centres:
     points: Array
     indices: Indices | None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields, with the kernel as its keywords."""
+        keywords = None if self.kernel_of is None else dict(self.kernel_of.keywords)
+        return vars(self) | {"kernel_of": keywords}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of the first release leave out a gamma that is scikit-learn's default.
-        self.__dict__.update(state)
-        if self.kernel_of is not None:
-            parameters = dict(self.kernel_of.keywords)
-            self.__dict__["kernel_of"] = fixed_kernel(parameters.pop("kernel"), parameters)
+        vars(self).update(state)
+        saved = state["kernel_of"]
+        if saved is not None:
+            # Version 1 holds the partial function, and leaves out scikit-learn's default gamma.
+            parameters = dict(getattr(saved, "keywords", saved))
+            vars(self)["kernel_of"] = fixed_kernel(parameters.pop("kernel"), parameters)
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -137,7 +144,7 @@ class Centres:
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureMap:
+class FeatureMap(Portable):
     """φ(x) = k(x, centres) @ transform, so that φ(x) φ(y)ᴴ is the Nyström approximation of k."""
 
     centres: Centres
@@ -288,7 +295,7 @@ def embed(shards: RowShards, features: FeatureMap, width: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion:
+class Expansion(Portable):
     """f(x) = k(x, centres) @ coefficients + offset, with one output or one for each column."""
 
     centres: Centres

@@ -35,8 +35,8 @@ from colsel.linalg.triangular_tiles import hermitian_product
 from colsel.operators.kernel_functions import Custom, Pairwise
 from colsel.operators.kernel_names import kernel_function, settled
 from colsel.operators.protocols import Traits
-from colsel.operators.shards import InMemory, Shard
 from colsel.operators.stored import check_diagonal, check_hermitian
+from colsel.shards.rows import InMemory, Shard
 
 _SIDE = 512
 """The width of the tiles of a product, which then stay in the cache."""
@@ -100,7 +100,7 @@ class Kernel:
 
         # Each shard of a Dask array makes its own kernel, where its rows are.
         if is_dask(X):
-            from colsel.operators.cluster import DaskShards
+            from colsel.shards.cluster import DaskShards
 
             shards = DaskShards(X)
             self.X = shards.X

@@ -27,6 +27,7 @@ from colsel._base.arrays import (
     to_host,
 )
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
 from colsel._base.threads import serial_openmp, tiles
 from colsel.operators.decay import CLOSED_FORMS, WORTH_COMPILED_LOOPS, decay, least_exponent
 
@@ -122,7 +123,7 @@ class Custom(KernelFunction):
         return xp.concat(parts)
 
 
-class Pairwise(KernelFunction):
+class Pairwise(Portable, KernelFunction):
     """A Python function of two points, so that each entry costs a call."""
 
     trusted = False

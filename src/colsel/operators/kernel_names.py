@@ -17,7 +17,7 @@ from colsel.operators.kernel_functions import (
     Radial,
     SparseDistances,
 )
-from colsel.operators.shards import RowShards
+from colsel.shards.rows import RowShards
 
 PARAMETERS = {
     "rbf": ("gamma", "length_scale"),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from colsel._base.arrays import namespace, on_host, take
 from colsel.operators.features import Centres, KernelOf, over_tiles
-from colsel.operators.shards import RowShards, Shard, rows_at
+from colsel.shards.rows import RowShards, Shard, rows_at
 
 _FEWEST_ROWS = 20
 """Fewer rows than this can lie far apart under a kernel of the right width."""

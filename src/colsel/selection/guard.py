@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from colsel._base.arrays import Array, namespace
+from colsel._base.pickles import Portable
 
 
 def is_safe(diagonal: Any, start: Any, biggest: Any, safe: float, share: float) -> Any:
@@ -39,7 +40,7 @@ def pivot_noise(eps: float, start: Any, inverse_pivot: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Guard:
+class Guard(Portable):
     """The thresholds for one precision, as fractions of a column's starting diagonal."""
 
     eps: float

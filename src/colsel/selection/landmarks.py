@@ -37,7 +37,13 @@ from colsel._base.threads import serial_blas
 from colsel.operators.features import Centres, FeatureMap, KernelOf, on_own_threads, tabulated
 from colsel.operators.protocols import Traits
 from colsel.operators.psd import psd_operator
-from colsel.operators.shards import (
+from colsel.operators.stored import STORED
+from colsel.selection.plan import LEAST_SAMPLE, Plan, make_plan
+from colsel.selection.request import Request
+from colsel.selection.run import Selection
+from colsel.selection.select import select
+from colsel.selection.survey import Need, Survey, survey_shard
+from colsel.shards.rows import (
     InMemory,
     RowShards,
     Shard,
@@ -46,12 +52,6 @@ from colsel.operators.shards import (
     rows_at,
     stack_rows,
 )
-from colsel.operators.stored import STORED
-from colsel.selection.plan import LEAST_SAMPLE, Plan, make_plan
-from colsel.selection.request import Request
-from colsel.selection.run import Selection
-from colsel.selection.select import select
-from colsel.selection.survey import Need, Survey, survey_shard
 
 Steer: TypeAlias = Callable[[FeatureMap], Need | None]
 """From the landmarks so far to a measure of which rows need more."""

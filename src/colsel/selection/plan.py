@@ -11,6 +11,7 @@ import numpy as np
 
 from colsel._base.arrays import host_dtype, is_numpy, on_accelerator
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
 from colsel.linalg.independence import NOISE
 from colsel.operators.protocols import Described, GramTraits
 from colsel.selection import registry
@@ -86,7 +87,7 @@ _SAMPLE_REACH = 1e-4
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
+class Plan(Portable):
     """How a selection runs. It prints as one line.
 
     Attributes:

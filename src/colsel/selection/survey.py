@@ -23,8 +23,8 @@ from colsel._base.arrays import (
 from colsel._base.stopping import errors_from_gains
 from colsel.linalg.sampling import multiplicities, priorities
 from colsel.operators.features import FeatureMap, over_tiles
-from colsel.operators.shards import Shard, host_rows, stack_rows
 from colsel.selection.guard import Guard
+from colsel.shards.rows import Shard, host_rows, stack_rows
 
 _HELD_OUT = 400
 _SMALL = 1e-5

@@ -8,8 +8,8 @@ import numpy as np
 from colsel._base.arrays import Array, Indices, squared_norms
 from colsel._base.memory import require_memory
 from colsel._base.threads import serial_blas
-from colsel.linalg.maxvol import dominant_rows
 from colsel.linalg.qr import triangle_of
+from colsel.linalg.volume.square import dominant_rows
 from colsel.tensor.queries import Queries
 from colsel.tensor.train import advance
 

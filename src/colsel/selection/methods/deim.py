@@ -13,7 +13,7 @@ from colsel.selection.subspace import Remainder, planned
 def rule(remainder: Remainder, k: int) -> Indices:
     vectors = on_host(remainder.eigenpairs(k)[1])
     if vectors.dtype.kind == "f":
-        from colsel.linalg.maxvol import lu_pivots, one_pool
+        from colsel.linalg.volume.square import lu_pivots, one_pool
 
         with one_pool(vectors):
             return lu_pivots(vectors)

@@ -8,7 +8,7 @@ from colsel.selection.subspace import Remainder, planned, weighted
 def rule(remainder: Remainder, k: int) -> Indices:
     from scipy.linalg import qr
 
-    from colsel.linalg.maxvol import dominant_rows, one_pool
+    from colsel.linalg.volume.square import dominant_rows, one_pool
 
     values, vectors = remainder.eigenpairs(k)
     rows = dominant_rows(vectors, tol=1.01).rows

@@ -13,10 +13,12 @@ from scipy.linalg.lapack import dposv
 from colsel._base.arrays import Array, Indices, on_host, squared_norms, to_host, widened
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.decompositions.ridge import Floats, inverse_root
+from colsel._base.pickles import Portable
+from colsel._base.types import Floats
+from colsel.learning.ridge import inverse_root
 from colsel.operators.features import Centres, Expansion, KernelOf
-from colsel.operators.shards import RowShards, Shard, host_rows
 from colsel.operators.stored import check_hermitian
+from colsel.shards.rows import RowShards, Shard, host_rows
 
 _EPS = float(np.finfo(float).eps)
 
@@ -32,7 +34,7 @@ class _System:
 
 
 @dataclass(frozen=True, eq=False)
-class DualEquations:
+class DualEquations(Portable):
     """The training data, from which each solve forms the matrix anew, so that none is kept."""
 
     centres: Centres

@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse.linalg import cg
 
 from colsel import InputError, nystrom
-from tests.nystrom.reference import cloud, gram, rbf
+from tests.selection.reference import cloud, gram, rbf
 
 
 @pytest.mark.parametrize("dtype", [float, complex])

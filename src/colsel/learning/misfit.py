@@ -4,16 +4,15 @@ import operator
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colsel._base.arrays import Array, like, namespace, on_host, squared_norms
 from colsel._base.threads import serial_blas
-from colsel.decompositions.moments import feature_moments
+from colsel._base.types import Floats
+from colsel.learning.moments import feature_moments
 from colsel.operators.features import FeatureMap
-from colsel.operators.shards import RowShards, Shard
 from colsel.selection.survey import Need
+from colsel.shards.rows import RowShards, Shard
 
-Floats = NDArray[np.float64]
 _LEAST = 0.1
 """What a row that is fitted perfectly still counts, beside one of average misfit."""
 

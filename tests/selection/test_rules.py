@@ -12,7 +12,16 @@ from scipy.linalg import block_diag, lapack
 from scipy.stats import chisquare
 
 import colsel
-from tests.nystrom.reference import METHODS, cloud, direct_error, error, gram, greedy, rbf, residual
+from tests.selection.reference import (
+    METHODS,
+    cloud,
+    direct_error,
+    error,
+    gram,
+    greedy,
+    rbf,
+    residual,
+)
 
 
 def by_index(K):

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from colsel._base.arrays import Array, like, namespace, on_host, squared_norms
-from colsel.decompositions.ridge import Floats
+from colsel._base.types import Floats
 from colsel.operators.features import Centres, Expansion, FeatureMap, over_tiles
-from colsel.operators.shards import RowShards, Shard, rows_at
+from colsel.shards.rows import RowShards, Shard, rows_at
 
 _PROBES = 256
 """The rows at which Er is computed."""

@@ -4,10 +4,9 @@ import functools
 import operator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg.lapack import dposv, dtrtri
 
 from colsel._base.arrays import (
@@ -21,14 +20,14 @@ from colsel._base.arrays import (
     squared_norms,
 )
 from colsel._base.errors import InputError, NumericalError
+from colsel._base.pickles import Portable
 from colsel._base.threads import serial_blas
-from colsel.decompositions.moments import Moments, feature_moments
+from colsel._base.types import Floats
 from colsel.decompositions.nystrom import nystrom
+from colsel.learning.moments import Moments, feature_moments
 from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
-from colsel.operators.shards import RowShards, Shard, host_rows
 from colsel.selection.landmarks import Landmarks
-
-Floats: TypeAlias = NDArray[np.float64]
+from colsel.shards.rows import RowShards, Shard, host_rows
 
 _MOST_ITERATIONS = 2000
 """Conjugate gradients that need more than this have too weak a preconditioner."""
@@ -43,7 +42,7 @@ def inverse_root(lower: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class NormalEquations:
+class NormalEquations(Portable):
     """All that ridge regression on a feature map needs of the data, for any alpha."""
 
     features: FeatureMap

@@ -20,13 +20,14 @@ from colsel._base.arrays import (
     widened,
 )
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
 from colsel._base.threads import core_count, thread_map, tiles
 from colsel.operators.features import FeatureMap, over_tiles, times_upper
-from colsel.operators.shards import RowShards, Shard
+from colsel.shards.rows import RowShards, Shard
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class Moments(Portable):
     """For rows z = (φ(x), y) of r features and t targets, with weights w."""
 
     weight: float

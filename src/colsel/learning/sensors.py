@@ -8,13 +8,13 @@ Since d is positive, sensors beyond the number of modes still add something.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colsel._base.arrays import Indices, squared_norms, tall_product
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
+from colsel._base.types import Floats
 from colsel.linalg.products import as_products
 from colsel.linalg.svd import leading_triplets
 from colsel.operators.protocols import Traits
@@ -23,8 +23,6 @@ from colsel.selection.plan import make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import MakeRule, run
 from colsel.selection.select import select
-
-Floats: TypeAlias = NDArray[np.float64]
 
 _CAUTION = 3.0
 """Residuals understate d: neighbours share them, and snapshots close in time are alike."""
@@ -78,7 +76,7 @@ class _EntrywiseCovariance(_Covariance):
 
 
 @dataclass(frozen=True, eq=False)
-class Sensors:
+class Sensors(Portable):
     """Sites in the order they were picked, and the posterior mean of the field given them."""
 
     sites: Indices

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from colsel import InputError, Kernel, nystrom
 from colsel.linalg.sampling import sample
-from tests.nystrom.reference import cloud, direct_error, rbf
+from tests.selection.reference import cloud, direct_error, rbf
 
 X = abs(cloud(150, 3))
 LENGTHS = [0.5, 1.0, 3.0]

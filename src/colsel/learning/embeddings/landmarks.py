@@ -6,15 +6,15 @@ import numpy as np
 
 from colsel._base.arrays import take
 from colsel._base.types import Floats
-from colsel.decompositions.embeddings.residual import (
+from colsel.learning.embeddings.residual import (
     SampledResidual,
     leading_pairs,
     sample_residual,
 )
-from colsel.decompositions.moments import feature_moments
+from colsel.learning.moments import feature_moments
 from colsel.operators.features import Expansion, over_tiles
-from colsel.operators.shards import InMemory, Shard
 from colsel.selection.landmarks import Landmarks
+from colsel.shards.rows import InMemory, Shard
 
 _DISCONNECTED = 1e-8
 """Cuts that are weaker than this count as equal."""

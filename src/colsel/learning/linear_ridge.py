@@ -26,12 +26,13 @@ from colsel._base.arrays import (
     widened,
 )
 from colsel._base.errors import InputError, NumericalError
+from colsel._base.pickles import Portable
 from colsel._base.threads import tiles
-from colsel.decompositions.moments import Moments
-from colsel.decompositions.ridge import Floats
+from colsel._base.types import Floats
+from colsel.learning.moments import Moments
 from colsel.operators.features import Centres, Expansion, fixed_kernel
 from colsel.operators.kernel_functions import median_row
-from colsel.operators.shards import RowShards, Shard
+from colsel.shards.rows import RowShards, Shard
 
 _FLOORS = (1e-15, 1e-13, 1e-10, 1e-7, 1e-5)
 """Penalties on each column, relative to its scatter, that are tried until the matrix factors."""
@@ -59,7 +60,7 @@ class _Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class LinearEquations:
+class LinearEquations(Portable):
     """All that linear ridge regression needs of the data, for any alpha."""
 
     moments: Moments

@@ -8,7 +8,7 @@ from colsel._base.arrays import Indices, on_host
 from colsel._base.types import Floats
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.operators.features import Centres, FeatureMap
-from colsel.operators.shards import RowShards, rows_at
+from colsel.shards.rows import RowShards, rows_at
 
 _SAMPLE = 1000
 """Rows in the sample. Their half a million pairs give a quadratic form to a few percent."""

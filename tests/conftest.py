@@ -1,13 +1,28 @@
-"""Small inputs that the tests of files, commands and pictures share."""
+"""Small inputs and routes that many tests share."""
 
 import gzip
+from functools import partial
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import colsel
 from colsel.cli import main
 from colsel.markov import Chain
+from tests.routes import nystrom_by
+
+ROUTES = {
+    "its own": colsel.nystrom,
+    "look-ahead": partial(nystrom_by, {"engine": "look-ahead"}),
+    "forecast": partial(nystrom_by, {"engine": "look-ahead", "forecast": True}),
+}
+
+
+@pytest.fixture(params=ROUTES)
+def route(request):
+    """`nystrom`, by each route that exact scores take on larger matrices."""
+    return ROUTES[request.param]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 import colsel
 from colsel import InputError, Kernel, nystrom
-from tests.nystrom.reference import METHODS, cloud, direct_error, error, gram, greedy, rbf
+from tests.selection.reference import METHODS, cloud, direct_error, error, gram, greedy, rbf
 
 
 @pytest.mark.parametrize(

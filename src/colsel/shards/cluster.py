@@ -10,7 +10,7 @@ import numpy as np
 from colsel._base.arrays import Array, is_dask
 from colsel._base.checks import as_floats, require_numeric_columns
 from colsel._base.errors import InputError, import_extra
-from colsel.operators.shards import Shard, checked_shard
+from colsel.shards.rows import Shard, checked_shard
 
 T = TypeVar("T")
 _FAN_IN = 8

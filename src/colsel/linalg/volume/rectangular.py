@@ -13,7 +13,7 @@ from colsel._base import arrays
 from colsel._base.arrays import Array, Indices, epsilon, like, namespace, take, to_host
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
-from colsel.linalg.maxvol import (
+from colsel.linalg.volume.square import (
     NO_ROWS,
     Volume,
     dominant_rows,

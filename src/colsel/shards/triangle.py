@@ -6,7 +6,7 @@ from colsel._base.arrays import Array
 from colsel._base.checks import safe_scale
 from colsel._base.memory import require_memory
 from colsel.linalg.qr import thin_qr
-from colsel.operators.shards import RowShards, Shard
+from colsel.shards.rows import RowShards, Shard
 
 
 def _triangle(rows: Array) -> Array:

@@ -12,7 +12,6 @@ from colsel._base.arrays import (
     Indices,
     device,
     host_dtype,
-    is_dask,
     is_numpy,
     is_sparse,
     like,
@@ -108,15 +107,6 @@ class InMemory:
 
     def map(self, function: Callable[[Shard], Array], tail: tuple[int, ...], dtype: Any) -> Array:
         return function(self.whole)
-
-
-def row_shards(X: Any, y: Any = None, weights: Any = None) -> RowShards:
-    """The shards of a user's arrays, wherever they live."""
-    if is_dask(X):
-        from colsel.operators.cluster import DaskShards
-
-        return DaskShards(X, y, weights)
-    return InMemory(checked_shard(X, y, weights))
 
 
 def host_rows(X: Array, indices: Indices) -> Array:

@@ -7,17 +7,17 @@ import numpy as np
 from colsel._base.arrays import Array, epsilon, like, on_host
 from colsel._base.memory import memory_limit, require_memory
 from colsel._base.types import Floats
-from colsel.decompositions.embeddings.residual import (
+from colsel.learning.embeddings.residual import (
     SampledResidual,
     leading_pairs,
     sample_residual,
 )
-from colsel.decompositions.moments import feature_moments
+from colsel.learning.moments import feature_moments
 from colsel.linalg.krylov import leading_eigenpairs
 from colsel.operators.features import Centres, Expansion
 from colsel.operators.kernel import Kernel
-from colsel.operators.shards import RowShards
 from colsel.selection.landmarks import Landmarks
+from colsel.shards.rows import RowShards
 
 _GUARDS = 10
 """Further eigenvectors to check, since what the landmarks miss could lift one past the last."""

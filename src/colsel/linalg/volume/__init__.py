@@ -1,0 +1,1 @@
+"""Submatrices of large volume."""
