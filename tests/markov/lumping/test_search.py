@@ -70,6 +70,13 @@ def test_every_chain_and_k_gives_a_valid_chain(seed):
     assert model.lowered == (model.min_population < min(0.005, 0.1 / k))
 
 
+def test_a_spare_set_keeps_off_the_barrier():
+    places = np.linspace(-1.7, 1.7, 80)
+    line = np.c_[np.arange(79), np.arange(1, 80)]
+    chain = Chain.from_energies(4 * (places**2 - 1) ** 2, line)
+    assert lump(chain, 3).chain.timescales()[0] > 0.9 * chain.timescales()[0]
+
+
 def test_a_periodic_walk_is_its_own_model():
     step = np.roll(np.eye(6), 1, axis=0)
     model = lump(Chain.from_transition_matrix((step + step.T) / 2), 6)

@@ -8,6 +8,7 @@ import numpy as np
 
 from colsel._base.arrays import Indices
 from colsel._base.types import Floats, Mask
+from colsel.markov.lumping.green import distributions
 
 
 class Merger:
@@ -104,3 +105,31 @@ def merged_cells(
         populations[kept] += populations[absorbed]
         allowed[kept] = allowed[:, kept] = allowed[kept] & allowed[absorbed]
     return np.unique(merger.groups, return_inverse=True)[1]
+
+
+def spare_outskirts(
+    resistances: Floats, mass: Floats, sets: Indices, free: Mask, count: int
+) -> Indices:
+    """The `sets` of cells, less the `count` `free` cells furthest from the ways between them.
+
+    A set on a barrier makes the valid chain too fast by up to a third, since its resistances to the
+    two sides add up to less than that between them. A set on the outskirts does no such harm. Each
+    of those cells gets a number after the sets'.
+    """
+    weights, _ = distributions(sets, mass)
+    across = weights @ resistances
+    spreads = (weights @ across.T).diagonal() / 2
+    to_sets = across.T - spreads
+    between = weights @ to_sets - spreads[:, None]
+
+    # How far each cell lies along the way from its own set to another, from 0 to 1.
+    nearer = to_sets[np.arange(len(sets)), sets][:, None] - to_sets
+    others = (between[sets] > 0) & (sets[:, None] != np.arange(len(spreads)))
+    along = (1 + nearer / np.where(others, between[sets], 1)) / 2
+    furthest = np.where(others, along, -np.inf).max(axis=1)
+
+    cells = np.flatnonzero(free)
+    cells = cells[np.argsort(furthest[cells], kind="stable")[:count]]
+    groups = sets.copy()
+    groups[cells] = len(spreads) + np.arange(len(cells))
+    return groups

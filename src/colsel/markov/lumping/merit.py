@@ -26,7 +26,9 @@ def merit(timescales: Floats, recrossing: float) -> float:
     """A score for a partition, on the scale of the logarithm of its timescales."""
     if not len(timescales):
         return 0.0
-    slowness = np.log(timescales.sum()) + _FAST * np.log(timescales).mean()
+
+    # The slowest counts twice: the valid chain shortens it when sets lie on its barrier.
+    slowness = np.log(timescales.sum()) + np.log(timescales[0]) + _FAST * np.log(timescales).mean()
     return float(slowness - _RECROSSING * recrossing)
 
 

@@ -12,7 +12,7 @@ from colsel.linalg.laplacian import Laplacian
 from colsel.markov.chain import Chain
 from colsel.markov.graphs import leaders
 from colsel.markov.lumping.green import ROUGH, Anchors, SetGreen, set_green, set_resistances
-from colsel.markov.lumping.merges import merged_cells
+from colsel.markov.lumping.merges import merged_cells, spare_outskirts
 from colsel.markov.lumping.merit import merit, recrossing, valid_timescales
 from colsel.markov.lumping.moves import Mover, Partition, topped_up
 from colsel.markov.lumping.seeds import Seeding
@@ -35,6 +35,8 @@ of their mass."""
 _MOST_SWEEPS = 6
 _PROGRESS = 5e-4
 """The least rise in merit that is worth another sweep."""
+_KEPT = 0.99
+"""The share of the slow timescales that sets past the gap should keep."""
 _NEAR = 0.5
 """A floor that must be lowered may fall to this share of the highest, for better sets."""
 
@@ -44,6 +46,7 @@ class Candidate(NamedTuple):
 
     assignments: Indices
     floor: float
+    timescales: Floats
     recrossing: float
     merit: float
 
@@ -86,21 +89,29 @@ class SetSearch:
 
         # A set that counts by being reached from the start needs only to keep its seed.
         mover = Mover(anchors, mass, floor if self.start is None else 0.0)
-        k = self.k or self._choose_k(anchors, green, populations, mover.floor)
+        natural = self._choose_k(anchors, green, populations, mover.floor)
+        k = self.k or natural
 
-        def merged(bias: float) -> Indices:
-            return self._merged(anchors, green, populations, k, mover.floor, bias)[cells]
+        def merged(count: int, bias: float = 0.0) -> Indices:
+            return self._merged(anchors, green, populations, count, mover.floor, bias)
 
-        # Three starts: the merged cells, others that keep sets small, and the first seeds' cells.
-        candidates = self._improved(mover, merged(0.0), _MOST_SWEEPS)
+        # The merged cells, others that keep sets small, and the first seeds' own cells.
+        candidates = self._improved(mover, merged(k)[cells], _MOST_SWEEPS)
         if candidates[-1].recrossing > _CRISP:
-            candidates += self._improved(mover, merged(_BIAS), _MOST_SWEEPS)
+            candidates += self._improved(mover, merged(k, _BIAS)[cells], _MOST_SWEEPS)
         candidates += self._improved(mover, self._first_cells(anchors, cells, k), 0)
 
-        # The best of those that meet the floor, or else of those that come near the highest.
-        highest = max(candidate.floor for candidate in candidates)
-        enough = highest if highest >= mover.floor else _NEAR * highest
-        best = max((c for c in candidates if c.floor >= enough), key=lambda c: c.merit)
+        # If spare sets have spoilt the slow timescales, try them on the outskirts instead.
+        if natural < k:
+            sets = merged(natural)
+            slow = valid_timescales(anchors, green.merged(sets))
+            if _best(candidates, mover.floor).timescales[: len(slow)].sum() < _KEPT * slow.sum():
+                free = ~np.isin(anchors.states, self._representatives(anchors, sets[cells]))
+                distances = set_resistances(anchors, green)
+                sets = spare_outskirts(distances, green.mass, sets, free, k - natural)
+                candidates += self._improved(mover, sets[cells], 0)
+
+        best = _best(candidates, mover.floor)
         return self._ordered(anchors, best.assignments, best.floor if self.start is None else floor)
 
     @property
@@ -196,9 +207,9 @@ class SetSearch:
     def _judged(self, mover: Mover, sets: Partition) -> Candidate:
         anchors = mover.anchors
         lost = recrossing(anchors, sets.assignments, mover.mass, sets.green, sets.potentials)
-        score = merit(valid_timescales(anchors, sets.green), lost)
+        timescales = valid_timescales(anchors, sets.green)
         floor = self._floor_met(anchors, sets.assignments) if self.start is None else 0.0
-        return Candidate(sets.assignments, floor, lost, score)
+        return Candidate(sets.assignments, floor, timescales, lost, merit(timescales, lost))
 
     def _floor_met(self, anchors: Anchors, assignments: Indices) -> float:
         """The floor, or the least population under it. Kept states and components need none."""
@@ -239,6 +250,13 @@ class SetSearch:
         order = np.argsort(-rank, kind="stable")
         indices = self._representatives(anchors, assignments)[order]
         return Sets(np.argsort(order)[assignments], indices, floor)
+
+
+def _best(candidates: list[Candidate], floor: float) -> Candidate:
+    """The best of those that meet the `floor`, or else of those that come near the highest."""
+    highest = max(candidate.floor for candidate in candidates)
+    enough = floor if highest >= floor else _NEAR * highest
+    return max((each for each in candidates if each.floor >= enough), key=lambda each: each.merit)
 
 
 def _slow_count(timescales: Floats) -> int:
