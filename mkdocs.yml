@@ -22,6 +22,7 @@ nav:
       - purposes.md
       - samples.md
       - markov.md
+      - macrostates.md
       - nonreversible.md
       - trajectories.md
       - kinetics.md

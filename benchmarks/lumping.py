@@ -121,7 +121,7 @@ def compare_on_villin(run):
         methods["msmhelper"] = lambda k: hummer_szabo(run, lump(chain, k))
     print("| k | method | least probability | least population | three slowest | sum | error |")
     print("|---" * 7 + "|")
-    for k in (4, 8, 12):
+    for k in (4, 12):
         for name, method in methods.items():
             coarse, assignments = method(k)
             least = np.bincount(assignments, chain.stationary, k).min()
