@@ -39,7 +39,8 @@ def test_parquet_on_a_given_scheduler(tmp_path, scheduler):
     path, out = tmp_path / "X.parquet", tmp_path / "result.npz"
     pd.DataFrame(X, columns=list("abcd")).assign(name="x").to_parquet(path, row_group_size=2000)
     assert "name" in run("cx", path, "-k", 2, *scheduler)
-    assert run("cx", path, "-k", 2, "--drop", "name", *scheduler)["labels"] == ["b", "d"]
+    raw = ["--drop", "name", "--no-standardize"]
+    assert run("cx", path, "-k", 2, *raw, *scheduler)["labels"] == ["b", "d"]
     options = ["-k", 30, "--drop", "name", "--standardize"]
     found = run("nystrom", path, *options, "--out", out, *scheduler)
     assert found["error"] < 1.05 * run("nystrom", path, *options)["error"]
@@ -58,8 +59,10 @@ def test_parquet_is_read_as_in_memory(tmp_path, scheduler, index, name):
     path = tmp_path / "X.parquet"
     pd.DataFrame(X[:200], index, list("abcd")).assign(time=np.arange(200) * 1e3).to_parquet(path)
     for where in ((), scheduler):
-        assert run("cx", path, "-k", 2, "--columns", "1,2", *where)["labels"] == ["b", "c"]
-        assert run("cx", path, "-k", 1, *where)["labels"] == ["b"]
+        assert run("cx", path, "-k", 2, "--columns", "1,2", "--no-standardize", *where)[
+            "labels"
+        ] == ["b", "c"]
+        assert run("cx", path, "-k", 1, "--no-standardize", *where)["labels"] == ["b"]
         found = run("nystrom", path, "-k", 2, *where)
         assert found["labels"] == list(map(name, found["indices"]))
 
@@ -67,3 +70,17 @@ def test_parquet_is_read_as_in_memory(tmp_path, scheduler, index, name):
 def test_other_formats_are_refused(tmp_path, scheduler):
     np.save(tmp_path / "X.npy", X)
     assert ".parquet or .zarr" in run("svd", tmp_path / "X.npy", "-k", 2, *scheduler)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--no-standardize"], ["--target", "e"], ["--target", "e,a", "--no-standardize"]],
+)
+def test_cx_explains_a_table_as_in_memory(tmp_path, scheduler, options):
+    path = tmp_path / "X.parquet"
+    mixed = X[:300] @ np.random.default_rng(1).normal(size=(4, 5)) + 20
+    pd.DataFrame(mixed * [1, 10, 100, 1, 5], columns=list("abcde")).to_parquet(path)
+    here, there = (run("cx", path, "-k", 2, *options, *where) for where in ((), scheduler))
+    assert there["labels"] == here["labels"]
+    assert there["explained"] == pytest.approx(here["explained"])
+    assert there["standardized"] == ("--no-standardize" not in options)

@@ -54,8 +54,17 @@ def notes() -> list[str]:
 
 def inputs() -> list[Path]:
     """The files that this run reads, which no output may replace."""
-    given = click.get_current_context().params.get("file", ())
-    return [given] if isinstance(given, Path) else list(given)
+    context = click.get_current_context()
+    given = context.params.get("file", ())
+    files = [given] if isinstance(given, Path) else list(given)
+    return files + context.meta.get("colsel.inputs", [])
+
+
+def may_name_file(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    """An option's callback, which counts its value among the `inputs` if that is a file."""
+    if text and Path(text).is_file():
+        context.meta.setdefault("colsel.inputs", []).append(Path(text))
+    return text
 
 
 @dataclass(frozen=True)

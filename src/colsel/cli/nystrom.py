@@ -11,6 +11,8 @@ from colsel.cli._cluster import Cluster, cluster_options
 from colsel.cli._kernels import KernelOptions, kernel_options
 from colsel.cli._options import Selection, Source, input_options, notes, selection_options
 from colsel.cli._output import Output, output_options, shorten
+from colsel.cli._purposes import Purpose, purpose_options
+from colsel.cli._tables import coefficient_columns
 
 
 def _holds_matrix(values: Any, with_kernel: bool) -> bool:
@@ -33,7 +35,7 @@ def _holds_matrix(values: Any, with_kernel: bool) -> bool:
     return symmetric
 
 
-def _draw(result: Any, points: Any = None, names: Any = None) -> Any:
+def _draw(result: Any, measure: str, points: Any = None, names: Any = None) -> Any:
     """The error against k, and the picks among the points if there are any."""
     from colsel._base.arrays import is_dask
     from colsel.plots.figures import new_figure
@@ -41,7 +43,7 @@ def _draw(result: Any, points: Any = None, names: Any = None) -> Any:
 
     points = None if is_dask(points) else points
     figure, axes = new_figure(1, 1 if points is None else 2)
-    plot_errors(result.errors, label="relative trace error", ax=axes[0])
+    plot_errors(result.errors, label=f"relative {measure}", ax=axes[0])
     if points is not None:
         plot_picks(points, result.indices, names=names, ax=axes[1])
     return figure
@@ -55,6 +57,7 @@ def _draw(result: Any, points: Any = None, names: Any = None) -> Any:
     type=click.Choice(["points", "matrix"]),
     help="What FILE holds. By default a symmetric table is the matrix, and any other is points.",
 )
+@purpose_options
 @kernel_options
 @cluster_options
 @output_options()
@@ -64,6 +67,7 @@ def command(
     selection: Selection,
     output: Output,
     kind: str | None,
+    purpose: Purpose,
     kernel: KernelOptions,
     cluster: Cluster,
 ) -> None:
@@ -75,7 +79,7 @@ def command(
     import colsel
     from colsel._base.stopping import REASONS
 
-    data = cluster.matrix(source)
+    data, purposes, targets = purpose.split(cluster.matrix(source))
     values = data.values
     points = None
     if kind == "matrix" and kernel.given:
@@ -92,32 +96,35 @@ def command(
         matrix = kernel.build(values)
         labels = data.row_labels
         points = matrix.X
-    result = colsel.nystrom(matrix, **selection.keywords(labels))
+    result = colsel.nystrom(matrix, **purposes, **selection.keywords(labels))
     seconds = time.perf_counter() - start
 
     k = len(result.indices)
     names = None if labels is None else labels[result.indices]
     summary = [
         f"Picked {k:,} of {n:,} in {seconds:.2g} s: {REASONS[result.stop_reason]}",
-        f"Relative trace error: {describe(result.error)}",
+        f"Relative {purpose.measure}: {describe(result.error)}",
         f"Picks (from 0): {shorten(result.indices)}",
     ]
     if names is not None:
         summary.append(f"Names: {shorten(names)}")
-    if points is not None and k > 1 and result.error > 1 - 2 * k / n > 0.5:
+    if points is not None and not purposes and k > 1 and result.error > 1 - 2 * k / n > 0.5:
         summary.append(
             "Each pick stands for little but itself: try --standardize or a wider kernel"
         )
     named = {} if names is None else {"labels": names}
+    fit = {"target": targets, "coefficients": result.coefficients} if targets else {}
     output.emit(
         result,
         summary,
         {"indices": result.indices, **named, "error": result.error, "errors": result.errors}
-        | {"stop_reason": result.stop_reason, "input": kind, "n": n, "seconds": seconds},
-        plot=lambda: _draw(result, points, data.column_labels),
+        | {"stop_reason": result.stop_reason, "input": kind, "n": n, "seconds": seconds}
+        | fit,
+        plot=lambda: _draw(result, purpose.measure, points, data.column_labels),
         table={
             "index": result.indices,
             **({"label": names} if named else {}),
             "error": result.errors,
+            **(coefficient_columns("coefficient", result.coefficients, targets) if fit else {}),
         },
     )

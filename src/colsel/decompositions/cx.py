@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Array, is_dask, like, namespace, on_host, take
+from colsel._base.arrays import Array, is_dask, like, namespace, on_host, squared_norms, take
 from colsel._base.errors import InputError
 from colsel._base.labelled import names_of, positions_by_name
 from colsel.decompositions.columns import pick_columns, skeleton_of
@@ -15,6 +15,7 @@ from colsel.decompositions.earlier import require_same_skeleton
 from colsel.decompositions.forward import pick_for_target
 from colsel.decompositions.stage import Picked
 from colsel.decompositions.tables import Table, split_target, table_of
+from colsel.linalg.interpolation import columns_of
 from colsel.selection.request import checked_request
 
 
@@ -124,6 +125,10 @@ def _of_columns(table: Table, goal: Table, picked: Picked) -> CX:
         skeleton = table.columns(picked.indices)
     squares, spreads = goal.sums_of_squares()
     extras = {"squares": squares, "spreads": spreads, "for_target": goal is not table}
+    if is_dask(skeleton) and squares is not None:
+        # The triangle has the skeleton's geometry, so R² needs no further pass over the cluster.
+        fitted = squared_norms(columns_of(table.matrix, picked.indices) @ picked.coefficients, 0)
+        extras["fitted"] = fitted if goal.means is None else fitted * goal.deviations**2
     return _result(picked, X, skeleton, offset=offset, **extras)
 
 

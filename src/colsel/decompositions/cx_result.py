@@ -90,6 +90,7 @@ class CX:
         squares: The sum of squares of each approximated column, about its mean with `standardize`.
         spreads: The same, always about the mean.
         for_target: Whether the picks were made for a target.
+        fitted: `squares` of the approximation, where the skeleton is on a cluster.
     """
 
     indices: Indices
@@ -105,6 +106,7 @@ class CX:
     squares: NDArray[np.float64] | None = None
     spreads: NDArray[np.float64] | None = None
     for_target: bool = False
+    fitted: NDArray[np.float64] | None = None
 
     def __repr__(self) -> str:
         picks = f"{len(self.indices)} of {self.shape[self.axis]:,} {AXES[self.axis]}"
@@ -137,17 +139,22 @@ class CX:
         """
         if self.squares is None or self.spreads is None:
             raise InputError("R² is known only where columns of a stored matrix were picked")
-        C = on_host(self.skeleton)
-        if self.offset is not None:
-            C = C - C.mean(axis=0)
-        X = on_host(self.coefficients).reshape(len(self.indices), len(self.squares))
 
         # The fit is a projection, so it takes its own sum of squares from each column's.
-        fitted = squared_norms(np.linalg.qr(C, mode="r") @ X, 0)
+        fitted = self._fitted_squares() if self.fitted is None else self.fitted
         left = (self.squares - fitted).clip(min=0)
-        varies = self.spreads > 0
-        whole = left <= epsilon(self.coefficients) ** 0.5 * self.squares  # for a constant column
-        return np.where(varies, 1 - left / np.where(varies, self.spreads, 1), whole)
+        return shares_explained(left, self.squares, self.spreads, self.coefficients)
+
+    def _fitted_squares(self) -> NDArray[np.float64]:
+        X = on_host(self.coefficients).reshape(len(self.indices), self.shape[1])
+        if self.offset is None:
+            C = on_host(occupied_rows(self.skeleton)[1])
+        else:
+            C = on_host(self.skeleton)
+            C = C - C.mean(axis=0)
+        if self.for_target:  # whose coefficients may be large enough to need QR's digits
+            return squared_norms(np.linalg.qr(C, mode="r") @ X, 0)
+        return (X.conj() * (C.conj().T @ C @ X)).real.sum(axis=0)
 
     def __matmul__(self, v: Any) -> Array:
         left, right = self._factors
@@ -172,6 +179,16 @@ class CX:
         if self.axis:
             return TwoSidedID(other, self.indices, Y, core, self.coefficients, self.error)
         return TwoSidedID(self.indices, other, self.coefficients, core, Y.T, self.error)
+
+
+def shares_explained(left: Any, squares: Any, spreads: Any, fit: Array) -> NDArray[np.float64]:
+    """R² from each column's sums of squares: of its residual, its own, and those about its mean.
+
+    A constant column has 1 if it is rebuilt to the precision of `fit`, and otherwise 0.
+    """
+    varies = spreads > 0
+    whole = left <= epsilon(fit) ** 0.5 * squares
+    return np.where(varies, 1 - left / np.where(varies, spreads, 1), whole)
 
 
 def _spanning_rows(C: Array) -> tuple[Indices, Array]:
