@@ -42,6 +42,7 @@ nav:
       - comparing.md
       - bestiary.md
   - Examples:
+      - tutorials/table.md
       - tutorials/protein.md
       - applications.md
       - low-rank-examples.md

@@ -17,6 +17,7 @@ from colsel._base.arrays import (
     like,
     namespace,
     on_host,
+    squared_norms,
     squares,
     take,
 )
@@ -24,9 +25,10 @@ from colsel._base.checks import as_matrix, require_finite
 from colsel._base.clock import data_columns
 from colsel._base.errors import InputError
 from colsel._base.labelled import in_order_of, names_of, positions_by_name
+from colsel._base.types import Floats
 from colsel.decompositions.purposes import as_columns
 from colsel.linalg.interpolation import column_norms, columns_of
-from colsel.linalg.products import Products, as_products
+from colsel.linalg.products import Products, as_products, dense_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,23 +122,50 @@ def _without_times(A: Any) -> Array:
 def _stored(values: Array, standardize: bool, name: str) -> Table:
     if not standardize:
         return Table(values, as_products(values, name))
-    require_finite(values, name)
-    if is_sparse(values):
-        return _sparse_standardized(values)
-    xp = namespace(values)
-    rows = values.shape[0]
+    return standardized_table(values, name)
 
-    # Taking out one row first is exact for a constant column, and spares the mean a large offset.
-    Z = values - values[:1, :]
-    sizes = xp.max(xp.abs(Z), axis=0)
-    sizes = xp.where(sizes > 0, sizes, 1.0)
-    Z /= sizes
-    middle = xp.mean(Z, axis=0)
-    Z -= middle
-    lengths = np.sqrt(on_host(column_norms(as_products(Z), np.random.default_rng(0))))
+
+def standardized_table(values: Array, name: str, weights: Floats | None = None) -> Table:
+    """The table of a stored matrix in standard units.
+
+    With positive `weights`, the means and variances are weighted, and each row of `matrix` is
+    multiplied by the root of its weight, so that least squares on it is weighted least squares.
+    """
+    rows = values.shape[0]
+    shares = np.full(rows, 1 / rows) if weights is None else weights / weights.sum()
+    if is_sparse(values):
+        require_finite(values, name)
+        return _sparse_standardized(values, shares)
+    xp = namespace(values)
+
+    def centred(sizes: Array | None) -> tuple[Array, Floats, Floats]:
+        # Taking out a row first is exact for a constant column, and spares the mean a large offset.
+        Z = values - values[:1, :]
+        if sizes is not None:
+            Z /= sizes
+        middle = like(shares, Z) @ Z
+        Z -= middle
+        if weights is not None:
+            Z *= like(np.sqrt(rows * shares)[:, None], Z)
+        lengths = np.sqrt(on_host(squared_norms(Z, 0)))
+        return Z, on_host(middle), lengths
+
+    # Lengths of ordinary size show that the entries are finite, and that no square left the range.
+    with np.errstate(all="ignore"):
+        Z, middle, lengths = centred(None)
+    info = np.finfo(host_dtype(values))
+    unusual = ~((lengths > float(info.tiny) ** 0.3) & (lengths < float(info.max) ** 0.3))
+    sizes = np.ones(len(lengths))
+    if unusual.any() and xp.any(take(Z, np.flatnonzero(unusual), axis=1) != 0):
+        require_finite(values, name)
+        sizes = on_host(xp.max(xp.abs(values - values[:1, :]), axis=0)).copy()
+        sizes[sizes == 0] = 1
+        Z, middle, lengths = centred(like(sizes, Z))
+
     Z *= like(_reciprocals(lengths, rows), Z)
-    means = on_host(values[0, :]) + on_host(middle) * on_host(sizes)
-    return _standardized(values, as_products(Z), means, lengths * on_host(sizes), rows)
+    matrix = dense_products(Z, 1.0, math.sqrt(rows * np.count_nonzero(lengths)))
+    means = on_host(values[0, :]) + middle * sizes
+    return _standardized(values, matrix, means, lengths * sizes, rows)
 
 
 def _reciprocals(lengths: NDArray[np.float64], rows: int) -> NDArray[np.float64]:
@@ -150,31 +179,36 @@ def _standardized(values: Array, matrix: Products, means: Any, lengths: Any, row
     return Table(values, matrix, means, 1 / _reciprocals(lengths, rows), spreads=spreads)
 
 
-def _sparse_standardized(values: Any) -> Table:
+def _sparse_standardized(values: Any, shares: Floats) -> Table:
     """The scaled columns stay sparse, and their means are taken out in each product."""
     from scipy.sparse import csc_array
 
     rows, n = values.shape
     S = values.tocsc()
-    counts = np.diff(S.indptr)
 
     # Only a column that is mostly filled can have a mean that would cancel its digits. Those lose
     # their median, which adds few entries.
-    filled = np.flatnonzero(2 * counts > rows)
+    filled = np.flatnonzero(shares @ (S != 0) > 0.5)
     origins = np.zeros(n, S.dtype)
-    origins[filled] = np.sort(S[:, filled].toarray(), axis=0)[rows // 2]
+    block = S[:, filled].toarray()
+    order = np.argsort(block, axis=0)
+    halfway = np.argmax(np.cumsum(shares[order], axis=0) > 0.5, axis=0)
+    places = np.arange(len(filled))
+    origins[filled] = block[order[halfway, places], places]
     S = (S - csc_array(np.ones((rows, 1), S.dtype)) @ csc_array(origins[None, :])).tocsc()
     sizes = abs(S).max(axis=0).toarray().ravel()
     sizes[sizes == 0] = 1
     S.data /= np.repeat(sizes, np.diff(S.indptr))
 
-    middle = S.sum(axis=0) / rows
+    middle = (shares @ S).astype(S.dtype)
+    roots = np.sqrt(rows * shares).astype(S.dtype)
+    S.data *= roots[S.indices]
     spreads = abs(S).power(2).sum(axis=0).astype(float) - rows * squares(middle)
     lengths = np.sqrt(spreads.clip(min=0))
     factors = _reciprocals(lengths, rows).astype(sizes.dtype)
     S.data *= np.repeat(factors, np.diff(S.indptr))
     norm = math.sqrt(rows * np.count_nonzero(lengths))
-    matrix = as_products(S).shifted(np.ones((rows, 1), S.dtype), (middle * factors)[None, :], norm)
+    matrix = as_products(S).shifted(roots[:, None], (middle * factors)[None, :], norm)
     return _standardized(values, matrix, origins + middle * sizes, lengths * sizes, rows)
 
 

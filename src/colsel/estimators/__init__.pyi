@@ -1,3 +1,4 @@
+from .forward import ForwardSelector as ForwardSelector
 from .gaussian_process import GaussianProcessRegressor as GaussianProcessRegressor
 from .kernel_pca import KernelPCA as KernelPCA
 from .nystroem import Nystroem as Nystroem

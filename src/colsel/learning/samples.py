@@ -13,6 +13,14 @@ from colsel.shards.rows import RowShards, Shard, host_rows, stack_rows
 T = TypeVar("T")
 
 
+def row_keys(X: Array) -> list[bytes]:
+    """A key for each row, which equal rows share."""
+    if not is_sparse(X):
+        return [row.tobytes() for row in X]
+    spans = map(slice, X.indptr[:-1], X.indptr[1:])
+    return [X.indices[span].tobytes() + X.data[span].tobytes() for span in spans]
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Some rows on the host, with their positions in the data."""
@@ -49,18 +57,10 @@ class Sample:
         """The rows as data of their own."""
         return Shard(0, self.X, self.y, self.weights)
 
-    def _points(self) -> list[bytes]:
-        """A key for each row, which equal rows share."""
-        X = self.X
-        if not is_sparse(X):
-            return [row.tobytes() for row in X]
-        spans = map(slice, X.indptr[:-1], X.indptr[1:])
-        return [X.indices[span].tobytes() + X.data[span].tobytes() for span in spans]
-
     def merged(self) -> "Sample":
         """The first of the rows that agree in features and targets, with the weight of them all."""
         firsts: dict[bytes, int] = {}
-        keys = (point + y.tobytes() for point, y in zip(self._points(), self.y, strict=True))
+        keys = (point + y.tobytes() for point, y in zip(row_keys(self.X), self.y, strict=True))
         leaders = np.array([firsts.setdefault(key, row) for row, key in enumerate(keys)], np.intp)
         kept = np.unique(leaders)
         return replace(self[kept], weights=np.bincount(leaders, self.weights)[kept])
@@ -73,7 +73,7 @@ class Sample:
         """
         merged = self.merged()
         continuous = 2 * len(np.unique(merged.y, axis=0)) > len(merged)
-        disagreements = len(merged) - len(set(merged._points()))
+        disagreements = len(merged) - len(set(row_keys(merged.X)))
         if continuous or not disagreements:
             return merged
         return self
