@@ -286,7 +286,8 @@ def test_ridge_is_ridge_on_the_features(intercept, k, gamma, small_shards):
     close(model.predict_path(new, alphas), expected, atol=2e-5)
     by_hand = rbf(new, model.components_, gamma) @ model.dual_coef_ + model.intercept_
     close(model.predict(new), by_hand, atol=1e-6)
-    each = KernelRidge(alphas, **options).fit(X, y, weights).predict(new)
+    same = model.component_indices_
+    each = KernelRidge(alphas, **options, landmarks=same).fit(X, y, weights).predict(new)
     close(each, expected.diagonal(axis1=0, axis2=2), atol=2e-5)
 
 

@@ -1,7 +1,10 @@
-"""Landmarks that follow the misfit of a regression."""
+"""Landmarks that are picked for the targets of a regression."""
+
+import warnings
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from colsel.estimators import KernelRidge, Nystroem
 from colsel.shards import rows as shards
@@ -27,13 +30,26 @@ def test_landmarks_go_where_the_target_needs_them(ripples, dtype, rows, monkeypa
         model = KernelRidge(1e-3, **OPTIONS, **options).fit(X[:6000], y[:6000])
         return np.linalg.norm(model.predict(X[6000:]) - y[6000:])
 
-    assert error() < 0.85 * error(landmarks=blind)
+    assert error() < 0.6 * error(landmarks=blind)
 
 
-def test_the_same_landmarks_serve_every_alpha_and_unit(ripples):
+@pytest.mark.parametrize("store", [np.asarray, csr_array])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_fit_is_the_best_one_on_its_landmarks(ripples, store, intercept):
+    X, y = (part[:3000] for part in ripples)
+    Y = np.column_stack([y + 2, X[:, 0] ** 2])
+    weights = np.random.default_rng(1).exponential(size=len(X))
+    options = OPTIONS | {"alpha": 0.01, "fit_intercept": intercept}
+    model = KernelRidge(**options).fit(store(X), Y, weights)
+    given = KernelRidge(**options, landmarks=model.component_indices_).fit(X, Y, weights)
+    assert model.plan_.engine == "targeted"
+    np.testing.assert_allclose(model.predict(store(X)), given.predict(X), atol=1e-6)
+
+
+def test_the_same_landmarks_serve_every_unit(ripples):
     X, y = ripples
     first = KernelRidge(1e-3, **OPTIONS).fit(X, y)
-    other = KernelRidge(10.0, **OPTIONS).fit(X, y * 2.0**-100)
+    other = KernelRidge(1e-3, **OPTIONS).fit(X, y * 2.0**-100)
     np.testing.assert_array_equal(first.component_indices_, other.component_indices_)
 
 
@@ -45,11 +61,28 @@ def test_a_constant_target_is_fitted_with_all_the_landmarks(ripples, level):
     np.testing.assert_allclose(model.predict(X[:50]), level)
 
 
+@pytest.mark.parametrize("gamma", [1, 10])
+@pytest.mark.parametrize("alpha", [0, 1e-8])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_smooth_kernel_loses_nothing_to_rounding(ripples, gamma, alpha, dtype):
+    X = ripples[0][:3000].astype(dtype)
+    y = np.sin(4 * X[:, 0]) * X[:, 1]
+    options = OPTIONS | {"gamma": gamma, "alpha": alpha}
+    blind = Nystroem(gamma=gamma, n_components=96, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # the rank may be under 96
+        landmarks = blind.fit(X).component_indices_
+
+    def error(**given):
+        return np.std(KernelRidge(**options, **given).fit(X, y).predict(X) - y)
+
+    assert error() < 3 * error(landmarks=landmarks)
+
+
 def test_the_reported_error_is_still_that_of_the_trace(ripples):
     X, y = ripples
     model = KernelRidge(**OPTIONS).fit(X, y)
     features = Nystroem(gamma=100, landmarks=model.component_indices_).fit_transform(X)
-    assert abs(1 - np.sum(features**2) / len(X) - model.error_) < 4 * model.error_.standard_error
+    assert model.error_ == pytest.approx(1 - np.sum(features**2) / len(X))
 
 
 def test_targets_of_no_weight_do_not_steer(ripples):

@@ -10,12 +10,13 @@ from sklearn.utils._param_validation import Interval, RealNotInt
 from sklearn.utils.validation import check_is_fitted
 
 from colsel._base.arrays import Array, Indices
+from colsel._base.pickles import Portable
 from colsel.decompositions.cx_result import CX
 from colsel.decompositions.stage import Picked
 from colsel.estimators._inputs import COUNT, NOT_NEGATIVE, SEED, KeepsPrecision, clamped, positions
 
 
-class FeatureSelector(SelectorMixin, KeepsPrecision, BaseEstimator):
+class FeatureSelector(SelectorMixin, KeepsPrecision, Portable, BaseEstimator):
     """A scikit-learn selector that picks its features one after another."""
 
     n_features_to_select: float | None

@@ -1,6 +1,5 @@
 """What the kernel estimators share: their kernel's parameters, and finding landmarks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -25,6 +24,7 @@ from colsel.estimators._inputs import (
     generator,
     stays_put,
 )
+from colsel.learning.landmarks import regression_landmarks
 from colsel.operators.bandwidth import scale_gamma
 from colsel.operators.features import Centres, FeatureMap, KernelOf, fixed_kernel
 from colsel.operators.kernel_functions import OnHost, Pairwise
@@ -32,7 +32,6 @@ from colsel.operators.kernel_names import PARAMETERS, default_gamma, is_process_
 from colsel.operators.neighbours import most_are_isolated
 from colsel.selection.landmarks import Landmarks, select_landmarks
 from colsel.selection.request import checked_request
-from colsel.selection.survey import Need
 from colsel.shards.rows import InMemory, RowShards, Shard, reference_of, rows_at
 from colsel.shards.sources import row_shards
 
@@ -189,9 +188,12 @@ class LandmarkEstimator(Portable, BaseEstimator):
         name: str,
         indefinite: bool = False,
         tol: float | None = None,
-        steer: Callable[[FeatureMap], Need | None] | None = None,
+        ridge: tuple[float, bool] | None = None,
     ) -> Landmarks:
-        """Find `count` landmarks, a parameter called `name`, and record them as attributes."""
+        """Find `count` landmarks, a parameter called `name`, and record them as attributes.
+
+        With `ridge`, a penalty and whether there is an intercept, they are picked for the targets.
+        """
         n = shards.shape[0]
         if self.kernel == "precomputed":
             require_square(shards.shape)
@@ -202,9 +204,10 @@ class LandmarkEstimator(Portable, BaseEstimator):
         if self.landmarks is None and (self.method != "uniform" or self.tol is not None):
             rng = generator(self.random_state, self.method)
             request = checked_request(n, count, tol=tol or self.tol, method=self.method, rng=rng)
-            if self.method != "nuclear" or self.tol is not None:
-                steer = None
-            found = select_landmarks(shards, self._kernel_of(), request, steer=steer)
+            if ridge and self.method == "nuclear" and self.tol is None:
+                found = regression_landmarks(shards, self._kernel_of(), request, *ridge)
+            else:
+                found = select_landmarks(shards, self._kernel_of(), request)
         else:
             centres = self._given_centres(shards, count, self._kernel_of(indefinite))
             features = FeatureMap.spectral(centres, reference_of(shards, centres.points))

@@ -1,7 +1,6 @@
 """What kernel ridge regression and classification share: the choice of a solver, and the fit."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +18,6 @@ from colsel.estimators._landmarks import DECAYING, LandmarkEstimator, require_sq
 from colsel.estimators._regressor import require_targets
 from colsel.learning.dual_ridge import DualEquations
 from colsel.learning.linear_ridge import LinearEquations, linear_function
-from colsel.learning.misfit import misfit
 from colsel.learning.probabilities import Equations
 from colsel.learning.ridge import NormalEquations, exact_ridge
 from colsel.learning.ridge_gap import draw_probes, gap_bound, target_spreads, values_at
@@ -231,10 +229,15 @@ class RidgeBase(LandmarkEstimator):
         self._equations: Equations | None = equations
         return equations.solve(alpha)
 
-    def _on_landmarks(self, shards: RowShards, alpha: Floats, count: int | None) -> Expansion:
+    def _on_landmarks(
+        self, shards: RowShards, alpha: Floats, count: int | None, for_targets: bool = True
+    ) -> Expansion:
         self.solver_ = "landmarks"
-        steer = partial(misfit, shards, self.fit_intercept)
-        found = self._find_landmarks(shards, count, "n_components", steer=steer)
+        tried = alpha if self.alphas is None else penalties(self.alphas, "alphas")
+        ridge = float(np.median(tried)), self.fit_intercept
+        found = self._find_landmarks(
+            shards, count, "n_components", ridge=ridge if for_targets else None
+        )
         with on_own_threads(shards, found.features.rank):
             equations = NormalEquations.of(shards, found, self.fit_intercept)
             return self._solved(equations, shards, alpha)
@@ -253,7 +256,8 @@ class RidgeBase(LandmarkEstimator):
         count = min(_FIRST_LANDMARKS, most)
         earlier = None
         while True:
-            fitted = self._on_landmarks(shards, alpha, count)
+            # Beside the exact fit, landmarks pay only if a few of them hold the whole trace.
+            fitted = self._on_landmarks(shards, alpha, count, for_targets=not exact_at_hand)
             assert isinstance(self._equations, NormalEquations)
             values = values_at(fitted, probes, reference)
             features = self._equations.features

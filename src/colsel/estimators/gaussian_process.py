@@ -23,7 +23,6 @@ from colsel.estimators._regressor import Regressor, checked_targets, require_tar
 from colsel.learning.error_bars import ErrorBars
 from colsel.learning.evidence import SMOOTHNESSES, matern
 from colsel.learning.hyperparameters import TUNING_ROWS, Tuned, learn
-from colsel.learning.misfit import misfit
 from colsel.learning.moments import feature_moments
 from colsel.learning.posterior import (
     Conditioned,
@@ -250,10 +249,9 @@ class GaussianProcessRegressor(Regressor, LandmarkEstimator):
         """The fit, and the residuals and variances at `held_out` of the fit without those rows."""
         self.solver_ = "landmarks"
         others = replace(shards, held_out=held_out.indices)
-        steer = partial(misfit, others, False)
         earlier = math.inf
         for count in self._counts():
-            found = self._find_landmarks(others, count, "n_components", steer=steer)
+            found = self._find_landmarks(others, count, "n_components", ridge=(tuned.alpha, False))
             equations = NormalEquations.of(others, found, intercept=False)
             if not len(held_out):
                 fitted = landmark_posterior(equations, tuned.alpha, units.squares)

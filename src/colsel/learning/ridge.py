@@ -24,6 +24,7 @@ from colsel._base.pickles import Portable
 from colsel._base.threads import serial_blas
 from colsel._base.types import Floats
 from colsel.decompositions.nystrom import nystrom
+from colsel.learning.landmarks import FittedLandmarks
 from colsel.learning.moments import Moments, feature_moments
 from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
 from colsel.selection.landmarks import Landmarks
@@ -51,9 +52,10 @@ class NormalEquations(Portable):
 
     @staticmethod
     def of(shards: RowShards, found: Landmarks, intercept: bool) -> "NormalEquations":
-        """Form them in one pass."""
+        """Form them in one pass, unless the selection on these `shards` has done so."""
         features = found.features
-        moments = feature_moments(*found.view(shards))
+        moments = found.moments if isinstance(found, FittedLandmarks) else None
+        moments = moments or feature_moments(*found.view(shards))
         return NormalEquations(features, moments if intercept else moments.about_zero(), intercept)
 
     @cached_property

@@ -7,11 +7,9 @@ factor.
 """
 
 import math
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +40,7 @@ from colsel.selection.plan import LEAST_SAMPLE, Plan, make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import Selection
 from colsel.selection.select import select
-from colsel.selection.survey import Need, Survey, survey_shard
+from colsel.selection.survey import Survey, survey_shard
 from colsel.shards.rows import (
     InMemory,
     RowShards,
@@ -52,9 +50,6 @@ from colsel.shards.rows import (
     rows_at,
     stack_rows,
 )
-
-Steer: TypeAlias = Callable[[FeatureMap], Need | None]
-"""From the landmarks so far to a measure of which rows need more."""
 
 _NONE: Indices = np.empty(0, np.intp)
 _FRESH = 0.5
@@ -106,7 +101,6 @@ def select_landmarks(
     *,
     measure: bool = False,
     rows_each: int = 3,
-    steer: Steer | None = None,
     plan: Plan | None = None,
 ) -> Landmarks:
     """Pick rows as landmarks. Without `kernel_of`, they are those of a kernel matrix in memory.
@@ -114,12 +108,11 @@ def select_landmarks(
     It takes passes at 0, k/16 (unless the error has hardly fallen) and k/4 landmarks, and one more
     for each further factor of 10⁴ by which the error falls. With `tol` or `measure`, a last pass
     makes the errors exact. `refine` swaps the picks of the last stage. Samples hold `rows_each`
-    rows for each landmark. `steer` guides the picks in place of the trace alone.
+    rows for each landmark.
     """
     k = request.k
     if k is not None:
         require_memory((rows_each + 3) * 8.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
-    request = replace(request, steered=steer is not None)
     plan = plan or make_plan(KernelOfRows(shards, kernel_of), request, rows_each)
     if "sampled rows" not in plan.reductions:
         assert isinstance(shards, InMemory)
@@ -130,7 +123,7 @@ def select_landmarks(
 
     constrained = len(request.include) > 0 or len(request.exclude) > 0
     stages = _Stages(shards, kernel_of, request, plan)
-    found = stages.run(measure or constrained, rows_each, steer)
+    found = stages.run(measure or constrained, rows_each)
     return _with_spanned(replace(found, plan=stages.plan), shards, request)
 
 
@@ -181,7 +174,7 @@ class _Stages:
         self.X = reference_of(shards, points)
         self.centres = Centres(kernel_of, points, include)
 
-    def run(self, measure: bool, rows_each: int, steer: Steer | None) -> Landmarks:
+    def run(self, measure: bool, rows_each: int) -> Landmarks:
         request = self.request
         threads = serial_blas() if is_numpy(self.X) else nullcontext()
         with threads, progress_bar(request.progress, request.k) as report:
@@ -190,8 +183,7 @@ class _Stages:
                 goal = self._next_goal(count)
                 features = FeatureMap.ordered(self.centres, self.X)
                 size = max(rows_each * goal, LEAST_SAMPLE) if count < self.limit else 0
-                need = steer(features) if steer and 0 < count < self.limit else None
-                survey = self._survey(features, need, size)
+                survey = self._survey(features, size)
 
                 # The pass gives the exact error after every landmark so far.
                 errors = survey.errors
@@ -203,7 +195,7 @@ class _Stages:
                 if len(survey.sample.indices) and count < self.limit:
                     left = self._extend(survey, goal)
                     first_stage = len(self.centres) == goal == self.limit // 16
-                    if first_stage and left > _FRESH and not steer:
+                    if first_stage and left > _FRESH:
                         self._extend(survey, self._next_goal(goal), refine=False)
                     report(len(self.centres))
 
@@ -222,11 +214,11 @@ class _Stages:
             return min(goal, max(3 * count, 256))
         return goal
 
-    def _survey(self, features: FeatureMap, need: Need | None, size: int) -> Survey:
+    def _survey(self, features: FeatureMap, size: int) -> Survey:
         assert self.centres.indices is not None
         barred = np.append(self.request.exclude, self.centres.indices)
         seed = int(self.request.rng.integers(2**63))
-        surveyor = partial(survey_shard, features, need, size, barred, seed)
+        surveyor = partial(survey_shard, features, size, barred, seed)
         return self.shards.reduce(surveyor, Survey.merge)
 
     def _extend(self, survey: Survey, goal: int, refine: bool = True) -> float:
@@ -270,7 +262,7 @@ class _Stages:
 
         kept = _independent(found, old)
         if not (pivoting or request.refine):
-            stale = self.plan.reach * survey.sampled / trace
+            stale = self.plan.reach * survey.residual / trace
             kept[old + 1 :] &= found.errors[old:-1] > stale
         picks = found.indices[kept]
         indices = np.append(centres.indices, draw.indices)[picks]

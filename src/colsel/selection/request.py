@@ -35,7 +35,7 @@ class Request:
     exclude: Indices = field(default_factory=_no_indices)
     progress: bool | None = False
     steered: bool = False
-    """Whether something besides the trace guides the picks, between passes over the data."""
+    """Whether the picks are landmarks for a regression, which keeps no factor however small."""
     target: Target | None = None
     """What to explain, in place of the matrix itself."""
     noise: Array | None = None
