@@ -1,4 +1,4 @@
-"""Picks for a purpose: a target, the landmarks of a regression, CUR's rows, and going on."""
+"""Picks for a purpose: a target, the landmarks of a regression, and CUR's rows."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -110,14 +110,3 @@ def bench_cur_rows(data):
             {"rows and columns picked apart": partial(_rows_alone, A, 100)},
             lambda error: f"error {error:.4g}",
         )
-
-
-def bench_going_on():
-    K = colsel.Kernel(np.random.default_rng(0).normal(size=(20_000, 8)), gamma=0.2)
-    earlier = colsel.nystrom(K, 1000)
-    race(
-        "nystrom, 10 picks more after 1,000, 20,000 points",
-        partial(colsel.nystrom, K, 1010, include=earlier),
-        {"starting again": partial(colsel.nystrom, K, 1010)},
-        lambda found: f"error {found.error:.4g}",
-    )
