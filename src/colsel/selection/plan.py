@@ -257,13 +257,17 @@ def _with_target_sizes(plan: Plan, matrix: Described) -> Plan:
 
 def _with_sketch_sizes(plan: Plan, matrix: Described, request: Request) -> Plan:
     traits = matrix.traits
+    dense_gram = traits.gram is not None and traits.gram.storage == "dense"
+    if dense_gram and not plan.formed and not on_accelerator(matrix.reference):
+        # A round is a pass over A, so it scores the columns that come almost free with one.
+        return replace(plan, pool=_PASS_WIDTH, round=8)
     if plan.formed or traits.entrywise:
         # Columns are cheap, so many are scored.
         return replace(plan, pool=64, round=4)
     if traits.structure == "inverse":
         # Solves come cheaper in blocks. A near-tie on a large score leaves a large remainder, so
         # every peak is tried.
-        return replace(plan, pool=16, round=4, margin=0.0)
+        return replace(plan, pool=16, round=8, margin=0.0)
     eighth = (request.k or 48) // 8
     if traits.gram and traits.gram.storage == "products":
         # Each round passes over all the held columns, so it pays to have few rounds.

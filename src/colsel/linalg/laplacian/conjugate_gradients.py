@@ -8,7 +8,12 @@ from colsel._base.errors import NumericalError
 from colsel._base.threads import thread_map, tiles
 from colsel._base.types import Floats, Ints
 from colsel.linalg.jit import kernel
-from colsel.linalg.laplacian.approximate_cholesky import approximate_cholesky, precondition
+from colsel.linalg.laplacian.approximate_cholesky import (
+    Preconditioner,
+    approximate_cholesky,
+    sweep_back,
+    sweep_forward,
+)
 from colsel.linalg.laplacian.lanes import (
     AHEAD,
     WIDTH,
@@ -23,7 +28,8 @@ from colsel.linalg.laplacian.lanes import (
 
 _MAX_STEPS = 400
 _RESTARTS = 3
-_SLACK = 10  # how far the recomputed residual may exceed the tolerance
+_SLACK = 10
+"""How far the recomputed residual may exceed the tolerance."""
 
 
 class IterativeSolver:
@@ -33,12 +39,14 @@ class IterativeSolver:
 
     def __init__(self, graph: Any, leak: Floats) -> None:
         self.order, self.preconditioner = approximate_cholesky(graph, leak)
+
+        # The blocks hold the states in elimination order.
         position = np.empty(len(leak), np.uint32)
         position[self.order] = np.arange(len(leak))
         graph = graph[self.order]
         rows = np.pad(position[graph.indices], (0, int(AHEAD)))
         self.laplacian = graph.indptr.astype(np.uint64), rows, graph.data, leak[self.order]
-        self._spare: list[list[Floats]] = []  # fresh memory costs more than a few iterations
+        self._spare: list[_Iteration] = []  # fresh memory costs more than a few iterations
 
     def solve(self, right: Floats, tol: float = 1e-10, floor: float | None = None) -> Floats:
         """The inverse times `right`, or a `NumericalError` if the residual does not confirm it.
@@ -46,7 +54,8 @@ class IterativeSolver:
         Each column's error is about `tol` relative to it in the energy norm. With a `floor` it is
         that, relative to each entry that exceeds `floor` times the column's largest.
         """
-        right, solution = np.ascontiguousarray(right), np.empty(right.shape)
+        right = np.ascontiguousarray(right)
+        solution = np.empty(right.shape)
         blocks = tiles(right.shape[1], WIDTH)
         thread_map(lambda columns: self._solve_block(right, solution, columns, tol, floor), blocks)
         return solution
@@ -55,46 +64,97 @@ class IterativeSolver:
         self, right: Floats, out: Floats, columns: slice, tol: float, floor: float | None
     ) -> None:
         try:
-            blocks = self._spare.pop()
+            state = self._spare.pop()
         except IndexError:
-            blocks = [zero_block(len(right)) for _ in range(4)]
-        residual, x, z, direction = blocks
-        gather(right, columns.start, self.order, residual)
-        x[:] = 0
-        energy, curvature, ones = np.empty(WIDTH), np.empty(WIDTH), np.ones(WIDTH)
+            state = _Iteration(self.laplacian, self.preconditioner)
+        gather(right, columns.start, self.order, state.right)
+        state.begin()
 
-        def converged(tol: float) -> bool:
-            if not (energy <= tol**2 * initial).all():
-                return False
-            return floor is None or _small_everywhere(z, x, tol, floor, np.zeros(WIDTH))
-
-        z[:] = residual
-        precondition(*self.preconditioner, z, energy)
-        initial = energy.copy()
+        # The updated residual drifts from the true one, which has the last word.
         for _ in range(_RESTARTS):
-            direction[:] = z
             for _ in range(_MAX_STEPS):
-                if converged(tol) or not np.isfinite(energy).all():
+                if state.has_converged(tol, floor) or not np.isfinite(state.energy).all():
                     break
-                _multiply(*self.laplacian, direction, z, curvature)
-                previous = energy.copy()
-                _advance(_ratio(energy, curvature), direction, x, residual, z)
-                precondition(*self.preconditioner, z, energy)
-                _turn(_ratio(energy, previous), direction, z)
-            gather(right, columns.start, self.order, residual)
-            _multiply(*self.laplacian, x, z, curvature)
-            direction[:] = 0
-            _advance(ones, direction, x, residual, z)
-            precondition(*self.preconditioner, z, energy)
-            if converged(_SLACK * tol):
-                scatter(x, self.order, columns.start, out)
-                self._spare.append(blocks)
+                state.step()
+            state.restart()
+            if state.has_converged(_SLACK * tol, floor):
+                scatter(state.x, self.order, columns.start, out)
+                self._spare.append(state)
                 return
         raise NumericalError(
-            f"conjugate gradients cannot reach a relative error of {tol:.0e} on these {len(x):,} "
+            f"conjugate gradients cannot reach a relative error of {tol:.0e} on these {len(out):,} "
             "states, whose rates span too many decades, and exact elimination would not fit: "
             "drop the states of highest energy, or raise the temperature"
         )
+
+
+class _Iteration:
+    """Conjugate gradients on one block of right-hand sides.
+
+    The error in the energy norm shows after half of the preconditioner, so the other half waits
+    until a step or a test of the entries needs it.
+    """
+
+    def __init__(self, laplacian: tuple[Any, ...], preconditioner: Preconditioner) -> None:
+        n = len(preconditioner.inverse_pivots)
+        self.laplacian = laplacian
+        self.preconditioner = preconditioner
+        self.right = zero_block(n)
+        self.x = zero_block(n)
+        self.residual = zero_block(n)
+        self.direction = zero_block(n)
+        self.z = zero_block(n)
+        """A product with the Laplacian, and then the preconditioned residual."""
+        self.energy = np.zeros(WIDTH)
+        """rᵀM⁻¹r of each column's residual r: about its squared error in the energy norm."""
+
+    def begin(self) -> None:
+        """Start from x = 0, for the present `right`."""
+        self.x[:] = 0
+        self.direction[:] = 0
+        self.z[:] = 0
+        self._start_from_product()
+        self.initial = self.energy
+
+    def restart(self) -> None:
+        """Compute the residual of x afresh, and forget the earlier directions."""
+        _multiply(*self.laplacian, self.x, self.z, np.empty(WIDTH))
+        self._start_from_product()
+
+    def _start_from_product(self) -> None:
+        _subtract(self.right, self.residual, self.z)
+        self.largest: Floats | None = None
+        self._measure(previous=np.zeros(WIDTH))
+
+    def _measure(self, previous: Floats) -> None:
+        self.energy = np.empty(WIDTH)
+        sweep_forward(self.preconditioner, self.z, self.energy)
+        self.turn: Floats | None = _ratio(self.energy, previous)
+        """The share of the old direction in the next one, until that has been formed."""
+
+    def _finish_preconditioning(self) -> None:
+        if self.turn is not None:
+            sweep_back(self.preconditioner, self.z, self.turn, self.direction)
+            self.turn = None
+
+    def step(self) -> None:
+        """Move x to the least error along the next direction."""
+        self._finish_preconditioning()
+        curvature = np.empty(WIDTH)
+        _multiply(*self.laplacian, self.direction, self.z, curvature)
+        _advance(_ratio(self.energy, curvature), self.direction, self.x, self.residual, self.z)
+        self._measure(previous=self.energy)
+
+    def has_converged(self, tol: float, floor: float | None) -> bool:
+        """Whether x has the accuracy that `IterativeSolver.solve` describes."""
+        if not (self.energy <= tol**2 * self.initial).all():
+            return False
+        if floor is None:
+            return True
+        self._finish_preconditioning()
+        if self.largest is None:  # it hardly moves from here on, and a restart measures it again
+            self.largest = _largest(self.x)
+        return _small_everywhere(self.z, self.x, tol, floor * self.largest)
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:
@@ -132,30 +192,42 @@ def _advance(length: Floats, direction: Floats, x: Floats, residual: Floats, z: 
 
 
 @kernel
-def _turn(ratio: Floats, direction: Floats, z: Floats) -> None:
+def _subtract(right: Floats, residual: Floats, z: Floats) -> None:
+    """Put `right` less the product in `z` into both `residual` and `z`."""
     for i in range(len(z)):
-        store(direction, i, fma(load(ratio, 0), load(direction, i), load(z, i)))
+        value = fma(-1.0, load(z, i), load(right, i))
+        store(residual, i, value)
+        store(z, i, value)
 
 
 @kernel
-def _small_everywhere(error: Floats, x: Floats, tol: float, floor: float, largest: Floats) -> bool:
-    for i in range(len(x) - 1, -1, -1):
+def _largest(x: Floats) -> Floats:
+    largest = np.zeros(WIDTH)
+    for i in range(len(x)):
         for lane in range(WIDTH):
             largest[lane] = max(largest[lane], x[i, lane])
+    return largest
+
+
+@kernel
+def _small_everywhere(error: Floats, x: Floats, tol: float, floors: Floats) -> bool:
     for i in range(len(x) - 1, -1, -1):
         for lane in range(WIDTH):
-            if not abs(error[i, lane]) <= tol * (abs(x[i, lane]) + floor * largest[lane]):
+            if not abs(error[i, lane]) <= tol * (abs(x[i, lane]) + floors[lane]):
                 return False
     return True
 
 
 def edge_noise(graph: Any, leak: Floats, count: int, rng: np.random.Generator) -> Floats:
     """`count` random columns whose covariance is the Laplacian: a signed √weight on each edge."""
+    # One random byte chooses a row of this table, and so the signs of eight columns.
     signs = 1.0 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+    start = graph.indptr.astype(np.int64)
+    rows = graph.indices.astype(np.int32, copy=False)
     noise = np.empty((len(leak), count))
-    start, rows = graph.indptr.astype(np.int64), graph.indices.astype(np.int32, copy=False)
     for columns in tiles(count, WIDTH):
-        block, draws = zero_block(len(leak)), np.frombuffer(rng.bytes(graph.nnz + len(leak)), "u1")
+        block = zero_block(len(leak))
+        draws = np.frombuffer(rng.bytes(graph.nnz + len(leak)), np.uint8)
         _add_noise(start, rows, graph.data, leak, signs, draws, block)
         noise[:, columns] = block[:, : columns.stop - columns.start]
     return noise
@@ -168,8 +240,9 @@ def _add_noise(
     for i in range(len(out)):
         total = fma(np.sqrt(leak[i]), load(signs, draws[len(weights) + i]), load(out, i))
         for e in range(start[i], start[i + 1]):
-            if rows[e] > i:
-                root, sign = np.sqrt(weights[e]), load(signs, draws[e])
+            if rows[e] > i:  # each edge once, with opposite signs at its ends
+                root = np.sqrt(weights[e])
+                sign = load(signs, draws[e])
                 total = fma(root, sign, total)
                 store(out, rows[e], fma(-root, sign, load(out, rows[e])))
         store(out, i, total)

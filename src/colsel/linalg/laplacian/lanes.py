@@ -20,6 +20,7 @@ intrinsic: Callable[[Any], Any] = extending.intrinsic
 WIDTH = 8
 AHEAD = np.uint64(48)
 """How many sparse entries early a row is prefetched. Index arrays are padded by this many."""
+_ROWS_AHEAD = int(AHEAD)  # signed, as a loop counter is
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
@@ -35,6 +36,7 @@ def gather(matrix: Floats, first: int, order: Ints, block: Floats) -> None:
     """Fill `block` with the rows `order` of eight columns from `first` on, padded with zeros."""
     count = matrix.shape[1] - first
     for i in range(len(order)):
+        _prefetch_ahead(matrix, first, order, i)
         for lane in range(WIDTH):
             block[i, lane] = matrix[order[i], first + lane] if lane < count else 0.0
 
@@ -43,8 +45,20 @@ def gather(matrix: Floats, first: int, order: Ints, block: Floats) -> None:
 def scatter(block: Floats, order: Ints, first: int, matrix: Floats) -> None:
     """The reverse of `gather`."""
     for i in range(len(order)):
+        _prefetch_ahead(matrix, first, order, i)
         for lane in range(min(WIDTH, matrix.shape[1] - first)):
             matrix[order[i], first + lane] = block[i, lane]
+
+
+def _prefetch_ahead(matrix: Floats, first: int, order: Ints, i: int) -> None:
+    """Start to fetch the entries that a later step will need. They may lie on two cache lines."""
+    row = order[min(i + _ROWS_AHEAD, len(order) - 1)]
+    line = (np.int64(row) * matrix.shape[1] + first) // WIDTH
+    prefetch(matrix, line)
+    prefetch(matrix, line + 1)
+
+
+_prefetch_ahead = kernel(_prefetch_ahead, inline="always")
 
 
 class _Lanes(types.Type):
@@ -69,9 +83,11 @@ def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """`value` as lanes: a number is copied to each."""
     if kind == _LANES:
         return value
-    value, vector = context.cast(builder, value, kind, types.float64), _VECTOR(ir.Undefined)
+    value = context.cast(builder, value, kind, types.float64)
+    vector = _VECTOR(ir.Undefined)
     for lane in range(WIDTH):
         vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
     return vector
@@ -103,9 +119,11 @@ def prefetch(_: Any, block: Any, row: Any) -> Any:
     """Start to bring `block[row]` into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word, address = ir.IntType(32), _row_pointer(context, builder, signature, args)
+        word = ir.IntType(32)
+        address = _row_pointer(context, builder, signature, args)
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, into every level of the cache, as data.
         builder.call(function, [address, word(0), word(3), word(1)])
         return context.get_dummy_value()
 

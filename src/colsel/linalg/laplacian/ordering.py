@@ -4,16 +4,18 @@ It follows Amestoy, Davis and Duff (1996). States that are eliminated together f
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from colsel._base.types import Floats, Ints
 from colsel.linalg.jit import kernel
-from colsel.linalg.laplacian.degree_queue import dequeue, empty_queue, enqueue
+from colsel.linalg.laplacian.degree_queue import dequeue, empty_queue, enqueue, least_degree
 
 _SCANS_PER_CALL = 10**7
-_WORK_PER_SCAN = 3e3  # an ordering that is slow for its budget foretells a factor that is over it
+"""The kernel returns after reading so many list entries, to let Ctrl-C through."""
+_WORK_PER_SCAN = 3e3
+"""An ordering that is slow for its budget foretells a factor that is over it."""
 
 
 @dataclass(frozen=True)
@@ -38,45 +40,118 @@ class Pattern:
     """The place of each of `edges` in the panels."""
 
 
+class _Graph(NamedTuple):
+    """The quotient graph. Entries below n are states, and n + s is the clique of supernode s."""
+
+    begin: Ints
+    lists: Ints
+    """State i is joined to the entries `lists[begin[i]:begin[i] + length[i]]`."""
+    length: Ints
+    size: Ints
+    """The states that an entry stands for: 0 once it is eliminated, merged or absorbed."""
+    degree: Ints
+    """An upper bound on each state's neighbours."""
+    follower: Ints
+    """The next state that was merged into the same one, or −1."""
+    last: Ints
+    """The end of that chain."""
+
+
+class _Scratch(NamedTuple):
+    """The work space of one pivot."""
+
+    front: Ints
+    """The pivot and its neighbours."""
+    mark: Ints
+    """An entry belongs to the set at hand if this is the latest tag."""
+    outside: Ints
+    """For a clique, its states outside the front. For a state, the hash of its list."""
+    bucket: Ints
+    same_hash: Ints
+    """The first state with each hash, and the next one after each state."""
+
+
+class _Supernodes(NamedTuple):
+    """As in `Pattern`, but `rows` has only the later neighbours, unsorted and not renumbered."""
+
+    order: Ints
+    first: Ints
+    start: Ints
+    rows: Ints
+
+
 def analyse(graph: Any, max_work: float, max_entries: float) -> Pattern | None:
     """The pattern for a symmetric CSR `graph`, or None if its factor would exceed either limit."""
+    found = _supernodes(graph, max_work, max_entries)
+    return None if found is None else _pattern(graph, found)
+
+
+def _supernodes(graph: Any, max_work: float, max_entries: float) -> _Supernodes | None:
     n = graph.shape[0]
     length = np.diff(graph.indptr).astype(np.int64)
-    is_hub = length > max(10 * np.sqrt(n), 100)  # hubs would make the ordering quadratic
+
+    # Hubs would make the ordering quadratic, so they are set aside, to be the last supernode.
+    is_hub = length > max(10 * np.sqrt(n), 100)
     hubs = np.flatnonzero(is_hub)
-    size = np.concatenate([~is_hub, np.zeros(n, bool)]).astype(np.int64)
-    order, first, start = (
-        np.empty(n, np.int64),
-        np.zeros(n + 2, np.int64),
-        np.zeros(n + 2, np.int64),
+    quotient = _Graph(
+        begin=graph.indptr.astype(np.int64),
+        lists=graph.indices.astype(np.int32),
+        length=length,
+        size=np.concatenate([~is_hub, np.zeros(n, bool)]).astype(np.int64),
+        degree=length.copy(),
+        follower=np.full(n, -1),
+        last=np.arange(n),
     )
+    order = np.empty(n, np.int64)
+    first = np.zeros(n + 2, np.int64)
+    start = np.zeros(n + 2, np.int64)
     rows = np.empty(int(min(max_entries, n * (n + 1.0) / 2)) + n, np.int32)
-    lists = graph.indptr.astype(np.int64), graph.indices.astype(np.int32), length, size, hubs
-    queue, scratch, counters = empty_queue(n), np.full((8, 2 * n), -1), np.zeros(4, np.int64)
+    found = _Supernodes(order, first, start, rows)
+
+    queue = empty_queue(n)
+    scratch = _Scratch(*np.full((5, 2 * n), -1))
+    counters = np.zeros(4, np.int64)
     budget = np.array([max_work - hubs.size**3, max_entries - hubs.size**2], float)
     scans_left = 2 * _SCANS_PER_CALL + max_work / _WORK_PER_SCAN
     while counters[0] < n - hubs.size:
-        if (scans_left := scans_left - _SCANS_PER_CALL) < 0:
+        scans_left -= _SCANS_PER_CALL
+        if scans_left < 0:
             return None
-        if not _minimum_degree(*lists, queue, scratch, order, first, start, rows, counters, budget):
+        if not _minimum_degree(quotient, hubs, queue, scratch, found, counters, budget):
             return None
+
     count = int(counters[1])
     if hubs.size:
         order[n - hubs.size :] = hubs
         count += 1
-        first[count], start[count] = n, start[count - 1]
-    first, start = first[: count + 1], start[: count + 1]
+        first[count] = n
+        start[count] = start[count - 1]
+    return _Supernodes(order, first[: count + 1], start[: count + 1], rows[: start[count]])
+
+
+def _pattern(graph: Any, found: _Supernodes) -> Pattern:
+    order, first, start, rows = found
+    n = len(order)
     position = np.empty(n, np.int64)
     position[order] = np.arange(n)
-    width, below = np.diff(first), np.diff(start)
-    owner = np.repeat(np.arange(count), width)
-    later = np.repeat(np.arange(count) * n, below) + position[rows[: start[-1]]]
+    width = np.diff(first)
+    below = np.diff(start)
+    nodes = np.arange(len(width))
+    owner = np.repeat(nodes, width)
+
+    # One sort of the keys node·n + state lays out the columns of all the panels.
+    later = np.repeat(nodes * n, below) + position[rows]
     keys = np.sort(np.concatenate([owner * n + np.arange(n), later]))
-    start, height = start + first, width + below
+    start = start + first
+    height = width + below
     offset = np.concatenate([[0], np.cumsum(width * height)])
-    source, target = np.repeat(position, np.diff(graph.indptr)), position[graph.indices]
+
+    # Each edge goes to the panel of its earlier end.
+    source = np.repeat(position, np.diff(graph.indptr))
+    target = position[graph.indices]
     edges = np.flatnonzero(source < target)
-    source, node = source[edges], owner[source[edges]]
+    source = source[edges]
+    node = owner[source]
     column = np.searchsorted(keys, node * n + target[edges]) - start[node]
     slots = offset[node] + (source - first[node]) * height[node] + column
     return Pattern(order, first, start, (keys % n).astype(np.uint32), offset, owner, edges, slots)
@@ -84,132 +159,187 @@ def analyse(graph: Any, max_work: float, max_entries: float) -> Pattern | None:
 
 @kernel
 def _minimum_degree(
-    begin: Ints,
-    lists: Ints,
-    length: Ints,
-    size: Ints,
+    graph: _Graph,
     hubs: Ints,
     queue: Ints,
-    scratch: Ints,
-    order: Ints,
-    first: Ints,
-    start: Ints,
-    rows: Ints,
+    scratch: _Scratch,
+    found: _Supernodes,
     counters: Ints,
     budget: Floats,
 ) -> bool:
-    """Go on filling `order`, `first`, `start` and `rows` for a while; False if over `budget`.
-
-    A state's list holds states (below n) and the cliques left by supernodes (n + s). `size` counts
-    the states that an entry stands for, and is 0 once it is eliminated, merged or absorbed.
-    """
+    """Go on filling `found` for a while; False if over the `budget` of work and of entries."""
+    _, _, length, size, degree, follower, _ = graph
+    _, first, start, rows = found
     n = len(length)
-    mark, outside, degree, front = scratch[0], scratch[1], scratch[2], scratch[3]
-    follower, last, bucket, same_hash = scratch[4], scratch[5], scratch[6], scratch[7]
-    done, count, tag, lowest, scanned = counters[0], counters[1], counters[2], counters[3], 0
-    for i in range(0 if tag else n):
-        degree[i], last[i] = length[i], i
-        if size[i]:
-            enqueue(queue, i, n + length[i])
-    while done < n - len(hubs) and scanned < _SCANS_PER_CALL:
-        while queue[n + lowest, 0] >= n:
-            lowest += 1
-        pivot = np.int64(queue[n + lowest, 0])
-        tag += 1
-        mark[pivot], front[0], members, total = tag, pivot, 1, size[pivot]
-        for e in range(begin[pivot], begin[pivot] + length[pivot]):
-            entry = lists[e]
-            source, low, high = lists, e, e + 1
-            if entry >= n:
-                if not size[entry]:
-                    continue
-                source, low, high = rows, start[entry - n], start[entry - n + 1]
-                size[entry] = 0
-            for r in range(low, high):
-                i = source[r]
-                if size[i] and mark[i] != tag:
-                    mark[i], front[members] = tag, i
-                    members += 1
-                    total += size[i]
-        length[pivot] = 0
+    done, count, tag, lowest = counters
+    if not tag:
+        for i in range(n):
+            if size[i]:
+                enqueue(queue, i, n + length[i])
 
-        for m in range(members):  # how much of each clique lies outside the front
-            i = front[m]
+    scanned = 0
+    while done < n - len(hubs) and scanned < _SCANS_PER_CALL:
+        pivot, lowest = least_degree(queue, lowest)
+        tag += 1
+        front, total = _gather_front(graph, scratch, found, pivot, tag)
+        for i in front:
             dequeue(queue, i)
             scanned += length[i]
-            for e in range(begin[i], begin[i] + length[i]):
-                entry = lists[e]
-                if entry >= n and size[entry]:
-                    if mark[entry] != tag:
-                        mark[entry], outside[entry] = tag, size[entry]
-                    outside[entry] -= size[i]
+        _count_outside(graph, scratch, front, tag)
+        done = _prune(graph, scratch, front, tag, n + count, found.order, done)
+        tag = _merge_twins(graph, scratch, front, tag)
 
-        for m in range(members):  # prune the lists; eliminate states with nothing outside
-            i = front[m]
-            end, reach, checksum = begin[i], 0, 0
-            for e in range(begin[i], begin[i] + length[i]):
-                entry = lists[e]
-                if entry >= n and size[entry] and not outside[entry]:
-                    size[entry] = 0
-                if size[entry] and (entry >= n or mark[entry] != tag):
-                    reach += outside[entry] if entry >= n else size[entry]
-                    checksum += entry
-                    lists[end] = entry
-                    end += 1
-            if reach:
-                lists[end], length[i] = n + count, end + 1 - begin[i]
-                degree[i], outside[i] = min(degree[i], reach), checksum % n
-                same_hash[i], bucket[outside[i]] = bucket[outside[i]], i
-            else:
-                total -= size[i]
-                size[i] = 0
-                while i >= 0:
-                    order[done], i = i, follower[i]
-                    done += 1
-
-        for m in range(members):  # merge states whose lists are equal
-            if not size[front[m]]:
-                continue
-            i = bucket[outside[front[m]]]
-            bucket[outside[front[m]]] = -1
-            while i >= 0:
-                j = same_hash[i]
-                if size[i] and j >= 0:
-                    tag += 1
-                    for e in range(begin[i], begin[i] + length[i]):
-                        mark[lists[e]] = tag
-                    while j >= 0:
-                        e, end = begin[j], begin[j] + length[j]
-                        while e < end and mark[lists[e]] == tag:
-                            e += 1
-                        if size[j] and e == end and length[j] == length[i]:
-                            size[i], size[j] = size[i] + size[j], 0
-                            follower[last[i]], last[i] = j, last[j]
-                        j = same_hash[j]
-                i = same_hash[i]
-
-        width, below = done - first[count], float(total + len(hubs))
+        # Charge the supernode. No state that is left has fewer neighbours, which bounds the rest.
+        width = done - first[count]
+        total -= width
+        below = float(total + len(hubs))
         budget[0] -= width * (width + below) * (width + below)
         budget[1] -= width * (width + below)
-        least = (
-            max(below, float(n - done - len(hubs))) * below
-        )  # no state left has fewer neighbours
+        least = max(below, float(n - done - len(hubs))) * below
         if budget[0] < least * below / 3 or budget[1] < least:
             return False
+
+        # What is left of the front becomes a clique, and returns to the queue.
         end = start[count]
-        for m in range(members):
-            i = front[m]
+        for i in front:
             if size[i]:
                 degree[i] = min(degree[i] + total, n - done) - size[i]
                 lowest = min(lowest, degree[i])
                 enqueue(queue, i, n + degree[i])
-                while i >= 0:
-                    rows[end], i = i, follower[i]
-                    end += 1
+                end = _write_merged(follower, i, rows, end)
         for m in range(len(hubs)):
             rows[end + m] = hubs[m]
         size[n + count] = total
         count += 1
-        first[count], start[count] = done, end + len(hubs)
-    counters[0], counters[1], counters[2], counters[3] = done, count, tag, lowest
+        first[count] = done
+        start[count] = end + len(hubs)
+
+    counters[0] = done
+    counters[1] = count
+    counters[2] = tag
+    counters[3] = lowest
     return True
+
+
+@kernel
+def _gather_front(
+    graph: _Graph, scratch: _Scratch, found: _Supernodes, pivot: int, tag: int
+) -> tuple[Ints, int]:
+    """Mark the pivot and its neighbours, absorbing its cliques; return them and their size."""
+    begin, lists, length, size, _, _, _ = graph
+    front, mark, _, _, _ = scratch
+    n = len(length)
+    mark[pivot] = tag
+    front[0] = pivot
+    members = 1
+    total = size[pivot]
+    for e in range(begin[pivot], begin[pivot] + length[pivot]):
+        entry = lists[e]
+        if not size[entry]:
+            continue
+        states = lists[e : e + 1]
+        if entry >= n:
+            states = found.rows[found.start[entry - n] : found.start[entry - n + 1]]
+            size[entry] = 0
+        for i in states:
+            if size[i] and mark[i] != tag:
+                mark[i] = tag
+                front[members] = i
+                members += 1
+                total += size[i]
+    length[pivot] = 0
+    return front[:members], total
+
+
+@kernel
+def _count_outside(graph: _Graph, scratch: _Scratch, front: Ints, tag: int) -> None:
+    """Find how much of each clique that touches the front lies outside it."""
+    begin, lists, length, size, _, _, _ = graph
+    _, mark, outside, _, _ = scratch
+    for i in front:
+        for e in range(begin[i], begin[i] + length[i]):
+            entry = lists[e]
+            if entry >= len(length) and size[entry]:
+                if mark[entry] != tag:
+                    mark[entry] = tag
+                    outside[entry] = size[entry]
+                outside[entry] -= size[i]
+
+
+@kernel
+def _prune(
+    graph: _Graph, scratch: _Scratch, front: Ints, tag: int, clique: int, order: Ints, done: int
+) -> int:
+    """Replace by the new `clique` what it covers in each list; return the new length of `order`.
+
+    A state with no neighbour outside the front is eliminated along with the pivot.
+    """
+    begin, lists, length, size, degree, follower, _ = graph
+    _, mark, outside, bucket, same_hash = scratch
+    n = len(length)
+    for i in front:
+        end = begin[i]
+        reach = 0
+        checksum = 0
+        for e in range(begin[i], begin[i] + length[i]):
+            entry = lists[e]
+            if entry >= n and size[entry] and not outside[entry]:
+                size[entry] = 0  # it lies wholly in the front
+            if size[entry] and (entry >= n or mark[entry] != tag):
+                reach += outside[entry] if entry >= n else size[entry]
+                checksum += entry
+                lists[end] = entry
+                end += 1
+        if not reach:
+            size[i] = 0
+            done = _write_merged(follower, i, order, done)
+            continue
+        lists[end] = clique
+        length[i] = end + 1 - begin[i]
+        degree[i] = min(degree[i], reach)
+        outside[i] = checksum % n
+        same_hash[i] = bucket[outside[i]]
+        bucket[outside[i]] = i
+    return done
+
+
+@kernel
+def _merge_twins(graph: _Graph, scratch: _Scratch, front: Ints, tag: int) -> int:
+    """Merge the states of the front whose lists are equal; return the latest tag."""
+    begin, lists, length, size, _, follower, last = graph
+    _, mark, hashes, bucket, same_hash = scratch
+    for member in front:
+        if not size[member]:
+            continue
+        i = bucket[hashes[member]]
+        bucket[hashes[member]] = -1
+        while i >= 0:
+            j = same_hash[i]
+            if size[i] and j >= 0:
+                # Mark the list of i, and test each later state of the bucket against it.
+                tag += 1
+                for e in range(begin[i], begin[i] + length[i]):
+                    mark[lists[e]] = tag
+                while j >= 0:
+                    e = begin[j]
+                    end = e + length[j]
+                    while e < end and mark[lists[e]] == tag:
+                        e += 1
+                    if size[j] and e == end and length[j] == length[i]:
+                        size[i] += size[j]
+                        size[j] = 0
+                        follower[last[i]] = j
+                        last[i] = last[j]
+                    j = same_hash[j]
+            i = same_hash[i]
+    return tag
+
+
+@kernel
+def _write_merged(follower: Ints, state: int, out: Ints, end: int) -> int:
+    """Append `state` and those merged into it to `out[:end]`; return the new end."""
+    while state >= 0:
+        out[end] = state
+        end += 1
+        state = follower[state]
+    return end

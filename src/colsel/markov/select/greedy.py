@@ -134,7 +134,9 @@ class Search:
             if doubling:
                 operator = self.extend(operator, min(limit - too_few, max(too_few, 4)), 0.0)
             else:
-                fall = max(target, 0.0) / (at_most(plain.error) or 1.0)
+                fall = 0.0
+                if tol is not None:  # the error may take as many solves as a dozen picks
+                    fall = target / (at_most(plain.error) or 1.0)
                 operator = self.extend(operator, k and k - too_few, fall)
             plain = operator.reweighted(stationary)
 
