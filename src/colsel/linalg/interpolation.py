@@ -197,7 +197,7 @@ def column_norms(A: Products, rng: np.random.Generator) -> Array:
         probes = gaussian((_PROBES, A.shape[0]), A.reference, rng)
         return squared_norms(A.left(probes), 0) / _PROBES
     if A.is_dense:
-        return squared_norms(A.stored, 0)
+        return A.column_squares
     return abs(A.stored).power(2).sum(axis=0)
 
 

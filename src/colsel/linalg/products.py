@@ -65,6 +65,16 @@ class Products:
         return self if self.shape[0] <= self.shape[1] else self.transposed
 
     @functools.cached_property
+    def column_squares(self) -> Array:
+        """The squared lengths of the columns of a dense A. It must not be changed in place."""
+        return arrays.squared_norms(self.stored, 0)
+
+    def note_gram(self, gram: Array, scale: float) -> None:
+        """Take `column_squares` from `gram` = scale·AᴴA, which saves a pass over A."""
+        diagonal = namespace(gram).linalg.diagonal(gram)
+        vars(self).setdefault("column_squares", arrays.real(diagonal) / scale)
+
+    @functools.cached_property
     def gram(self) -> Array:
         """AAᴴ as a dense matrix."""
         A = self.stored

@@ -69,7 +69,9 @@ def gram_operator(A: Products, formed: bool) -> tuple[PSDOperator, float]:
     scale = safe_scale(A.norm**2, host_dtype(A.reference))
     if A.is_dense:
         if formed:
-            return DenseOperator(formed_gram(A.stored, scale)), scale
+            gram = formed_gram(A.stored, scale)
+            A.note_gram(gram, scale)
+            return DenseOperator(gram), scale
         return DenseGram(A, scale), scale
     matrix = A.stored.tocsr()
     if scale != 1:
@@ -119,7 +121,7 @@ class DenseGram(ProductGram):
     """scale·AᴴA for a dense A that is wide, or too large for the product to be formed."""
 
     def diagonal(self) -> Array:
-        return squared_norms(self.A.stored, 0) * self.scale
+        return self.A.column_squares * self.scale
 
     def block(self, rows: Indices | slice, columns: Indices | slice) -> Array:
         left = take(self.A.stored, rows, axis=1)
