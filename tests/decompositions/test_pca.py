@@ -7,7 +7,7 @@ from scipy import sparse
 
 import colsel
 from colsel import InputError
-from colsel.linalg.marchenko_pastur import Noise, density, edges, equal_limit, unequal_limits
+from colsel.linalg.marchenko_pastur import Noise, density_curve, edges, equal_limit, unequal_limits
 
 
 def factor_model(shape, factors, seed=0):
@@ -155,10 +155,25 @@ def test_bad_input():
 
 @pytest.mark.parametrize("shape", [(400, 100), (100, 400)])
 def test_the_law_is_a_density_that_the_plot_shows(shape):
-    x = np.linspace(*edges(2, *shape), 5000)
-    assert np.trapezoid(density(x, 2, *shape), x) == pytest.approx(1, rel=1e-3)
+    low, high = edges(2, *shape)
+    x, density = density_curve(np.array([2.0]), *shape)
+    share = min(shape[1] / shape[0], 1)
+    law = np.sqrt(((high - x) * (x - low)).clip(min=0)) / (4 * np.pi * share * x)
+    assert density == pytest.approx(law, abs=1e-6)
     result = colsel.pca(factor_model(shape, 2))
-    assert result.plot().axes[1].lines[0].get_xdata()[-1] == pytest.approx(result.edge, rel=0.03)
+    x, density = result.plot().axes[1].lines[0].get_data()
+    assert x[density > 0].max() == pytest.approx(result.edge, rel=0.01)
+
+
+@pytest.mark.parametrize("shape", [(1200, 300), (300, 1200)])
+def test_the_plotted_law_is_that_of_unequal_noise(shape):
+    deviations = np.geomspace(1, 3, shape[1])
+    result = colsel.pca(np.random.default_rng(0).normal(size=shape) * deviations, 299)
+    x, density = result.plot().axes[1].lines[0].get_data()
+    below = np.cumsum(np.diff(x) * (density[1:] + density[:-1]) / 2)
+    found = np.searchsorted(np.sort(result.spectrum), x[1:]) / min(shape)
+    assert below == pytest.approx(found, abs=0.02)
+    assert x[density > 0].max() == pytest.approx(result.edge, rel=0.01)
 
 
 NOISES = {

@@ -44,6 +44,8 @@ class PCA:
         law_shape: The degrees of freedom and the number of varying features, for the noise's law.
         labels: The names of the features, for a DataFrame.
         noise_edge: `edge`, if the noise's variance may differ from feature to feature.
+        noise_profile: Each varying feature's variance of noise, over the mean one; or None if they
+            are taken to be equal.
     """
 
     components: Array
@@ -61,6 +63,7 @@ class PCA:
     law_shape: tuple[int, int]
     labels: Any = None
     noise_edge: float | None = None
+    noise_profile: NDArray[np.float64] | None = None
 
     @property
     def edge(self) -> float:
@@ -92,7 +95,7 @@ class PCA:
         return samples
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the spectrum against the Marchenko–Pastur law, and return the figure."""
+        """Draw the spectrum against the law of its noise, and return the figure."""
         import colsel
 
         return colsel.plots.plot_pca_spectrum(self, ax=ax)
@@ -298,4 +301,5 @@ def _components(
             noise_variance=in_own_units(verdict.variances[count]),
             law_shape=(freedom, varying),
             noise_edge=in_own_units(verdict.edge),
+            noise_profile=verdict.profile,
         )

@@ -100,6 +100,8 @@ class Verdict(NamedTuple):
     """The mean variance of an entry, after 0, 1, … `significant` components."""
     edge: float
     """Where the variances of the components end, in what the significant ones leave."""
+    profile: Floats | None = None
+    """Each varying feature's variance of that noise over the mean one, unless they are equal."""
 
 
 def kurtosis(X: Any) -> float:
@@ -196,7 +198,8 @@ def _test_unscaled(A: Products, noise: Noise, totals: Floats, spectrum: Spectrum
             failed.append(shares)
             if len(failed) == _LOOK_AHEAD:
                 break
-    return Verdict(count, False, variances, limits()[0] / max(noise.samples - count, 1))
+    edge = limits()[0] / max(noise.samples - count, 1)
+    return Verdict(count, False, variances, edge, _noise_profile(left, leverage, lost))
 
 
 def _test_scaled(noise: Noise, variance: float, spectrum: Spectrum) -> Verdict:

@@ -12,6 +12,10 @@ _ODDS = 1e3
 """The limits for heavy tails are set for the same odds."""
 _NEWTON_STEPS = 3
 """The edge is a minimum over θ, so a θ that is 1% off gives four digits, and errs upwards."""
+_LEVELS = 200
+"""A density is drawn for this many distinct variances at most, each the mean of a bin."""
+_CURVE_POINTS = 600
+_BISECTIONS = 50
 
 
 def edges(variance: float, samples: int, features: int) -> tuple[float, float]:
@@ -20,11 +24,35 @@ def edges(variance: float, samples: int, features: int) -> tuple[float, float]:
     return variance * (1 - root) ** 2, variance * (1 + root) ** 2
 
 
-def density(x: Any, variance: float, samples: int, features: int) -> Floats:
-    """The Marchenko–Pastur density of those nonzero eigenvalues, at positive `x`."""
-    low, high = edges(variance, samples, features)
-    share = min(features / samples, 1)
-    return np.sqrt(np.maximum((high - x) * (x - low), 0)) / (2 * np.pi * variance * share * x)
+def density_curve(variances: Floats, samples: int, features: int) -> tuple[Floats, Floats]:
+    """Rising points x, and the density there of the covariance matrix's nonzero eigenvalues.
+
+    The columns of the noise have these `variances` d; equal ones give the Marchenko–Pastur law.
+    With n samples, x = θ·(1 + Σ d/(θ − d) / n) is real wherever Σ |d/(θ − d)|² = n, and the n×n
+    Gram matrix has the density Im(−1/θ)/π there. `unequal_limits` finds the last such θ.
+    """
+    # Group the columns by the root of their variance, in units of the largest.
+    largest = variances.max()
+    relative = variances[variances > 0] / largest
+    bins = np.ceil(_LEVELS * np.sqrt(relative))
+    _, groups, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    levels = np.bincount(groups, relative) / counts
+    weights = counts / variances.size * features / samples
+
+    # θ stays within `radius` of some level. For each real part, bisect for the imaginary one.
+    radius = np.sqrt(weights @ levels**2)
+    reals = np.union1d(np.linspace(levels[0] - radius, levels[-1] + radius, _CURVE_POINTS), levels)
+    heights = np.zeros(reals.size)
+    for step in radius / 2.0 ** np.arange(1, _BISECTIONS):
+        distances = (reals[:, None] - levels) ** 2 + (heights[:, None] + step) ** 2
+        inside = levels**2 / distances @ weights > 1
+        heights[inside] += step
+
+    theta = reals + 1j * heights
+    x = (theta * (1 + levels / (theta[:, None] - levels) @ weights)).real
+    positive = x > 0
+    density = (-1 / theta[positive]).imag / np.pi * samples / min(samples, features)
+    return largest * x[positive], density / largest
 
 
 class Noise(NamedTuple):

@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from colsel._base.arrays import on_host
+from colsel._base.types import Floats
 from colsel.decompositions.pca import PCA
-from colsel.linalg.marchenko_pastur import density, edges
+from colsel.linalg.marchenko_pastur import density_curve
 from colsel.plots.figures import COLORS, axes_or_new, finished, new_figure, outline
 
 
@@ -38,19 +39,37 @@ def _scree(result: PCA, ax: Any) -> None:
     ax.legend(frameon=False)
 
 
+def _noise_law(result: PCA) -> tuple[Floats, Floats, str]:
+    """The curve of the law that the components were tested against, and its name."""
+    samples, features = result.law_shape
+    if result.noise_profile is None:
+        x, density = density_curve(np.array([result.noise_variance]), samples, features)
+        return x, density, "Marchenko–Pastur law"
+
+    # This noise is what the significant components leave.
+    total = min(samples, features)
+    removed = min(result.significant, total - 1)
+    variances = result.noise_variance * result.noise_profile
+    x, density = density_curve(variances, samples - removed, features - removed)
+    return x, density * (1 - removed / total), "independent features"
+
+
 def _histogram(result: PCA, ax: Any) -> None:
     """The variances that were found, on a scale that counts those that were not."""
-    law = result.noise_variance, *result.law_shape
-    low, high = edges(*law)
+    x, density, law = _noise_law(result)
+    low = x[np.argmax(density > 0)]
+    width = result.edge - low
+    reach = result.edge + 0.6 * width
+
     spectrum = result.spectrum
     total = min(result.law_shape)
-    reach = high + 0.6 * (high - low)
-    bins = np.linspace(max(low - 0.2 * (high - low), 0), reach, int(np.clip(total // 6, 12, 60)))
+    bins = np.linspace(max(low - 0.2 * width, 0), reach, int(np.clip(total // 6, 12, 60)))
     weights = np.full(spectrum.size, 1 / (total * (bins[1] - bins[0])))
     found = "the data" if spectrum.size == total else f"the {spectrum.size} largest of {total:,}"
     ax.hist(spectrum, bins, weights=weights, histtype="stepfilled", color=COLORS[5], label=found)
-    x = np.linspace(low, high, 300)[1:]
-    ax.plot(x, density(x, *law), color="k", label="Marchenko–Pastur law")
+    shown = (bins[0] <= x) & (x <= reach)
+    ax.plot(x[shown], density[shown], color="k", label=law)
+
     beyond = np.count_nonzero(spectrum > reach)
     ax.set(xlabel=f"variance ({beyond} more lie further right)" if beyond else "variance")
     ax.set(ylabel="density")
@@ -58,8 +77,9 @@ def _histogram(result: PCA, ax: Any) -> None:
 
 
 def plot_pca_spectrum(result: PCA, *, ax: Any = None) -> Figure:
-    """Draw a PCA's variances by rank, and their histogram against the Marchenko–Pastur law.
+    """Draw a PCA's variances by rank, and their histogram against the law of its noise.
 
+    That is the Marchenko–Pastur law, or its form for features of unequal variances.
     Given `ax`, only the histogram is drawn. Data with no noise gets only the variances.
 
     Examples:
