@@ -5,15 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Indices
-from colsel._base.clock import clock_columns, is_clock
+from colsel._base.clock import clock_columns, is_clock, unbroken_runs
 from colsel._base.errors import InputError
 
-_JITTER = 0.5
-"""A step this far from the usual one, relatively, is a jump. Less is put down to printing, while
-a frame that is lost or repeated is off by a whole step."""
-_EVEN_SHARE = 0.75
-"""At least this share of the steps are the usual one, unless the frames are unevenly spaced."""
 _SAME_STEP = 1e-2
 """The mean steps of two tables agree to this, relatively, however coarsely times are printed."""
 
@@ -24,16 +18,14 @@ class Clock:
 
     Attributes:
         columns: The names of all its columns of times or frame numbers, which are not data.
-        step: The usual time between frames.
+        step: The usual time between frames, or None if they are unevenly spaced.
         breaks: The rows at which time restarts or jumps.
-        even: Whether most steps are the usual one.
     """
 
     name: Any
     columns: list[Any]
-    step: float
-    breaks: Indices
-    even: bool
+    step: float | None
+    breaks: list[int]
 
 
 def read_clock(table: Any) -> Clock | None:
@@ -47,14 +39,9 @@ def read_clock(table: Any) -> Clock | None:
     if not candidates:
         return None
     times = min(candidates, key=_counts_frames)
-
-    steps = np.diff(times.to_numpy(dtype=float))
-    usual = np.quantile(steps[steps > 0], 0.5, method="lower")
-    regular = abs(steps - usual) <= _JITTER * usual
-    step = float(f"{steps[regular].mean():.12g}")  # 0.1, not 0.09999999999999999
-    breaks = np.flatnonzero(~regular) + 1
+    breaks, step = unbroken_runs(times.to_numpy(dtype=float))
     columns = [table.columns[j] for j in positions]
-    return Clock(times.name, columns, step, breaks, bool(regular.mean() >= _EVEN_SHARE))
+    return Clock(times.name, columns, step, breaks)
 
 
 def _counts_frames(times: Any) -> bool:
@@ -70,25 +57,30 @@ def pieces(frames: Any, clock: Clock | None) -> list[Any]:
     return np.split(frames, clock.breaks)
 
 
+def _even_step(clock: Clock) -> float:
+    if clock.step is None:
+        raise InputError(
+            f"the times in {clock.name!r} do not rise by equal steps, so a lag in frames is no "
+            "fixed time: resample the frames evenly"
+        )
+    return clock.step
+
+
 def frame_time(clocks: list[Clock | None], dt: float | None) -> tuple[float, list[str]]:
     """`dt` if it is given, or else the tables' common step, or else 1; and notes that say so."""
     found = [clock for clock in clocks if clock is not None]
     if not found:
         return (1.0 if dt is None else dt), []
     first = found[0]
-    for clock in found:
-        if not clock.even:
+    first_step = _even_step(first)
+    for step in map(_even_step, found):
+        if abs(step - first_step) > _SAME_STEP * first_step:
             raise InputError(
-                f"the times in {clock.name!r} do not rise by equal steps, so a lag in frames is no "
-                "fixed time: resample the frames evenly"
-            )
-        if abs(clock.step - first.step) > _SAME_STEP * first.step:
-            raise InputError(
-                f"frames are {first.step:g} apart in one trajectory and {clock.step:g} in another, "
+                f"frames are {first_step:g} apart in one trajectory and {step:g} in another, "
                 "so a lag in frames is no fixed time: thin them to one spacing"
             )
     if dt is None:
-        dt = first.step
+        dt = first_step
     notes = [f"{first.name!r} is taken as the time and not as data, with dt = {dt:g}"]
     breaks = sum(len(clock.breaks) for clock in found)
     if breaks:
