@@ -8,6 +8,7 @@ from colsel._base.types import Floats
 
 PREDICTED = ("uniform", "leverage", "srft", "gaussian")
 _FAILURE = 0.5
+"""The probability with which the Bestiary's bounds are allowed to fail."""
 
 
 def dpp_errors(values: Floats, rest: float, size: int, count: int, free: int = 0) -> Floats:
@@ -17,10 +18,14 @@ def dpp_errors(values: Floats, rest: float, size: int, count: int, free: int = 0
     ratio is Schur-concave (Guruswami and Sinop), and it is exact if there are none. `free` further
     eigenvalues are infinite, and s counts the picks beyond those.
     """
-    others, orders = size - len(values), np.arange(1, count + 2)
+    others = size - len(values)
+    orders = np.arange(1, count + 2)
     with np.errstate(divide="ignore", invalid="ignore"):
+        # log e_s of the equal eigenvalues: a binomial coefficient times a power.
         steps = np.log((others - orders + 1).clip(min=0) / orders * (rest / max(others, 1)))
         logs = np.append(0.0, np.cumsum(steps))
+
+        # Each further eigenvalue λ adds λ·e_{s−1} to e_s.
         for value in np.log(values[values > 0]):
             logs[1:] = np.logaddexp(logs[1:], logs[:-1] + value)
         return np.where(logs[1:] > -np.inf, (orders + free) * np.exp(np.diff(logs)), 0.0)
@@ -40,7 +45,13 @@ def predicted_errors(name: str, n: int, size: int, k: int, best: Floats) -> tupl
     `best` has the three errors of the best rank-k approximation. NaN means too few columns.
     """
     spectral, frobenius, trace = best
-    spread, share = math.log(n / _FAILURE), k * math.log(k / _FAILURE) / size
+    spread = math.log(n / _FAILURE)
+
+    # The columns that the theory needs, over those that were drawn.
+    share = k * math.log(k / _FAILURE) / size
+    if name == "srft":
+        share *= (1 + math.sqrt(spread / k)) ** 2
+
     if name == "leverage" and share < 1:
         return spectral + share * trace, frobenius + share * trace, (1 + share) * trace
     if name == "uniform" and share < 1:
@@ -50,7 +61,7 @@ def predicted_errors(name: str, n: int, size: int, k: int, best: Floats) -> tupl
             frobenius + trace / (_FAILURE * math.sqrt(slack)),
             (1 + 1 / (_FAILURE**2 * slack)) * trace,
         )
-    if name == "srft" and (share := share * (1 + math.sqrt(spread / k)) ** 2) < 1:
+    if name == "srft" and share < 1:
         slack = 1 - math.sqrt(share)
         return (
             (1 + (1 + spread**2 / size) / slack) * spectral + spread / (slack * size) * trace,

@@ -18,6 +18,7 @@ from colsel.comparison.drawing import own_picks
 from colsel.comparison.figures import (
     NOTHING,
     Errors,
+    Figures,
     Spectrum,
     as_figures,
     exact,
@@ -45,6 +46,8 @@ _PROBES = 32
 
 @dataclass(frozen=True)
 class _Prefixes:
+    """The first `counts` picks of a compression."""
+
     model: Compression
     counts: Indices
 
@@ -55,13 +58,18 @@ class _Prefixes:
 
 def _freed_columns(model: Compression, least: int) -> Floats:
     """Rows f, such that freeing a pick after the later ones adds ffᵀ to R. Nothing cancels."""
-    flux, Q = model.chain.flux.toarray(), model.committors.T.copy()
+    flux = model.chain.flux.toarray()
+    Q = model.committors.T.copy()
+
+    # Free the picks from the last. Each one's row becomes its shares of the flux to earlier ones.
     escapes = np.full(len(Q), np.inf)
     for a in range(len(Q) - 1, least - 1, -1):
         escapes[a] = flux[a, :a].sum()
         shares = flux[a, :a] / escapes[a]
         flux[:a, :a] += np.outer(shares, flux[a, :a])
         flux[a, :a] = shares
+
+    # A pick's committor while it is the last is a mixture of the final ones.
     for a in range(len(Q) - 2, least - 1, -1):
         Q[a] += flux[a + 1 :, a] @ Q[a + 1 :]
     return Q * np.sqrt(model.full.stationary) / np.sqrt(escapes)[:, None]
@@ -70,10 +78,12 @@ def _freed_columns(model: Compression, least: int) -> Floats:
 class ChainProblem:
     """A reversible chain, compressed to some of its states. See `Problem`."""
 
-    kind, eps = "chain", 0.0
+    kind = "chain"
+    eps = 0.0
 
     def __init__(self, chain: Chain, estimate: bool | None, rng: np.random.Generator) -> None:
-        self.chain, self.rng = chain, rng
+        self.chain = chain
+        self.rng = rng
         self.n = self.most = len(chain)
         self.least = int(chain.components.max()) + 1
         self.whole = self.n <= _WHOLE if estimate is None else not estimate
@@ -99,37 +109,44 @@ class ChainProblem:
         return _Prefixes(run, np.minimum(ks, len(run.indices)))
 
     def _measure(self, item: _Prefixes, norms: Sequence[str], laplacian: Laplacian) -> Errors:
-        model, counts = item.model, item.counts
-        F = math.sqrt(self.scale) * _freed_columns(model, int(counts[0]))
+        counts = item.counts
+        F = math.sqrt(self.scale) * _freed_columns(item.model, int(counts[0]))
         gains = squared_norms(F, 1)
-        found = {"trace": tails(gains, self.scale * as_figures(model.error))[:, counts]}
+        found = {"trace": tails(gains, self.scale * as_figures(item.model.error))[:, counts]}
         if list(norms) == ["trace"]:
             return found
-        last = InverseLaplacian(laplacian, self.chain.stationary, model.indices)
-        operator, unit = last.fastest(), self.scale / last.scale
+
+        # The last residual R is `unit` times this operator.
+        last = InverseLaplacian(laplacian, self.chain.stationary, item.model.indices)
+        operator = last.fastest()
+        unit = self.scale / last.scale
         if "frobenius" in norms:
-            if laplacian.exact and (self.whole or has_exact_scores(last)):
-                rest = exact(last.column_norms().sum())
-            else:
-                rest = as_figures(estimate_norms(lambda X: last.matmat(last.matmat(X)), self.n)[0])
+            # Putting back f adds 2 fᴴRf + ‖f‖⁴ to the squared norm, with R the residual after f.
             pairs = (F @ F.T) ** 2
-            inside = unit * np.einsum("ij,ji->i", F, operator.matmat(F.T)) + np.triu(pairs, 1).sum(
-                1
-            )
-            found["frobenius"] = root(
-                tails(2 * inside + pairs.diagonal(), unit**2 * rest)[:, counts]
-            )
+            inside = unit * np.einsum("ij,ji->i", F, operator.matmat(F.T))
+            inside += np.triu(pairs, 1).sum(axis=1)
+            squares = tails(2 * inside + pairs.diagonal(), unit**2 * self._squares(last))
+            found["frobenius"] = root(squares[:, counts])
         if "spectral" in norms:
 
             def apply(rows: Floats, active: Indices) -> Floats:
                 freed = np.arange(len(F)) >= counts[active, None]
-                return unit * operator.matmat(rows.T).T + ((rows @ F.T) * freed) @ F
+                weights = np.where(freed, rows @ F.T, 0)
+                return unit * operator.matmat(rows.T).T + weights @ F
 
-            found["spectral"] = lanczos.spectral_norms(
-                apply, self.rng.standard_normal((len(counts), self.n))
-            )
-            found["spectral"][1] += 0 if laplacian.exact else ROUGH * found["spectral"][0]
+            start = self.rng.standard_normal((len(counts), self.n))
+            spectral = lanczos.spectral_norms(apply, start)
+            if not laplacian.exact:
+                spectral[1] += ROUGH * spectral[0]
+            found["spectral"] = spectral
         return found
+
+    def _squares(self, operator: InverseLaplacian) -> Figures:
+        """The squared Frobenius norm, which is estimated unless every column is affordable."""
+        if operator.laplacian.exact and (self.whole or has_exact_scores(operator)):
+            return exact(operator.column_norms().sum())
+        trace, _ = estimate_norms(lambda block: operator.matmat(operator.matmat(block)), self.n)
+        return as_figures(trace)
 
     def measure(self, batch: Sequence[Any], norms: Sequence[str]) -> list[Errors]:
         return self.chain.laplacian.attempt(
@@ -137,8 +154,11 @@ class ChainProblem:
         )
 
     def _spectrum(self, count: int, laplacian: Laplacian) -> Spectrum:
-        chain, n, size = self.chain, self.n, self.n - self.least
-        solver, wanted = laplacian.grounded(self.ground), min(count + 1, size)
+        chain = self.chain
+        n = self.n
+        size = n - self.least
+        wanted = min(count + 1, size)
+        solver = laplacian.grounded(self.ground)
         inverse = pseudoinverse(chain, solver)
 
         def apply(block: Floats) -> Floats:
@@ -146,11 +166,15 @@ class ChainProblem:
 
         if self.whole or 6 * wanted > n:
             values, vectors = np.linalg.eigh(apply(np.eye(n)))
-            values, vectors = values[::-1][:size].clip(min=0), vectors[:, ::-1]
+            values = values[::-1][:size].clip(min=0)
+            vectors = vectors[:, ::-1]
             if size and values[wanted - 1] < n * _RESOLVED * values[0]:
+                # The small values are lost in rounding errors; a graded factor keeps them.
                 rates, vectors = graded_modes(graded_factor(chain.flux.toarray(), chain.stationary))
                 values = self.scale / rates
             return Spectrum.of(values, vectors, size, count, NOTHING)
+
+        # The leading modes, and probes of the others.
         values, vectors = leading_eigenpairs(apply, wanted, n=n, accuracy=1e-8)
         probes = np.sign(self.rng.standard_normal((n, _PROBES)))
         probes -= vectors @ (vectors.T @ probes)
@@ -158,17 +182,20 @@ class ChainProblem:
         images -= vectors @ (vectors.T @ images)
         rest = {"frobenius": mean_of(squared_norms(images, 0))}
         rest["trace"] = mean_of(np.einsum("ij,ij->j", probes, images))
+
+        # Elimination gives the whole trace, which serves unless the modes cancel it.
         if solver.diagonal is not None:
-            weights = (
-                chain.stationary / np.bincount(chain.components, chain.stationary)[chain.components]
-            )
+            totals = np.bincount(chain.components, chain.stationary)
+            weights = chain.stationary / totals[chain.components]
             mean = weights @ solver.solve(chain.stationary[:, None])[:, 0]
             total = self.scale * (chain.stationary @ solver.diagonal - mean)
             if total - values.sum() > 1e-6 * total:
                 rest["trace"] = exact(total - values.sum())
+
         spectrum = Spectrum.of(values, vectors, size, count, rest)
+        unresolved = np.flatnonzero(values[: count + 1] < _RESOLVED * values[0])
         for figures in spectrum.best.values():
-            figures[:, np.flatnonzero(values[: count + 1] < _RESOLVED * values[0])] = np.nan
+            figures[:, unresolved] = np.nan
         return spectrum
 
     def spectrum(self, count: int, norms: Sequence[str]) -> Spectrum:

@@ -66,38 +66,48 @@ class Diagnostics:
 
 
 def _ratio(above: Figures, below: Figures, power: int = 1) -> float:
+    """A power of a quotient, as an `Estimate` if either figure is one."""
     if not below[0] > 0:
         return math.nan
     value = float(above[0] / below[0])
     spread = math.hypot(above[1], value * below[1]) / below[0]
-    return Estimate(value**power, power * value ** (power - 1) * spread) if spread else value**power
+    if not spread:
+        return value**power
+    return Estimate(value**power, power * value ** (power - 1) * spread)
 
 
 def describe_spectrum(problem: Problem, spectrum: Spectrum, k: int) -> Diagnostics:
     """The diagnostics at rank k of a spectrum that reaches so far."""
-    best, rank = spectrum.best, k - problem.least
+    best = spectrum.best
+    rank = k - problem.least
     values = best["spectral"]
-    kept, doubts = values[:, :rank]
-    live = np.count_nonzero(kept > 100 * problem.eps * values[0, 0])
+    leading = values[:, :rank]
+    frobenius = best["frobenius"][:, 0]
+
+    # The vectors of values that are only rounding errors carry no leverage.
+    live = np.count_nonzero(leading[0] > 100 * problem.eps * values[0, 0])
     leverage = squared_norms(spectrum.vectors[:, :live], 1)
-    scaled = np.sort(leverage)[::-1] / (leverage.mean() or math.nan)
-    coherence, kth_leverage = (
-        Estimate(x, x * spectrum.blur) if spectrum.blur else float(x)
-        for x in scaled[[0, max(live - 1, 0)]]
-    )
-    inside = np.hypot.reduce(values[:, :rank], axis=1, initial=0)
+    falling = np.sort(leverage)[::-1] / (leverage.mean() or math.nan)
+    gap = math.nan
+    if 0 < rank == live:
+        gap = _ratio(values[:, rank], values[:, rank - 1])
+
     return Diagnostics(
-        k,
-        values[0, : spectrum.size] / problem.scale,
-        _ratio(best["frobenius"][:, 0], values[:, 0], 2),
-        _ratio(values[:, rank], values[:, rank - 1]) if 0 < rank == live else math.nan,
-        _ratio(inside, best["frobenius"][:, 0]),
-        _ratio(np.array([kept.sum(), doubts.sum()]), best["trace"][:, 0]),
-        leverage,
-        coherence,
-        kth_leverage,
-        bool(doubts.any()),
+        k=k,
+        values=values[0, : spectrum.size] / problem.scale,
+        stable_rank=_ratio(frobenius, values[:, 0], 2),
+        gap=gap,
+        frobenius_share=_ratio(np.hypot.reduce(leading, axis=1, initial=0), frobenius),
+        trace_share=_ratio(leading.sum(axis=1), best["trace"][:, 0]),
+        leverage=leverage,
+        coherence=_blurred(falling[0], spectrum.blur),
+        kth_leverage=_blurred(falling[max(live - 1, 0)], spectrum.blur),
+        estimated=bool(leading[1].any()),
     )
+
+
+def _blurred(value: float, blur: float) -> float:
+    return Estimate(value, value * blur) if blur else float(value)
 
 
 def check_reach(problem: Problem, k: Any) -> None:

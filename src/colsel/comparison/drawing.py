@@ -28,7 +28,9 @@ class Drawing:
     def __init__(
         self, source: Any, n: int, find: Callable[[int, str, np.random.Generator], Floats]
     ) -> None:
-        self.source, self.n, self.find = source, n, find
+        self.source = source
+        self.n = n
+        self.find = find
         self.known: dict[tuple[str, int], tuple[Floats, float]] = {}
         self.scores: Floats | None = None
 
@@ -37,11 +39,14 @@ class Drawing:
         self.scores = None
         if method.source != "sampler" or method.name not in SAMPLERS:
             return 0.0
-        key = way, rank = SAMPLERS[method.name], method.rank or k
-        if key not in self.known or way not in ("exact", "qr"):
+        way = SAMPLERS[method.name]
+        rank = method.rank or k
+        is_random = way not in ("exact", "qr")
+        if is_random or (way, rank) not in self.known:
             start = time.perf_counter()
-            self.known[key] = self.find(rank, way, rng), time.perf_counter() - start
-        self.scores, seconds = self.known[key]
+            scores = self.find(rank, way, rng)
+            self.known[way, rank] = scores, time.perf_counter() - start
+        self.scores, seconds = self.known[way, rank]
         return seconds
 
     def draw(self, method: Method, k: int, rng: np.random.Generator) -> tuple[Indices, Any]:

@@ -45,22 +45,27 @@ def _timed_run(
     problem: Problem, method: Method, ks: Sequence[int], rng: np.random.Generator
 ) -> tuple[Any, Floats]:
     """A run to the last k, and its share of the time up to each, by when its picks were made."""
-    before, counts, times = problem.prepare(method, ks[-1], rng), [0], [0.0]
+    before = problem.prepare(method, ks[-1], rng)
+    counts = [0]
+    times = [0.0]
 
     def stamp(done: int) -> None:
         if done > counts[-1]:
             counts.append(done)
             times.append(time.perf_counter() - start)
 
-    token, start = bars.listener.set(stamp), time.perf_counter()
+    token = bars.listener.set(stamp)
+    start = time.perf_counter()
     try:
         run = problem.run(method, ks[-1], rng)
     finally:
         bars.listener.reset(token)
     total = time.perf_counter() - start
-    shares = (
-        np.interp(ks, counts, times) / times[-1] if counts[-1] == ks[-1] else np.divide(ks, ks[-1])
-    )
+
+    # A method that does not report its picks is taken to make them at an even pace.
+    shares = np.divide(ks, ks[-1])
+    if counts[-1] == ks[-1]:
+        shares = np.interp(ks, counts, times) / times[-1]
     return run, before + total * shares
 
 
@@ -68,7 +73,8 @@ def _warm_run(
     problem: Problem, method: Method, ks: Sequence[int], rng: np.random.Generator
 ) -> tuple[Any, Floats]:
     """`_timed_run`, which is timed again if loading its code may have taken much of the time."""
-    modules, twin = set(sys.modules), copy.deepcopy(rng)
+    modules = set(sys.modules)
+    twin = copy.deepcopy(rng)
     run, seconds = _timed_run(problem, method, ks, rng)
     loaded = set(sys.modules) - modules
     if loaded and method.function is None and (seconds[-1] < 1 or "numba" in loaded):
@@ -77,6 +83,7 @@ def _warm_run(
 
 
 def _state(rng: np.random.Generator) -> Any:
+    """What changes if `rng` draws a number or spawns a generator."""
     return rng.bit_generator.state, getattr(rng.bit_generator.seed_seq, "n_children_spawned", 0)
 
 
@@ -84,17 +91,22 @@ def _outcomes(
     problem: Problem, method: Method, ks: Sequence[int], trials: int, rng: np.random.Generator
 ) -> Iterator[_Outcome]:
     """The trials of one run to the last of `ks`. One that draws no random number serves for all."""
+    # A plain run holds the approximations for all its sizes. Any other is finished for each.
+    parts = [slice(None)]
+    if not method.plain:
+        parts = [slice(i, i + 1) for i in range(len(ks))]
+
     for trial in range(trials):
         state = _state(rng)
-        run, seconds = (_timed_run if trial else _warm_run)(problem, method, ks, rng)
+        timed = _timed_run if trial else _warm_run
+        run, seconds = timed(problem, method, ks, rng)
         fixed = not trial and method.function is None and _state(rng) == state
         served = range(trials) if fixed else [trial]
-        for part in [slice(None)] if method.plain else [slice(i, i + 1) for i in range(len(ks))]:
+        for part in parts:
             start = time.perf_counter()
             made = problem.finish(run, method, ks[part])
-            yield _Outcome(
-                method, ks[part], served, seconds[part] + time.perf_counter() - start, made
-            )
+            finishing = time.perf_counter() - start
+            yield _Outcome(method, ks[part], served, seconds[part] + finishing, made)
         if fixed:
             return
 
@@ -102,13 +114,15 @@ def _outcomes(
 def _measured(
     problem: Problem, outcomes: Iterator[_Outcome], norms: Sequence[str]
 ) -> Iterator[_Outcome]:
+    """The outcomes with their errors. They wait for each other where that saves passes."""
     batch: list[_Outcome] = []
     shared = "spectral" in norms and problem.kind == "psd"
 
     def flush() -> Iterator[_Outcome]:
         found = problem.measure([outcome.approximation for outcome in batch], norms)
         for outcome, errors in zip(batch, found, strict=True):
-            outcome.approximation, outcome.errors = None, errors
+            outcome.errors = errors
+            outcome.approximation = None  # frees its memory
         yield from batch
         batch.clear()
 
@@ -120,9 +134,18 @@ def _measured(
     yield from flush()
 
 
+def _frame(columns: dict[str, Any], estimated: Any, doubts: dict[str, Floats]) -> pd.DataFrame:
+    """The `columns`, which rows are `estimated`, and the standard errors if any is."""
+    columns = columns | {"estimated": estimated}
+    if estimated.any():
+        columns |= doubts
+    return pd.DataFrame(columns)
+
+
 def _table(
     problem: Problem, spectrum: Spectrum, outcomes: Sequence[_Outcome], norms: Sequence[str]
 ) -> pd.DataFrame:
+    """`Comparison.table`."""
     rows = [(outcome, trial) for outcome in outcomes for trial in outcome.trials]
     table: dict[str, Any] = {
         "method": [outcome.method.label for outcome, _ in rows for _ in outcome.ks],
@@ -130,19 +153,25 @@ def _table(
         "trial": [trial for outcome, trial in rows for _ in outcome.ks],
         "seconds": np.concatenate([outcome.seconds for outcome, _ in rows]),
     }
+
+    # The rank of the best approximation that each row is set against.
     rank = outcomes[0].method.rank
-    ranks = (table["k"] if rank is None else np.full_like(table["k"], rank)) - problem.least
-    ratios, doubts, estimated = {}, {}, np.zeros(len(ranks), bool)
+    ranks = table["k"] if rank is None else np.full_like(table["k"], rank)
+    ranks = ranks - problem.least
+
+    ratios = {}
+    doubts = {}
+    estimated = np.zeros(len(ranks), bool)
     for norm in norms:
         errors = np.hstack([outcome.errors[norm] for outcome, _ in rows if outcome.errors])
         best = spectrum.best[norm]
         resolved = best[0, ranks] > 100 * problem.eps * best[0, 0]
-        table[norm], doubts[f"{norm}_standard_error"] = errors / problem.scale
+        table[norm] = errors[0] / problem.scale
+        doubts[f"{norm}_standard_error"] = errors[1] / problem.scale
         ratios[f"{norm}_ratio"] = errors[0] / np.where(resolved, best[0, ranks], np.nan)
         estimated |= (errors[1] > 0) | (best[1, ranks] > 0)
-    frame = pd.DataFrame(
-        table | ratios | {"estimated": estimated} | (doubts if estimated.any() else {})
-    )
+
+    frame = _frame(table | ratios, estimated, doubts)
     order = np.lexsort((frame["trial"], frame["k"], pd.factorize(frame["method"])[0]))
     return frame.iloc[order].reset_index(drop=True)
 
@@ -150,41 +179,54 @@ def _table(
 def _bounds(
     problem: Problem, spectrum: Spectrum, ks: Sequence[int], norms: Sequence[str]
 ) -> pd.DataFrame:
-    best, ranks = spectrum.best, np.subtract(ks, problem.least)
-    power, norm = (2, "frobenius") if problem.kind == "general" else (1, "trace")
-    values, last = spectrum.values**power, best[norm].shape[1] - 1
-    rest = 0.0 if len(values) == spectrum.size else best[norm][0, last] ** power
-    dpp = dpp_errors(values[:last] if rest else values, rest, spectrum.size, last, problem.least)
-    greedy = np.array([math.nan if problem.least else greedy_error(dpp, k) for k in ks])
-    table = {f"best_{name}": best[name][0, ranks] / problem.scale for name in norms}
-    table["dpp"] = np.where(np.isnan(best[norm][0, ranks]), np.nan, dpp[ranks])
-    table |= {"dpp": table["dpp"] ** (1 / power) / problem.scale}
-    table |= {"greedy": greedy ** (1 / power) / problem.scale}
+    """`Comparison.bounds`."""
+    best = spectrum.best
+    ranks = np.subtract(ks, problem.least)
+
+    # The theory is for the trace. That of AᴴA is the squared Frobenius norm of a general A.
+    norm = "frobenius" if problem.kind == "general" else "trace"
+    power = 2 if problem.kind == "general" else 1
+    values = spectrum.values**power
+    last = best[norm].shape[1] - 1
+    rest = 0.0
+    if len(values) != spectrum.size:
+        rest = best[norm][0, last] ** power
+    if rest:
+        values = values[:last]
+    dpp = dpp_errors(values, rest, spectrum.size, last, problem.least)
+    greedy = np.full(len(ks), math.nan)
+    if not problem.least:
+        greedy = np.array([greedy_error(dpp, k) for k in ks])
+    dpp = np.where(np.isnan(best[norm][0, ranks]), np.nan, dpp[ranks])
+
+    table: dict[str, Any] = {"k": ks}
+    doubts = {}
+    for name in norms:
+        table[f"best_{name}"] = best[name][0, ranks] / problem.scale
+        doubts[f"best_{name}_standard_error"] = best[name][1, ranks] / problem.scale
+    table["dpp"] = dpp ** (1 / power) / problem.scale
+    table["greedy"] = greedy ** (1 / power) / problem.scale
     estimated = np.any([best[name][1, ranks] > 0 for name in {*norms, norm}], axis=0)
-    doubts = {f"best_{name}_standard_error": best[name][1, ranks] / problem.scale for name in norms}
-    return pd.DataFrame(
-        {"k": ks} | table | {"estimated": estimated} | (doubts if estimated.any() else {})
-    )
+    return _frame(table, estimated, doubts)
 
 
 def _predictions(
     problem: Problem, spectrum: Spectrum, methods: Sequence[Method], ks: Sequence[int]
 ) -> pd.DataFrame:
     """For the comparison's rank, or else for the rank that predicts the least error."""
-    best, rows = np.array([spectrum.best[norm][0] for norm in NORMS]).T / problem.scale, []
+    best = np.array([spectrum.best[norm][0] for norm in NORMS]).T / problem.scale
+    rows = []
     for method in methods:
-        if (
-            problem.kind != "psd"
-            or method.name not in PREDICTED
-            or not method.plain
-            or method.refine
-        ):
+        covered = method.name in PREDICTED and method.plain and not method.refine
+        if problem.kind != "psd" or not covered:
             continue
         for k in ks:
-            own = [k] if method.name == "leverage" else range(1, k + 1)
-            ranks = own if method.rank is None else [method.rank]
+            ranks: Sequence[int] = range(1, k + 1)
+            if method.rank is not None or method.name == "leverage":  # its scores fix the rank
+                ranks = [method.rank or k]
             found = [predicted_errors(method.name, problem.n, k, r, best[r]) for r in ranks]
-            if not np.isnan(least := np.fmin.reduce(found)).all():
+            least = np.fmin.reduce(found)
+            if not np.isnan(least).all():
                 rows.append((method.label, k, *least))
     return pd.DataFrame(rows, columns=["method", "k", *NORMS])
 
@@ -194,6 +236,18 @@ def _check_norms(norms: Any) -> list[str]:
     if not given or not set(given) <= set(NORMS):
         raise InputError(f"norms must be some of {', '.join(NORMS)}, not {norms!r}")
     return [norm for norm in NORMS if norm in given]
+
+
+def _check_sizes(problem: Problem, ks: Any) -> list[int]:
+    """The numbers of columns, as they were given."""
+    if isinstance(ks, set | Iterator):
+        ks = sorted(ks)
+    sizes = np.ravel(ks).tolist()
+    if not sizes:
+        raise InputError("ks is empty: give the numbers of columns to compare")
+    for k in sizes:
+        check_reach(problem, k)
+    return sizes
 
 
 def compare(
@@ -244,14 +298,12 @@ def compare(
         >>> found.smallest_k(0.1)["method"][0]
         'nuclear'
     """
-    rng, norms = np.random.default_rng(rng), _check_norms(norms)
+    rng = np.random.default_rng(rng)
+    norms = _check_norms(norms)
     check_rank(0 if trials is None else trials, 10**6, "trials")
-    chosen, problem = parse_methods(methods, rank), make_problem(A, kind, estimate, rng)
-    sizes = np.ravel(sorted(ks) if isinstance(ks, set | Iterator) else ks).tolist()
-    if not sizes:
-        raise InputError("ks is empty: give the numbers of columns to compare")
-    for k in sizes:
-        check_reach(problem, k)
+    chosen = parse_methods(methods, rank)
+    problem = make_problem(A, kind, estimate, rng)
+    sizes = _check_sizes(problem, ks)
     check_rank(rank, problem.most, "rank")
     check_reach(problem, rank or sizes[0])
     for method in chosen:
@@ -262,20 +314,27 @@ def compare(
     def run_all(report: Any) -> Iterator[_Outcome]:
         done = 0
         for method, generator in zip(chosen, rng.spawn(len(chosen)), strict=True):
-            for part in [sizes] if nested and method.nested else [[k] for k in sizes]:
+            parts = [sizes] if nested and method.nested else [[k] for k in sizes]
+            for part in parts:
                 for outcome in _outcomes(problem, method, part, trials, generator):
                     yield outcome
-                    report(done := done + len(outcome.ks) * len(outcome.trials))
+                    done += len(outcome.ks) * len(outcome.trials)
+                    report(done)
 
     with bars.progress_bar(progress, len(chosen) * len(sizes) * trials, "result") as report:
         outcomes = list(_measured(problem, run_all(report), norms))
-    totals = {norm: spectrum.best[norm][:, 0] / problem.scale for norm in norms}
+
+    # The input's own norms are the errors of rank 0.
+    totals = {}
+    for norm in norms:
+        total, doubt = spectrum.best[norm][:, 0] / problem.scale
+        totals[norm] = Estimate(total, doubt) if doubt else float(total)
     return Comparison(
         _table(problem, spectrum, outcomes, norms),
         _bounds(problem, spectrum, sizes, norms),
         _predictions(problem, spectrum, chosen, sizes),
         describe_spectrum(problem, spectrum, rank or sizes[-1]),
-        {norm: Estimate(*total) if total[1] else float(total[0]) for norm, total in totals.items()},
+        totals,
         problem.kind,
         rank,
     )

@@ -46,7 +46,8 @@ def mean_of(samples: Floats) -> Figures:
 def root(squares: Figures) -> Figures:
     """The square roots."""
     values = np.sqrt(squares[0].clip(min=0))
-    return np.stack([values, np.where(squares[1] > 0, np.sqrt(values**2 + squares[1]) - values, 0)])
+    doubts = np.where(squares[1] > 0, np.sqrt(values**2 + squares[1]) - values, 0)
+    return np.stack([values, doubts])
 
 
 def tails(terms: Floats, rest: Figures) -> Figures:
@@ -80,8 +81,11 @@ class Spectrum:
     ) -> "Spectrum":
         """From computed `values`. `rest` has the "trace" and squared "frobenius" of the others."""
         padded = np.pad(values, (0, max(count + 1 - len(values), 0)))
-        best = {"spectral": exact(padded), "trace": tails(padded, rest["trace"])}
-        best["frobenius"] = root(tails(padded**2, rest["frobenius"]))
+        best = {
+            "spectral": exact(padded),
+            "trace": tails(padded, rest["trace"]),
+            "frobenius": root(tails(padded**2, rest["frobenius"])),
+        }
         best = {norm: figures[:, : count + 1] for norm, figures in best.items()}
         return Spectrum(best, values, vectors, size)
 

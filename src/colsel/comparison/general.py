@@ -61,6 +61,8 @@ _DENSE_ENTRIES = 2**25
 """The most entries that are written out by default: 256 MB."""
 _PROBES = 8
 """Each probe of a trace norm takes a Lanczos run of its own, so there are few."""
+_LEAST_TO_INTEGRATE = 64
+"""Up to this short side, an SVD of each residual is quicker than the integral."""
 _STEP = 0.4
 """The trapezoid rule's step in log t. Its error goes as exp(−π²/step), which is 2e-11."""
 
@@ -97,13 +99,15 @@ def _projected_traces(values: Floats, inside: NDArray[Any], outside: NDArray[Any
     determinants of all prefixes, and the trapezoid rule in log t is good to about 1e-10.
     """
     unit = values[0] or 1.0
-    squares, nodes = (values / unit) ** 2, np.exp(np.arange(-26, 8, _STEP))
+    squares = (values / unit) ** 2
+    nodes = np.exp(np.arange(-26, 8, _STEP))
     falls = squares @ abs(inside) ** 2 / (nodes[-1] * np.expm1(_STEP))  # past the last node
     rest = adjoint(outside) @ outside
     try:
         for t in nodes:
             rows = inside * (t / np.sqrt(squares + t * t))[:, None]
-            falls -= 2 * t * np.log(np.linalg.cholesky(adjoint(rows) @ rows + rest).diagonal().real)
+            triangle = np.linalg.cholesky(adjoint(rows) @ rows + rest)
+            falls -= 2 * t * np.log(triangle.diagonal().real)
     except np.linalg.LinAlgError:
         falls[:] = np.nan
     traces = values.sum() - unit * _STEP / np.pi * np.cumsum(np.append(0, falls))
@@ -113,7 +117,8 @@ def _projected_traces(values: Floats, inside: NDArray[Any], outside: NDArray[Any
 class GeneralProblem:
     """A stored matrix or a `LinearOperator`, approximated from its columns. See `Problem`."""
 
-    kind, least = "general", 0
+    kind = "general"
+    least = 0
 
     def __init__(self, A: Any, estimate: bool | None, rng: np.random.Generator) -> None:
         self.given = as_products(A)
@@ -122,37 +127,46 @@ class GeneralProblem:
         self.scale = self.given.scale
         self.most = self.n
         self.eps = epsilon(self.given.reference)
-        dense = self.given.stored is not None and not is_sparse(self.given.stored)
-        side = _DENSE_SHORT_SIDE if dense else _SHORT_SIDE
+        side = _DENSE_SHORT_SIDE if self.given.is_dense else _SHORT_SIDE
         small = min(m, self.n) <= side and m * self.n <= _DENSE_ENTRIES
         self.direct = estimate is False or min(m, self.n) <= _SHORT_SIDE
+        """Whether each residual may get a whole SVD."""
         self.whole = small if estimate is None else not estimate
+        """Whether A may."""
         self.A = self._on_host(self.given)
         self.drawing = Drawing(A, self.n, self._scores)
         self.prepare = self.drawing.prepare
         self.largest = np.inf
         self.flat = False
+        """Whether every residual is large enough beside A to be found from squares."""
 
     def _on_host(self, A: Products) -> Products:
         """A in double precision, written out if it is small."""
-        (m, n), stored = A.shape, A.stored
+        m, n = A.shape
+        stored = A.stored
         if self.whole:
             require_memory(48 * m * n, "the whole SVD", "pass estimate=True")
         if stored is None and not self.whole:
             return A
-        if stored is None:
-            stored = columns_of(A if n <= m else A.transposed, np.arange(min(m, n)))
-            stored = stored if n <= m else stored.T
-        wide = np.result_type(stored.dtype, float) if is_sparse(stored) else None
-        stored = on_host(stored) if wide is None else stored.astype(wide, copy=False)
+        if stored is None and n <= m:
+            stored = columns_of(A, np.arange(n))
+        elif stored is None:
+            stored = columns_of(A.transposed, np.arange(m)).T
+        if is_sparse(stored):
+            stored = stored.astype(np.result_type(stored.dtype, float), copy=False)
+        else:
+            stored = on_host(stored)
         return A if stored is A.stored else as_products(stored)
 
     def _scores(self, rank: int, way: str, rng: np.random.Generator) -> Floats:
         A = self.A
-        gram = SimpleNamespace(
-            n=self.n, reference=A.reference, matmat=lambda X: A.left(A.right(X.T)).T
-        )
-        return find_scores(gram, rank, way, rng, None if A.stored is None else adjoint(A.stored))
+
+        def multiply(block: Array) -> Array:
+            return A.left(A.right(block.T)).T
+
+        gram = SimpleNamespace(n=self.n, reference=A.reference, matmat=multiply)
+        features = None if A.stored is None else adjoint(A.stored)
+        return find_scores(gram, rank, way, rng, features)
 
     def check(self, method: Method) -> None:
         if method.form in ("pinched", "prolonged") or method.cut == "core":
@@ -196,13 +210,17 @@ class GeneralProblem:
             made = self._project(columns_of(self.A, picks[: ks[0]]), ks)
         if method.plain or not made.counts[0]:
             return made
-        Q, B = made.Q[:, : made.counts[0]], made.B[: made.counts[0]]
+
+        # Project the rows of B on the picked rows, or cut it to the rank.
+        Q = made.Q[:, : made.counts[0]]
+        B = made.B[: made.counts[0]]
         if method.form == "cur":
             rows, _ = self._basis(columns_of(self.A.transposed, run.rows[: ks[0]]), ks)
             B = (B @ conj(rows)) @ rows.T
         if method.cut:
             vectors = np.linalg.svd(B, full_matrices=False)[0][:, : method.rank]
-            Q, B = Q @ vectors, adjoint(vectors) @ B
+            Q = Q @ vectors
+            B = adjoint(vectors) @ B
         return Projected(Q, B, np.array([len(B)]), method.form != "cur")
 
     @cached_property
@@ -212,30 +230,40 @@ class GeneralProblem:
     def _all_norms(self, item: Projected, norms: Sequence[str]) -> Errors:
         """The norms in the basis of A's singular vectors, where A is diagonal."""
         U, values, Vh = self._svd
-        turned = Projected(adjoint(U) @ item.Q, item.B @ adjoint(Vh), item.counts)
-        Q, B, traces = turned.Q, turned.B, np.array([np.nan])
-        if item.orthogonal and len(values) > 64:
+        Q = adjoint(U) @ item.Q
+        B = item.B @ adjoint(Vh)
+        traces = np.array([np.nan])
+        if item.orthogonal and len(values) > _LEAST_TO_INTEGRATE:
             traces = _projected_traces(values, Q, item.Q - U @ Q)[item.counts]
-        if np.isnan(traces).any() and self.direct:
+        integrated = not np.isnan(traces).any()
+
+        # Failing that, take a whole SVD of each residual, or else estimate.
+        if not integrated and self.direct:
             residuals = (np.diag(values) - Q[:, :count] @ B[:count] for count in item.counts)
             found = np.array([singular_values(E) for E in residuals])
-            sums = found[:, 0], np.linalg.norm(found, axis=1), found.sum(axis=1)
-            return dict(zip(("spectral", "frobenius", "trace"), map(exact, sums), strict=True))
-        errors = {"trace": self._trace(item) if np.isnan(traces).any() else exact(traces)}
+            return {
+                "spectral": exact(found[:, 0]),
+                "frobenius": exact(np.linalg.norm(found, axis=1)),
+                "trace": exact(found.sum(axis=1)),
+            }
+        errors = {"trace": exact(traces) if integrated else self._trace(item)}
         if "spectral" in norms:
             A = SimpleNamespace(left=lambda rows: rows * values, right=lambda rows: rows * values)
-            errors["spectral"] = self._spectral(A, turned)
+            errors["spectral"] = self._spectral(A, Projected(Q, B, item.counts))
         return errors
 
     def _normal(self, A: Any, item: Projected, counts: Indices, rows: NDArray[Any]) -> NDArray[Any]:
         """The rows EᴴEx, where row x belongs to the residual E of its entry of `counts`."""
-        Q, B = item.Q[:, : counts.max()], item.B[: counts.max()]
-        mask = np.arange(len(B)) < counts[:, None]
-        images, weights = A.right(rows), (rows @ B.T) * mask
+        Q = item.Q[:, : counts.max()]
+        B = item.B[: counts.max()]
+        used = np.arange(len(B)) < counts[:, None]
+        images = A.right(rows)
+        weights = np.where(used, rows @ B.T, 0)
         if item.orthogonal and self.flat:  # AᴴA − BᴴB is quicker, but squares the rounding errors
             return A.left(images) - weights @ conj(B)
         images = images - weights @ Q.T
-        return A.left(images) - conj(((conj(images) @ Q) * mask) @ B)
+        weights = np.where(used, conj(images) @ Q, 0)
+        return A.left(images) - conj(weights @ B)
 
     def _random_rows(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         dtype = np.result_type(self.A.reference.dtype, float)
@@ -263,6 +291,7 @@ class GeneralProblem:
         return np.hstack([some(item.counts[part]) for part in tiles(len(item.counts), 8)])
 
     def _remaining_squares(self, item: Projected) -> Figures:
+        """‖A − QB‖²_F for the whole of Q."""
         lengths = np.sqrt(squared_norms(item.B, 1))
         found = Triplets(item.Q.T, lengths, item.B / np.where(lengths > 0, lengths, 1)[:, None])
         return squared(as_figures(residual_norm(self.A, found, self.rng)))
@@ -275,7 +304,10 @@ class GeneralProblem:
                 errors = np.append(1, picked.errors)[np.minimum(item.ks, len(picked.errors))]
                 return {"frobenius": exact(picked.norm * errors)}
             item = self._project(columns_of(self.A, picked.indices), item.ks)
-        found = self._all_norms(item, norms) if self.whole and "trace" in norms else {}
+
+        found: Errors = {}
+        if self.whole and "trace" in norms:
+            found = self._all_norms(item, norms)
         lacking = set(norms) - set(found)
         if "frobenius" in lacking:
             squares = tails(squared_norms(item.B, 1), self._remaining_squares(item))
@@ -295,6 +327,8 @@ class GeneralProblem:
             _, values, Vh = self._svd
             self.largest = values[0]
             return Spectrum.of(values, adjoint(Vh), size, count, NOTHING)
+
+        # The leading values, and the norms of what they leave.
         left, values, right = leading_triplets(self.A, min(count + 1, size), 1e-9)
         self.largest = values[0]
         self.flat = values[-1] > 1e-3 * values[0] and epsilon(self.A.reference) < 1e-10

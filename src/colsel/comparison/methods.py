@@ -83,12 +83,16 @@ def _parse(label: str, text: Any, rank: int | None) -> Method:
     known = sorted({*registry.names(), *MIXTURES, *SAMPLERS})
     if name not in known:
         raise InputError(f"the method {name!r} is not known; choose from {', '.join(known)}")
-    if unknown := [word for word in words if word not in _MODIFIERS]:
+    unknown = [word for word in words if word not in _MODIFIERS]
+    if unknown:
         raise InputError(f"{text!r}: {unknown[0]!r} is not one of {', '.join(_MODIFIERS)}")
     given = dict(_MODIFIERS[word] for word in words)
     if len(given) < len(words):
         raise InputError(f"{text!r} has modifiers that exclude each other")
-    method = replace(Method(label, name, rank, replace=name in SAMPLERS and bool(rank)), **given)
+
+    # Given a rank, leverage sampling draws with replacement, as in the Bestiary.
+    default = Method(label, name, rank, replace=name in SAMPLERS and bool(rank))
+    method = replace(default, **given)
     if "replace" in given and name not in ("uniform", *SAMPLERS):
         raise InputError(
             f"{text!r}: only uniform and leverage sampling have +replace and +distinct"

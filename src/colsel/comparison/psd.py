@@ -4,6 +4,7 @@ Methods run on the input as it is given. Errors are measured on the host in doub
 no residual is formed unless its norm would otherwise be lost to cancellation.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,10 +56,14 @@ from colsel.selection.select import select
 PROBES = 64
 _STORED_OPERATOR = 2**22
 """An operator of up to this many entries, 2,048², is written out."""
-_CANCELS = 1e-8  # a difference of squares under this share of ‖K‖² has too few digits left
+_CANCELS = 1e-8
+"""A difference of squares under this share of ‖K‖² has too few digits left."""
 _DIRECT_WORK = 2**36
 """Multiply-adds up to which a sparse matrix's residual is formed, not probed."""
-_ROUNDED = 1e-4  # of the diagonal: what entries written with six digits can do to a large matrix
+_ROUNDED = 1e-4
+"""What entries written with six digits can do to a large matrix, relative to its diagonal."""
+_PART = 500
+"""The size of the submatrix that is tested for definiteness."""
 _SEARCH_STEPS = 30
 """Lanczos steps that show a negative eigenvalue of about 1% of the largest."""
 _EPS = 2.0**-52
@@ -80,7 +85,8 @@ class Factored:
 class PSDProblem:
     """A stored matrix, a `Kernel` or an `Operator`. See `Problem`."""
 
-    kind, least = "psd", 0
+    kind = "psd"
+    least = 0
 
     def __init__(self, K: Any, estimate: bool | None, rng: np.random.Generator) -> None:
         operator, self.scale = psd_operator(K, rng)
@@ -100,7 +106,9 @@ class PSDProblem:
         self.largest = np.inf
 
     def _store(self, estimate: bool | None) -> Any:
-        operator, n = self.operator, self.n
+        """K on the host in double precision, or None if it is too large to write out."""
+        operator = self.operator
+        n = self.n
         if isinstance(operator, SparseOperator):
             return operator.matrix.astype(self.dtype, copy=False)
         if isinstance(operator, DenseOperator):
@@ -157,9 +165,13 @@ class PSDProblem:
     def require_definite(self) -> None:
         """Refuse a stored matrix in which a short search finds a clearly negative eigenvalue."""
         # A Cholesky factor of a part shows many small ones, and Lanczos a few large ones.
-        step, values = -(-self.n // 500), np.ones(1)
+        step = math.ceil(self.n / _PART)
         part = on_host(self.matrix[::step, ::step])
-        shift = part.diagonal().real.max() * max(self.eps**0.5, _ROUNDED * (step > 1))
+        slack = self.eps**0.5
+        if step > 1:
+            slack = max(slack, _ROUNDED)
+        shift = part.diagonal().real.max() * slack
+        values = np.ones(1)
         try:
             np.linalg.cholesky(part + shift * np.eye(len(part)))
         except np.linalg.LinAlgError:
@@ -201,11 +213,14 @@ class PSDProblem:
         """‖R‖²_F, which is ‖K‖²_F less `removed`."""
         if self.matrix is not None and self._squares - removed > _CANCELS * self._squares:
             return exact(self._squares - removed)
+
+        # That cancels, so form the residual, or probe it if that is too dear.
         small = self.n**2 * max(factor.shape[1], 32) <= _DIRECT_WORK or self.estimate is False
         if self.matrix is None or not (small or isinstance(self.matrix, np.ndarray)):
             return self._probe(factor)["frobenius"]
 
         def strip(rows: slice) -> float:
+            """The squares up to the diagonal block. Those before it count twice."""
             block = factor[rows] @ adjoint(factor[: rows.stop])
             block -= on_host(self.matrix[rows, : rows.stop])
             squares = squared_norms(block, 0)
@@ -227,17 +242,22 @@ class PSDProblem:
         return self.multiply(rows) - conj(conj(rows) @ factor) @ factor.T
 
     def _spectral(self, batch: Sequence[Factored]) -> list[Figures]:
+        """‖R‖₂ of every residual in the batch, which share each pass over K."""
         counts = np.concatenate([item.counts for item in batch])
         ends = np.cumsum([len(item.counts) for item in batch])
 
         def apply(rows: NDArray[Any], active: Indices) -> NDArray[Any]:
-            images, stops = self.multiply(rows), np.searchsorted(active, ends)
+            images = self.multiply(rows)
+            stops = np.searchsorted(active, ends)
             for item, start, stop in zip(batch, [0, *stops], stops, strict=False):
-                if start < stop:
-                    own = counts[active[start:stop], None]
-                    factor = item.factor[:, : own.max()]
-                    weights = conj(conj(rows[start:stop]) @ factor)
-                    images[start:stop] -= (weights * (np.arange(own.max()) < own)) @ factor.T
+                if start == stop:
+                    continue
+                # Each row loses its own first columns of this factor.
+                own = counts[active[start:stop], None]
+                factor = item.factor[:, : own.max()]
+                weights = conj(conj(rows[start:stop]) @ factor)
+                used = np.arange(own.max()) < own
+                images[start:stop] -= np.where(used, weights, 0) @ factor.T
             return images
 
         noise = 8 * (_EPS if self.matrix is not None else self.eps) * self.largest
@@ -247,15 +267,15 @@ class PSDProblem:
 
     def _from_samples(self, item: Factored) -> Errors:
         assert isinstance(self.operator, Kernel) and self.diagonal is not None
-        diagonal, found = self.diagonal, []
+        diagonal = self.diagonal
+        found = []
         for start, stop in zip([0, *item.counts], item.counts, strict=False):
             diagonal = (diagonal - squared_norms(item.factor[:, start:stop], 1)).clip(min=0)
             factor = item.factor[:, :stop]
-            found.append(
-                errors := sampling.residual_norms(self.operator, factor, diagonal, self.rng)
-            )
+            errors = sampling.residual_norms(self.operator, factor, diagonal, self.rng)
             if self.leading.ritz:
                 errors["spectral"] = sampling.bracketed(errors["spectral"], factor, self.leading)
+            found.append(errors)
         return {norm: np.hstack([part[norm] for part in found]) for norm in found[0]}
 
     def _trace_norm(self, item: Factored) -> Figures:
@@ -263,6 +283,7 @@ class PSDProblem:
         gains = squared_norms(factor, 0)
         figures = tails(gains, self._trace(factor, gains))[:, item.counts]
         if item.indefinite and gains.any():
+            # The trace counts the negative eigenvalues with the wrong sign.
             enough = 1e-7 * figures[0, 0] + _EPS * gains.sum()
             start = np.ascontiguousarray(factor.T)
             figures += 2 * lanczos.negative_trace(
@@ -282,14 +303,14 @@ class PSDProblem:
                 errors["trace"] = self._trace_norm(item)
         lacking = [i for i, errors in enumerate(results) if "spectral" not in errors]
         if "spectral" in norms and lacking:
-            for i, figures in zip(
-                lacking, self._spectral([batch[i] for i in lacking]), strict=True
-            ):
+            spectral = self._spectral([batch[i] for i in lacking])
+            for i, figures in zip(lacking, spectral, strict=True):
                 results[i]["spectral"] = figures
         return results
 
     def spectrum(self, count: int, norms: Sequence[str]) -> Spectrum:
-        n, wanted = self.n, min(count + 1, self.n)
+        n = self.n
+        wanted = min(count + 1, n)
         if self.sampled:
             assert isinstance(self.operator, Kernel)
             spectrum = sampling.sampled_spectrum(self.operator, count, self.rng)

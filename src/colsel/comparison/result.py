@@ -69,10 +69,10 @@ class Comparison:
         found = {how: groups[[*names, "estimated"]].agg(how) for how in ("min", "mean", "max")}
         columns = dict(found["max"].index.to_frame(index=False).items())
         columns |= {f"{name}_{how}": found[how][name].array for name in names for how in found}
-        columns["estimated"], rows = (
-            found["max"]["estimated"].array,
-            self.bounds["k"].searchsorted(columns["k"]),
-        )
+        columns["estimated"] = found["max"]["estimated"].array
+
+        # Each row gets the bounds for its k.
+        rows = self.bounds["k"].searchsorted(columns["k"])
         bounds = self.bounds.drop(columns=["k", "estimated"])
         summary = pd.DataFrame(columns | {name: x.array[rows] for name, x in bounds.items()})
         if len(self.predictions):
@@ -111,14 +111,17 @@ class Comparison:
     @property
     def legend(self) -> str:
         """What the digest shows."""
-        rank, trials = self.rank or "k", self.table["trial"].nunique()
+        count = self.table["trial"].nunique()
+        trials = f"{count} trials" if count > 1 else f"{count} trial"
         text = (
-            f"A {_KINDS[self.kind]}. Mean errors of {trials} trial{'s' * (trials > 1)}, and over "
+            f"A {_KINDS[self.kind]}. Mean errors of {trials}, and over those of the best "
+            f"rank-{self.rank or 'k'} approximation (least to most)."
         )
-        text += f"those of the best rank-{rank} approximation (least to most)."
         if self.table["estimated"].any():
             text += " Errors with a ~ are estimates."
-        return text + " The best errors are estimates." * bool(self.bounds["estimated"].any())
+        if self.bounds["estimated"].any():
+            text += " The best errors are estimates."
+        return text
 
     def __str__(self) -> str:
         return f"{self.legend}\n{self.digest().to_string(index=False)}\n{self.diagnostics}"
@@ -137,4 +140,6 @@ class Comparison:
 def _span(mean: float, least: float, most: float) -> str:
     if pd.isna(mean):
         return "-"
-    return f"{mean:#.4g}" + (f" ({least:#.4g} to {most:#.4g})" if most > least * 1.0001 else "")
+    if most > least * 1.0001:  # they differ in the digits shown
+        return f"{mean:#.4g} ({least:#.4g} to {most:#.4g})"
+    return f"{mean:#.4g}"

@@ -37,11 +37,13 @@ def _extrapolated(statistic: Callable[[Any], Floats], size: int) -> Figures:
 
     The sample is quartered in three ways, as four values tell too little of their own spread.
     """
-    whole, places = statistic(slice(None)), np.arange(size)
+    whole = statistic(slice(None))
+    places = np.arange(size)
     splits = [places // stride % 4 for stride in (1, 4, 16)]
     quarters = np.array([[statistic(split == i) for i in range(4)] for split in splits])
     bias = (quarters.mean(axis=(0, 1)) - whole) / 3
-    return np.stack([whole - bias, np.sqrt(quarters.var(axis=1, ddof=1).mean(0) / 4 + bias**2)])
+    variance = quarters.var(axis=1, ddof=1).mean(axis=0) / 4
+    return np.stack([whole - bias, np.sqrt(variance + bias**2)])
 
 
 def _unseen(values: Floats, share: float) -> Floats:
@@ -85,6 +87,8 @@ def _local_norm(
     width = int(np.clip(2**24 // kernel.n, 16, 256))
     tried = columns(rng.permutation(seeds)[:width])
     reach = squared_norms(tried[:, largest(squared_norms(tried, 0), 16)], 1)
+
+    # Solve on the points that are reached most, and move to where that vector leads.
     for _ in range(3):
         near = largest(reach + np.finfo(float).tiny, _SAMPLE // 2)
         block = on_host(kernel.block(near, near)) - factor[near] @ adjoint(factor[near])
@@ -104,20 +108,26 @@ def residual_norms(
     points, block, _ = _sample(kernel, factor, diagonal, _SAMPLE, rng)
 
     def statistic(part: Any) -> Floats:
-        pairs, own = block[part][:, part], diagonal[points[part]]
+        pairs = block[part][:, part]
+        own = diagonal[points[part]]
         size = len(own)
         start = rng.standard_normal((1, size)).astype(block.dtype)
         top = spectral_norms(lambda rows, _: rows @ pairs.T / (size - 1) + own * rows, start)
         return np.array([top[0, 0], squared_norms(pairs, 1).sum() / (size * (size - 1))])
 
     spectral, squares = np.split(_extrapolated(statistic, _SAMPLE), 2, axis=1)
+
+    # Where the quarters disagree, the vector may live on a few points.
     if spectral[1, 0] > 0.1 * spectral[0, 0]:
         least, held = _local_norm(kernel, factor, np.unique(points), rng)
         spectral[0] = least if held else spectral[0].clip(min=least)
+
+    # Bring in the diagonal, and allow for a clump that the sample missed.
     spectral[0] = spectral[0].clip(diagonal.max(), diagonal.sum())
     squares[0] = squares[0].clip(min=0) + diagonal @ diagonal
     unseen = _unseen(spectral[0], diagonal.sum() / _SAMPLE)
-    spectral[1], squares[1] = np.hypot(spectral[1], unseen), np.hypot(squares[1], unseen**2)
+    spectral[1] = np.hypot(spectral[1], unseen)
+    squares[1] = np.hypot(squares[1], unseen**2)
     return {"spectral": spectral, "frobenius": root(squares)}
 
 
@@ -128,14 +138,17 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
     """
     size = max(_SAMPLE, 8 * count)
     picked = select(kernel, Request(min(2 * count + 32, kernel.n), rng))
-    factor, missing = on_host(picked.factor), picked.traces[-1]
+    factor = on_host(picked.factor)
+    missing = picked.traces[-1]
     values, vectors = Nystrom(picked.indices, factor, picked.error, picked.errors, "k").eigh()
 
     def norms(values: Floats) -> Floats:
+        """Three rows: the spectral, squared Frobenius and trace norms of each tail."""
         values = np.pad(values, (0, count + 1))
         sums = [errors_from_gains(0.0, terms)[:-1] for terms in (values**2, values)]
         return np.array([row[: count + 1] for row in (values, *sums)])
 
+    # `found` holds the figures of those three: first the bounds, and then what a sample says.
     lower = norms(values)
     upper = lower + missing
     upper[1] = (np.sqrt(lower[1]) + missing) ** 2
@@ -146,7 +159,8 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
         points, block, rows = _sample(kernel, factor, weights, size, rng)
 
         def lack(part: Any) -> Floats:
-            some, own = rows[part], left[points[part]]
+            some = rows[part]
+            own = left[points[part]]
             sample = (block[part][:, part] + some @ adjoint(some)) / len(own) + np.diag(own)
             known = singular_values(some) ** 2 / len(own)
             lacking = norms(np.linalg.eigvalsh(sample)[::-1]) - norms(known)
@@ -156,13 +170,19 @@ def sampled_spectrum(kernel: Kernel, count: int, rng: np.random.Generator) -> Sp
 
         extra, doubt = _extrapolated(lack, size)
         found[0] = np.clip(lower + extra, lower, upper)
+
+        # A missed clump would shift each value, and so each tail by their sum.
         unseen = _unseen(found[0, 0], missing / size)
         shifts = [unseen * (2 * found[0, 0] + unseen), unseen]
         doubt = np.hypot(doubt, [unseen + abs(extra[0]) / 8, *np.cumsum(shifts, axis=1)])
         found[1] = np.minimum(doubt, found[1])
+
+    # The values must fall, and the whole trace is known.
     found[0, 0] = np.minimum.accumulate(found[0, 0])
     found[:, 2, 0] = picked.traces[0], 0
     best = {"spectral": found[:, 0], "frobenius": root(found[:, 1]), "trace": found[:, 2]}
+
+    # The vectors are those of GGᴴ, so they are as far off as its values may be.
     highest = found[:, 0].sum(axis=0)
     blur = float(((highest - lower[0]) / np.maximum(highest, 1e-9 * highest[0] + 1e-300)).max())
     spectrum = Spectrum(best, found[0, 0, : kernel.n], vectors[:, :count], kernel.n, blur)
@@ -176,7 +196,9 @@ def _thinned(kernel: Kernel, rng: np.random.Generator) -> tuple[Any, float]:
     """A sparse matrix whose mean is K, and ‖K‖²_F. Small entries are kept by chance, and raised."""
     from scipy import sparse
 
-    n, tiny = kernel.n, np.finfo(float).tiny
+    # An entry under the floor is kept with the chance |entry| / floor.
+    n = kernel.n
+    tiny = np.finfo(float).tiny
     sizes = abs(on_host(kernel.columns(rng.integers(n, size=128))))
     floor = max(min(sizes.mean() * n / _ROW_ENTRIES, sizes.max()), tiny)
     chances = floor * rng.random(2 * n + 128)
@@ -185,13 +207,17 @@ def _thinned(kernel: Kernel, rng: np.random.Generator) -> tuple[Any, float]:
         rows, shifts = job
         block = on_host(kernel.block(np.arange(n)[rows], np.arange(rows.stop)))
         block = np.hstack([block[:, : rows.start], np.tril(block[:, rows], -1)])
+
+        # Each row reads the same random numbers from its own offset.
         i, j = np.nonzero(abs(block) > sliding_window_view(chances, rows.stop)[shifts])
         kept = block[i, j] * np.maximum(floor / abs(block[i, j]), 1)
         return sparse.csr_array((kept, (i, j)), (len(block), n)), np.vdot(block, block).real
 
     jobs = [(rows, rng.integers(n, size=rows.stop - rows.start)) for rows in tiles(n, 32)]
-    strips, squares = zip(*(thread_map if kernel.threadsafe else map)(strip, jobs), strict=True)
-    lower, diagonal = sparse.vstack(strips, format="csr"), on_host(kernel.diagonal())
+    each = thread_map if kernel.threadsafe else map
+    strips, squares = zip(*each(strip, jobs), strict=True)
+    lower = sparse.vstack(strips, format="csr")
+    diagonal = on_host(kernel.diagonal())
     whole = lower + adjoint(lower) + sparse.diags_array(diagonal)
     return whole.tocsr(), 2 * sum(squares) + diagonal @ diagonal
 
@@ -205,16 +231,23 @@ def _by_passes(
     leading = leading_eigenpairs(thinned, min(wanted + 8, kernel.n), accuracy=1e-3, rng=rng)[1]
     basis = thin_qr(np.hstack([leading, guesses]))[0]
     images = on_host(kernel.matmat(beside(basis, kernel.reference)))
-    values, rotation = (x[..., : -wanted - 1 : -1] for x in np.linalg.eigh(adjoint(basis) @ images))
-    values, images = values.clip(min=0), images @ rotation
+
+    # The leading Ritz pairs, falling, and their residuals.
+    values, rotation = np.linalg.eigh(adjoint(basis) @ images)
+    values = values[::-1][:wanted].clip(min=0)
+    rotation = rotation[:, ::-1][:, :wanted]
+    images = images @ rotation
     doubts = np.sqrt(squared_norms(images - basis @ (rotation * values), 0))
     rest = {"trace": exact(trace - values.sum()), "frobenius": exact(squares - values @ values)}
     spectrum = Spectrum.of(values, thin_qr(images)[0], kernel.n, count, rest)
+
     # Ritz values are too low by at most about their residuals, and usually by far less.
-    best, lacks = spectrum.best, np.cumsum([doubts, 2 * doubts * values], axis=1)[:, :-1] / 3
-    best["spectral"][1, :wanted], best["trace"][1, 1:wanted] = doubts / 3, lacks[0]
+    best = spectrum.best
+    best["spectral"][1, :wanted] = doubts / 3
+    best["trace"][1, 1:wanted] = np.cumsum(doubts)[:-1] / 3
+    lacking_squares = np.cumsum(2 * doubts * values)[:-1] / 3
     frobenius = best["frobenius"][:, 1:wanted]
-    frobenius[:] = root(np.stack([frobenius[0] ** 2, lacks[1]]))
+    frobenius[:] = root(np.stack([frobenius[0] ** 2, lacking_squares]))
     return replace(spectrum, blur=float((doubts / (values + doubts + 1e-300)).max()), ritz=True)
 
 

@@ -24,6 +24,7 @@ STORED_KERNEL = 2**27
 """A kernel matrix of up to this many entries is stored when it will be multiplied often."""
 _SETTLED = 1e-2
 _MOST_STEPS = 300
+"""The change in the scores that ends the power method, and the most steps that it takes."""
 _SPECTRAL_STEPS = 9
 
 Product = Callable[[Array], Array]
@@ -47,7 +48,8 @@ def _power(multiply: Product, block: Array) -> Array:
     for step in range(1, _MOST_STEPS):
         block = _orthonormal(multiply(block))
         if step % 10 == 0:
-            before, scores = scores, leverage(block)
+            before = scores
+            scores = leverage(block)
             if abs(scores - before).max() <= _SETTLED * scores.max():
                 break
     return orthonormal_range(multiply(block))
@@ -69,10 +71,15 @@ def _frobenius(multiply: Product, block: Array, rank: int) -> Array:
 def _sketched_qr(features: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
     """X R⁺ for the R of an SRFT of X, whose columns are nearly orthonormal."""
     n, d = features.shape
-    size = min(n, math.ceil(math.log(10 * d) * (math.sqrt(d) + math.sqrt(math.log(10 * n))) ** 2))
+
+    # An SRFT of so many rows keeps the lengths in a subspace of d dimensions.
+    enough = math.log(10 * d) * (math.sqrt(d) + math.sqrt(math.log(10 * n))) ** 2
+    size = min(n, math.ceil(enough))
     _, values, right = np.linalg.svd(srft(features, size, rng), full_matrices=False)
     rank = numerical_rank(values, epsilon(features))
     basis = features @ (adjoint(right[:rank]) / values[:rank])
+
+    # Scale the scores to sum to the rank.
     return basis * (math.sqrt(rank) / (np.linalg.norm(basis) or 1.0))
 
 
@@ -97,22 +104,27 @@ def find_scores(
 ) -> NDArray[np.float64]:
     """`leverage_scores` of a checked operator, which needs only `n`, `reference` and `matmat`."""
     check_leverage(method, features)
-    if method.endswith("qr"):
-        X = on_host(features)
-        return leverage(orthonormal_range(X) if method == "qr" else _sketched_qr(X, rng))
-    n, reference = operator.n, operator.reference
+    if method == "qr":
+        return leverage(orthonormal_range(on_host(features)))
+    if method == "sketched_qr":
+        return leverage(_sketched_qr(on_host(features), rng))
+
+    # All but "frobenius" multiply often, so a kernel is worth storing.
+    n = operator.n
+    reference = operator.reference
     if isinstance(operator, Kernel) and method != "frobenius" and n * n <= STORED_KERNEL:
         operator = DenseOperator(operator.to_dense())
     if method == "exact":
         K = operator.matrix if isinstance(operator, DenseOperator) else operator.matmat
         values, vectors = leading_eigenpairs(K, rank, n=n, reference=reference, accuracy=1e-10)
-        return leverage(take(vectors, slice(numerical_rank(values, epsilon(reference))), axis=1))
-    block = random_rows(rank if method == "power" else min(2 * rank, n), n, reference, rng).T
+        found = numerical_rank(values, epsilon(reference))
+        return leverage(take(vectors, slice(found), axis=1))
     if method == "power":
-        return leverage(_power(operator.matmat, block))
-    return leverage(
-        (_spectral if method == "spectral" else _frobenius)(operator.matmat, block, rank)
-    )
+        return leverage(_power(operator.matmat, random_rows(rank, n, reference, rng).T))
+    block = random_rows(min(2 * rank, n), n, reference, rng).T
+    if method == "spectral":
+        return leverage(_spectral(operator.matmat, block, rank))
+    return leverage(_frobenius(operator.matmat, block, rank))
 
 
 def leverage_scores(

@@ -31,6 +31,7 @@ from colsel._base.errors import InputError
 from colsel._base.estimate import Estimate
 from colsel._base.memory import require_memory
 from colsel._base.stopping import errors_from_gains
+from colsel._base.types import Floats
 from colsel.decompositions import leverage
 from colsel.decompositions.nystrom_result import Nystrom
 from colsel.linalg import sketches
@@ -48,14 +49,18 @@ CUTS = ("best", "core")
 SAMPLERS = {"leverage": "exact"} | {f"{way}_leverage": way for way in leverage.METHODS[1:]}
 """The samplers by leverage, and how each gets its scores."""
 _PROBES = 64
+"""For the trace of an operator with no known diagonal."""
 _SIGNS_PER_COLUMN = 8
+"""With this many, a sparse sketch mixes about as well as a Gaussian one."""
 
 
 def draw_columns(
     n: int, k: int, scores: NDArray[np.float64] | None, replace: bool, rng: np.random.Generator
 ) -> tuple[Indices, NDArray[np.float64]]:
     """k draws in proportion to `scores`, or uniform ones; and their weights 1/√probability."""
-    chances = scores / scores.sum() if scores is not None and scores.any() else np.full(n, 1 / n)
+    chances = np.full(n, 1 / n)
+    if scores is not None and scores.any():
+        chances = scores / scores.sum()
     drawn = rng.choice(n, k, p=chances) if replace else weighted_order(chances, rng)[:k]
     return np.asarray(drawn, np.intp), chances[drawn] ** -0.5
 
@@ -69,8 +74,9 @@ def mixing_rows(kind: str, k: int, n: int, reference: Array, rng: np.random.Gene
     require_memory(32 * n * k, f"a sketch of {n:,}×{k:,}", "lower k")
     if kind == "gaussian":
         return sketches.gaussian((k, n), reference, rng)
-    rows = sketches.srft_matrix(k, n, rng) if kind == "srft" else _sparse_signs(k, n, rng).toarray()
-    return beside(rows, reference)
+    if kind == "srft":
+        return beside(sketches.srft_matrix(k, n, rng), reference)
+    return beside(_sparse_signs(k, n, rng).toarray(), reference)
 
 
 @dataclass(frozen=True)
@@ -99,17 +105,14 @@ class Sketch:
     @staticmethod
     def of_mixture(operator: PSDOperator, kind: str, k: int, rng: np.random.Generator) -> "Sketch":
         """S is one of `MIXTURES`."""
-        if (
-            kind == "sparse_sign"
-            and isinstance(operator, DenseOperator)
-            and is_numpy(operator.matrix)
-        ):
-            mixer = _sparse_signs(k, operator.n, rng).astype(operator.matrix.real.dtype)
-            product = adjoint(mixer @ operator.matrix)
+        # Only a stored NumPy matrix can take a sparse S as it is.
+        stored = operator.matrix if isinstance(operator, DenseOperator) else None
+        if kind == "sparse_sign" and stored is not None and is_numpy(stored):
+            mixer = _sparse_signs(k, operator.n, rng).astype(stored.real.dtype)
+            product = adjoint(mixer @ stored)
             return Sketch(product, on_host(mixer @ product))
-        return Sketch.of_block(
-            operator, mixing_rows(kind, k, operator.n, operator.reference, rng).T
-        )
+        rows = mixing_rows(kind, k, operator.n, operator.reference, rng)
+        return Sketch.of_block(operator, rows.T)
 
     def first(self, count: int) -> "Sketch":
         """The sketch by the first columns of S."""
@@ -121,15 +124,20 @@ class Sketch:
         core = (self.core + self.core.conj().T) / 2
         sizes = abs(core.diagonal())
         largest = sizes.max() or 1.0
-        scaling = (
-            np.where(sizes > 0, sizes, largest) if self.sampled else 0 * sizes + largest
-        ) ** -0.5
+        if self.sampled:
+            sizes = np.where(sizes > 0, sizes, largest)
+        else:
+            sizes = np.full_like(sizes, largest)
+        scaling = sizes**-0.5
         core = scaling[:, None] * core * scaling
+
+        # Rounding errors alone usually explain any negative eigenvalue.
         guard = Guard.of(host_dtype(self.product))
         noise = guard.eps * math.sqrt(len(core))
         with suppress(np.linalg.LinAlgError):
             np.linalg.cholesky(core + noise * np.eye(len(core)))
             return core, scaling, 4 * noise
+
         lowest = np.linalg.eigvalsh(core)[0]
         if lowest < -guard.indefinite and self.sampled:  # a tiny column may be all rounding error
             return Sketch(self.product, self.core)._balanced()
@@ -152,26 +160,28 @@ class Sketch:
 
     def core_cut(self, rank: int) -> Array:
         """The plain form with the core replaced by its best approximation of this rank."""
-        shift = self._balanced()[2] * (abs(self.core.diagonal()).max() or 1.0)
+        _, _, shift = self._balanced()
+        shift *= abs(self.core.diagonal()).max() or 1.0
         values, vectors = _leading(self.core, rank)
         return self.product @ beside(vectors / np.sqrt(values + shift), self.product)
 
     def factor(self, operator: PSDOperator, form: str, rank: int | None, cut: str | None) -> Array:
         """F for one of `FORMS`, after one of `CUTS` to `rank`."""
         rank = rank if cut and rank else len(self.core)
-        if form == "plain":
-            sketch = self
-        else:
+        sketch = self
+        if form != "plain":
+            # Sketch again, by an orthonormal basis Q of the product.
             lengths = np.sqrt(on_host(squared_norms(self.product, 0)))
             units = self.product / like(np.where(lengths > 0, lengths, 1), self.product)
             basis = leverage.orthonormal_range(units)
             if not basis.shape[1]:
                 return basis
             sketch = Sketch.of_block(operator, basis)
-        if form == "pinched":
-            sketch._balanced()
-            values, vectors = _leading(sketch.core, rank)
-            return basis @ beside(vectors * np.sqrt(values), basis)
+            if form == "pinched":
+                sketch._balanced()  # refuses an indefinite matrix
+                values, vectors = _leading(sketch.core, rank)
+                return basis @ beside(vectors * np.sqrt(values), basis)
+
         if cut == "core":
             return sketch.core_cut(rank)
         factor = sketch.plain()
@@ -189,8 +199,10 @@ def _leading(core: NDArray[Any], rank: int) -> tuple[NDArray[Any], NDArray[Any]]
 
 def _remaining_trace(operator: PSDOperator, factor: Array, rng: np.random.Generator) -> float:
     """tr(K − FFᴴ), from probes if K has no known diagonal."""
-    if (diagonal := operator.diagonal()) is not None:
-        return max(float((on_host(diagonal) - on_host(squared_norms(factor, 1))).sum()), 0.0)
+    diagonal = operator.diagonal()
+    if diagonal is not None:
+        left = on_host(diagonal) - on_host(squared_norms(factor, 1))
+        return max(float(left.sum()), 0.0)
     probes = random_rows(_PROBES, operator.n, operator.reference, rng).T
     images = operator.matmat(probes) - factor @ (adjoint(factor) @ probes)
     samples = operator.n * on_host(real(probes * images)).sum(axis=0)
@@ -242,7 +254,8 @@ def sketch_nystrom(
         >>> colsel.sketch_nystrom(K, 10, rank=3, rng=0).factor.shape
         (50, 3)
     """
-    method, rng = method.replace("-", "_"), np.random.default_rng(rng)
+    method = method.replace("-", "_")
+    rng = np.random.default_rng(rng)
     _require(method, (*MIXTURES, "uniform", *SAMPLERS), "method")
     _require(form, FORMS, "form")
     _require(cut, CUTS, "cut")
@@ -250,6 +263,7 @@ def sketch_nystrom(
     check_size(k, None, operator.n)
     check_rank(rank, k, "rank")
     check_rank(leverage_rank, operator.n, "leverage_rank")
+
     indices = np.empty(0, np.intp)
     if method in MIXTURES:
         if replace is not None:
@@ -258,29 +272,48 @@ def sketch_nystrom(
     else:
         scores = None
         if method in SAMPLERS:
-            level, features = leverage_rank or rank or k, leverage.features_of(K)
+            level = leverage_rank or rank or k
+            features = leverage.features_of(K)
             scores = leverage.find_scores(operator, level, SAMPLERS[method], rng, features)
-        again = method != "uniform" if replace is None else replace
-        drawn, weights = draw_columns(operator.n, k, scores, again, rng)
-        _, firsts, counts = np.unique(drawn, return_index=True, return_counts=True)
-        order = np.argsort(firsts)
-        indices = drawn[firsts[order]]
-        sketch = Sketch.of_columns(operator, indices, (weights[firsts] * np.sqrt(counts))[order])
+        if replace is None:
+            replace = method != "uniform"
+        indices, weights = _without_repeats(*draw_columns(operator.n, k, scores, replace, rng))
+        sketch = Sketch.of_columns(operator, indices, weights)
     factor = sketch.factor(operator, form, rank, cut if rank else None)
+
+    # Drop the columns of F that are only rounding errors.
     gains = on_host(squared_norms(factor, 0))
     useful = np.flatnonzero(gains > 16 * math.sqrt(k) * epsilon(factor) * gains.sum())
-    if dropped := len(useful) < len(gains):
-        factor, gains = take(factor, useful, axis=1), gains[useful]
-    left = _remaining_trace(operator, factor, rng)
+    dropped = len(useful) < len(gains)
+    if dropped:
+        factor = take(factor, useful, axis=1)
+        gains = gains[useful]
+
+    error, errors = _relative_errors(_remaining_trace(operator, factor, rng), gains)
+    short = dropped or len(gains) < (rank or k)
+    exhausted = short and error <= 1e3 * epsilon(factor)
+    if scale != 1:
+        factor = factor / math.sqrt(scale)
+    return Nystrom(indices, factor, error, errors, "rank" if exhausted else "k")
+
+
+def _without_repeats(drawn: Indices, weights: Floats) -> tuple[Indices, Floats]:
+    """The distinct columns in the order of their first draws. Their squared weights add up."""
+    _, firsts, counts = np.unique(drawn, return_index=True, return_counts=True)
+    order = np.argsort(firsts)
+    firsts = firsts[order]
+    return drawn[firsts], weights[firsts] * np.sqrt(counts[order])
+
+
+def _relative_errors(left: float, gains: Floats) -> tuple[float, Floats]:
+    """The trace that is `left` over the whole trace, and the same after each of the `gains`."""
     total = left + gains.sum() or 1.0
     errors = errors_from_gains(left, gains)[1:] / total
     error = float(left / total)
     if isinstance(left, Estimate):
         # The estimate is part of the total too.
         error = Estimate(error, left.standard_error / total * (1 - error))
-    exhausted = (dropped or len(gains) < (rank or k)) and error <= 1e3 * epsilon(factor)
-    factor = factor if scale == 1 else factor / math.sqrt(scale)
-    return Nystrom(indices, factor, error, errors, "rank" if exhausted else "k")
+    return error, errors
 
 
 def check_rank(rank: Any, limit: int, name: str) -> None:

@@ -13,10 +13,18 @@ from colsel.markov.checks import check_count, positive_number
 
 
 def grid_points(side: int, dimensions: int = 2) -> Floats:
-    """The coordinates of the states of `landscape`: the centres of a grid's cells on [−1, 1]^d."""
-    side, dimensions = check_count(side, "side"), check_count(dimensions, "dimensions")
+    """The coordinates of the states of `landscape`: the centres of a grid's cells on [−1, 1]^d.
+
+    Examples:
+        >>> from colsel import gallery
+        >>> gallery.grid_points(2).tolist()
+        [[-0.5, -0.5], [-0.5, 0.5], [0.5, -0.5], [0.5, 0.5]]
+    """
+    side = check_count(side, "side")
+    dimensions = check_count(dimensions, "dimensions")
     require_memory(300.0 * dimensions * side**dimensions, "this grid", "lower side")
-    return (2 * np.indices((side,) * dimensions).reshape(dimensions, -1).T + 1) / side - 1
+    cells = np.indices((side,) * dimensions).reshape(dimensions, -1).T
+    return (2 * cells + 1) / side - 1
 
 
 def landscape(
@@ -27,23 +35,39 @@ def landscape(
     The wells are spread at random, and are between 0.7 and 1 times `depth` deep, in units of kT.
     The diffusion constant is 1, so timescales converge as the grid is refined. `grid_points` gives
     the states' coordinates.
+
+    Examples:
+        >>> from colsel import gallery
+        >>> len(gallery.landscape(10, wells=3))
+        100
     """
-    points, rng = grid_points(side, dimensions), np.random.default_rng(rng)
-    wells, depth = check_count(wells, "wells"), positive_number(depth, "depth")
-    spots = rng.uniform(-0.75, 0.75, (50 * wells, dimensions))
-    width, energies = 0.4 / wells ** (1 / dimensions), np.zeros(len(points))
-    distances = np.linalg.norm(spots - spots[0], axis=1)
-    for well in range(wells):
-        centre = spots[distances.argmax()]
-        distances = np.minimum(
-            distances if well else np.inf, np.linalg.norm(spots - centre, axis=1)
-        )
+    points = grid_points(side, dimensions)
+    rng = np.random.default_rng(rng)
+    wells = check_count(wells, "wells")
+    depth = positive_number(depth, "depth")
+    width = 0.4 / wells ** (1 / dimensions)
+    energies = np.zeros(len(points))
+    for centre in _spread_centres(wells, dimensions, rng):
         shape = np.exp(-((points - centre) ** 2).sum(axis=1) / (2 * width**2))
         energies -= depth * rng.uniform(0.7, 1) * shape
-    path = grid = sparse.eye_array(side, k=1)
+
+    # A grid is a product of paths.
+    path = sparse.eye_array(side, k=1)
+    grid = path
     for _ in range(dimensions - 1):
         grid = sparse.kronsum(grid, path, "csr")
     return Chain.from_energies(energies, grid, rule="kawasaki", rate=side**2 / 4)
+
+
+def _spread_centres(count: int, dimensions: int, rng: np.random.Generator) -> list[Floats]:
+    """Among many random spots, each centre is the one farthest from the earlier centres."""
+    spots = rng.uniform(-0.75, 0.75, (50 * count, dimensions))
+    centres = [spots[np.linalg.norm(spots - spots[0], axis=1).argmax()]]
+    distances = np.full(len(spots), np.inf)
+    while len(centres) < count:
+        distances = np.minimum(distances, np.linalg.norm(spots - centres[-1], axis=1))
+        centres.append(spots[distances.argmax()])
+    return centres
 
 
 def _checked_states(n: int) -> int:
@@ -53,7 +77,13 @@ def _checked_states(n: int) -> int:
 
 
 def birth_death(n: int = 50, *, decades: float = 8.0, rng: Any = 0) -> Chain:
-    """A chain on a line, with random barriers and wells, whose rates span about `decades`."""
+    """A chain on a line, with random barriers and wells, whose rates span about `decades`.
+
+    Examples:
+        >>> from colsel import gallery
+        >>> len(gallery.birth_death(20, decades=4))
+        20
+    """
     n = _checked_states(n)
     rng = np.random.default_rng(rng)
     if not 0 <= decades <= 250:
@@ -68,6 +98,12 @@ def star(n: int = 100, *, centre: float = 0.9998) -> Chain:
 
     The hub is by far the best pick, but it is not the largest diagonal entry, and random rules
     draw it once in n times.
+
+    Examples:
+        >>> from colsel import gallery
+        >>> from colsel.markov import compress
+        >>> compress(gallery.star(), 1).indices.tolist()
+        [0]
     """
     n = _checked_states(n)
     populations = np.ones(n)

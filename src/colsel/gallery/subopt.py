@@ -7,6 +7,12 @@ Each window gives one line, of structures and their energies in turn.
 
 import sys
 
+
+def _write(structure: str | None, energy: float, _: object) -> None:
+    if structure:  # the last call has none
+        sys.stdout.write(f"{structure} {energy:.2f} ")
+
+
 if __name__ == "__main__":
     import RNA
 
@@ -14,10 +20,6 @@ if __name__ == "__main__":
     if kind == "DNA":
         RNA.params_load_DNA_Mathews2004()
     compound = RNA.fold_compound(input(), RNA.md(temperature=float(celsius), uniq_ML=1))
-    write = sys.stdout.write
     for window in windows:
-        compound.subopt_cb(
-            round(100 * float(window)),
-            lambda structure, energy, _: structure and write(f"{structure} {energy:.2f} "),
-        )
+        compound.subopt_cb(round(100 * float(window)), _write)  # in hundredths of a kcal/mol
         print(flush=True)

@@ -37,7 +37,8 @@ def add_column(adjoint: Rows, j: int, weight: complex, out: Vector) -> np.intp:
 
 
 def dot(x: Vector, y: Vector, length: int) -> complex:
-    total = x[0] - x[0]
+    """Σ x·y over the first `length` entries, in any order, so that the loop is vectorized."""
+    total = x[0] - x[0]  # a zero of the right type
     for s in range(length):
         total += x[s] * y[s]
     return total
@@ -49,18 +50,25 @@ dot = kernel(dot, fastmath={"reassoc", "contract"})
 @kernel
 def gram_column_norms(A: Rows, Ah: Rows, first: int, norms: Vector) -> None:
     """Fill `norms` with the squared lengths of the columns of AᴴA, from column `first` on."""
-    n = len(Ah[0]) - 1
+    row_starts, row_indices, _ = A
+    starts, rows, values = Ah
+    n = len(starts) - 1
     column = np.zeros(n, A[2].dtype)
     for j in range(len(norms)):
-        entries, terms, total = range(Ah[0][first + j], Ah[0][first + j + 1]), 0, 0.0
+        # Add up the rows of A that have an entry in this column.
+        entries = range(starts[first + j], starts[first + j + 1])
+        terms = 0
         for p in entries:
-            terms += add_column(A, Ah[1][p], np.conj(Ah[2][p]), column)
+            terms += add_column(A, rows[p], np.conj(values[p]), column)
+
+        # Sum the squares and clear them: in one sweep, or by the same walk if that is shorter.
+        total = 0.0
         if 8 * terms > n:
             total = dot(column, np.conj(column), n).real
             column[:] = 0
         else:
             for p in entries:
-                for i in A[1][A[0][Ah[1][p]] : A[0][Ah[1][p] + 1]]:
+                for i in row_indices[row_starts[rows[p]] : row_starts[rows[p] + 1]]:
                     total += column[i].real ** 2 + column[i].imag ** 2
                     column[i] = 0
         norms[j] = total
