@@ -28,7 +28,9 @@ _HOMES = {
     "Pattern": "linalg.laplacian.ordering",
     "Posterior": "learning.posterior",
     "Probabilities": "learning.probabilities",
+    "Sample": "learning.samples",
     "Sensors": "learning.sensors",
+    "Summary": "learning.stream",
     "Units": "learning.units",
     "_Pairwise": "estimators._landmarks",
 }

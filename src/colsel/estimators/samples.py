@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from colsel._base.arrays import Array, Indices, epsilon, to_host
 from colsel._base.caller import warn
 from colsel._base.errors import InputError
+from colsel._base.pickles import Portable
 from colsel.decompositions.cx import cx
 from colsel.decompositions.cx_result import CX
 from colsel.estimators._inputs import (
@@ -35,7 +36,7 @@ _ENDLESS = np.iinfo(np.intp).max
 """The length of a stream, for checking positions in it."""
 
 
-class SampleSelector(BaseEstimator):
+class SampleSelector(Portable, BaseEstimator):
     """Keep k samples that stand for all the rest, with a weight for each.
 
     Every row then has a pick nearby, so the picks are the rows to label next, or a small training

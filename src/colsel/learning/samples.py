@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from colsel._base.arrays import Array, Indices, is_sparse, like, on_host, take, widened
+from colsel._base.pickles import Portable
 from colsel.shards.rows import RowShards, Shard, host_rows, stack_rows
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ def row_keys(X: Array) -> list[bytes]:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Sample(Portable):
     """Some rows on the host, with their positions in the data."""
 
     indices: Indices

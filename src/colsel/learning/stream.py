@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from colsel._base.arrays import Array, Indices, is_sparse, squared_norms, to_host
+from colsel._base.pickles import Portable
 from colsel.linalg.sampling import sample
 from colsel.operators.features import FeatureMap, over_tiles
 from colsel.shards.rows import stack_rows
@@ -22,7 +23,7 @@ _LEAST_ROWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class Summary(Portable):
     """Rows on the host, each with the weight of the rows that it stands for."""
 
     points: Array
