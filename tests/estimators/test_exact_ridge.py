@@ -83,10 +83,10 @@ def test_functions_and_matrices_as_kernels():
     [
         (2047, 2, 0.1, 1, "direct"),
         (2048, 2, 0.1, 1, "landmarks"),
-        (2200, 2, 0.5, 1e-4, "landmarks"),
+        (2200, 2, 0.1, 1e-4, "landmarks"),
         (2200, 2, 100, 1, "direct"),
-        (2200, 50, None, 1, "direct"),
-        (2200, 50, 1e-4, 1e-3, "direct"),
+        (2200, 50, None, 1, "cg"),
+        (2200, 50, 1e-4, 1e-3, "cg"),
     ],
 )
 def test_landmarks_are_kept_only_if_they_predict_as_the_exact_fit(n, d, gamma, alpha, solver):
@@ -108,15 +108,18 @@ def test_a_few_isolated_rows_are_fitted():
     close(ours.predict(X[:3]), theirs.predict(X[:3]), atol=1e-3)
 
 
-def test_past_the_size_of_an_exact_fit_landmarks_are_close_or_say_so(monkeypatch):
+def test_past_the_size_of_an_exact_fit_landmarks_are_close_or_iterations_go_on(monkeypatch):
     monkeypatch.setattr(_ridge_base, "_MOST_ROWS", 2000)
     monkeypatch.setattr(_ridge_base, "_MOST_LANDMARKS", 600)
     X, y, _ = problem(2100, 3)
     ours = KernelRidge(0.1, kernel="rbf", gamma=1, random_state=0).fit(X, y)
     theirs = kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=1).fit(X, y)
     assert len(ours.components_) == 600 and gap(ours.predict(X), theirs.predict(X), y) < 1e-2
+    ours.set_params(gamma=50).fit(X, y)
+    close(ours.predict(X), theirs.set_params(gamma=50).fit(X, y).predict(X), atol=1e-4)
+    monkeypatch.setattr(_ridge_base, "_MOST_ITERATED_ROWS", 2099)
     with pytest.warns(ConvergenceWarning, match="600 landmarks for 2,100 rows"):
-        ours.set_params(gamma=50).fit(X, y)
+        ours.fit(X, y)
 
 
 def beside_times(n, span=1e7):

@@ -26,6 +26,11 @@ def memory_limit() -> int:
     return int(limit)
 
 
+def fits_in_memory(size: float) -> bool:
+    """Whether this process could still allocate `size` bytes."""
+    return size <= _ALWAYS_FITS or size <= memory_limit()
+
+
 def require_memory(size: float, what: str, way_out: str, beside: Any = None) -> None:
     """Raise `SizeError` if `what`, which takes `size` bytes, cannot fit.
 

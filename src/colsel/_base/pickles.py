@@ -17,6 +17,7 @@ _HOMES = {
     "ErrorBars": "learning.error_bars",
     "Expansion": "operators.features",
     "FeatureMap": "operators.features",
+    "IterationSettings": "learning.iterative_ridge",
     "LargestMembership": "estimators._labels",
     "LinearEquations": "learning.linear_ridge",
     "Moments": "learning.moments",

@@ -16,6 +16,7 @@ from colsel.operators.kernel import Kernel
 from colsel.operators.protocols import PSDOperator
 from colsel.operators.psd import psd_operator
 from colsel.operators.weighted import weighted_operator
+from colsel.selection.plan import first_capacity
 from colsel.selection.request import Request, checked_request, generator_for
 from colsel.selection.run import Selection
 from colsel.selection.select import select
@@ -98,6 +99,8 @@ def nystrom(
                 "only as include=earlier.indices"
             )
         return _on_cluster(K, weights, request)
+    if isinstance(operator, Kernel):
+        operator = operator.for_job(operator.n * first_capacity(operator.n, request))
 
     variances = checked_noise(in_order_of(noise, names, "noise"), operator)
     if variances is not None:

@@ -8,19 +8,26 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import _check_sample_weight
 
-from colsel._base.arrays import Array, is_dask, is_numpy, namespace, on_host
+from colsel._base.arrays import Array, is_dask, is_numpy, namespace, on_host, widened
 from colsel._base.caller import warn
 from colsel._base.errors import InputError
-from colsel._base.memory import memory_limit
+from colsel._base.memory import fits_in_memory, memory_limit
 from colsel._base.types import Floats
 from colsel.estimators._inputs import NOT_NEGATIVE, checked_points, clamped, generator, stays_put
 from colsel.estimators._landmarks import DECAYING, LandmarkEstimator, require_square
 from colsel.estimators._regressor import require_targets
-from colsel.learning.dual_ridge import DualEquations
+from colsel.learning.dual_ridge import MOST_ROWS_FOR_SPECTRUM, DualEquations
+from colsel.learning.iterative_ridge import IterationSettings
 from colsel.learning.linear_ridge import LinearEquations, linear_function
 from colsel.learning.probabilities import Equations
-from colsel.learning.ridge import NormalEquations, exact_ridge
-from colsel.learning.ridge_gap import draw_probes, gap_bound, target_spreads, values_at
+from colsel.learning.ridge import NormalEquations
+from colsel.learning.ridge_gap import (
+    draw_probes,
+    forecast_gap,
+    gap_bound,
+    target_spreads,
+    values_at,
+)
 from colsel.learning.samples import Sample
 from colsel.learning.widths import PENALTIES, SAMPLE_ROWS, best_width
 from colsel.operators.bandwidth import column_moments, scale_gamma
@@ -31,9 +38,11 @@ from colsel.shards.sources import row_shards
 _MOST_COLUMNS = 4096
 """The linear kernel is solved in its columns up to here, where their products take 128 MiB."""
 _MOST_ROWS = 25_000
-"""The kernel matrix is factored up to here, where it takes 5 GB and 5·10¹² operations."""
-_MOST_ROWS_FOR_SPECTRUM = 8000
-"""Several penalties need its eigenvectors, which cost about thirty times as much."""
+"""Up to here the kernel matrix can be factored, in 5 GB and 5·10¹² operations."""
+_MOST_ITERATED_ROWS = 200_000
+"""Up to here the default iterates on all the entries, which takes about ten seconds a product."""
+_RESIDUALS = {"auto": 1e-6, "cg": 1e-8}
+"""The relative residual at which iterations stop, by solver."""
 _FIRST_LANDMARKS = 256
 _ROWS_EACH = 8
 """With a landmark for fewer rows than this, factoring the whole matrix costs little more."""
@@ -44,8 +53,10 @@ _TOLERANCE = 1e-3
 _LOOSE_TOLERANCE = 1e-2
 """How close to the exact predictions landmarks must come, in standard deviations of the target.
 The loose one holds where the matrix cannot be factored."""
+_PROMISING = 3e-3
+"""Landmarks whose gap is forecast to be larger than this seldom reach the tolerance."""
 _PRECONDITIONER_RANK = 100
-"""The landmarks of "cg", unless it is told how many."""
+"""The landmarks on which "cg" chooses among `alphas`, unless it is told how many."""
 _INNER_PRODUCTS = ("linear", "poly", "polynomial")
 _RESOLUTION = {8: 1e-13, 4: 1e-5}
 """The least share of the kernel's diagonal that a fit can see, by the bytes of a float."""
@@ -82,6 +93,7 @@ class RidgeBase(LandmarkEstimator):
         # Pickles of the first release have no solver_.
         if "components_" in state and "solver_" not in state:
             self.solver_ = self.solver
+            self._dtype = self.components_.dtype
         if "components_" in state and "alphas_" not in state:
             self.alphas_ = None if self.alphas is None else penalties(self.alphas, "alphas")
 
@@ -172,9 +184,9 @@ class RidgeBase(LandmarkEstimator):
         - "linear": the linear kernel, if the columns are fewer than the rows and the landmarks.
         - "cg", if asked for.
         - "landmarks": those that `n_components`, `tol` or `landmarks` ask for.
-        - "landmarks": up to one for every eight rows, if they predict as the exact fit does.
-        - "direct": the whole matrix, if it fits.
-        - "landmarks": as many as can be afforded.
+        - "landmarks": as many as cost less than the exact fit, if they predict as it does.
+        - "cg" or "direct": the exact fit, by iterations or a factor, whichever is quicker.
+        - "landmarks": as many as can be afforded, where the exact fit is out of reach.
         """
         n, d = shards.shape
         by_count = self.landmarks is None and self.tol is None
@@ -192,14 +204,79 @@ class RidgeBase(LandmarkEstimator):
             return self._on_most_landmarks(shards, alpha, min(max(most, _FIRST_LANDMARKS), n))
 
         if n >= _ROWS_EACH * _FIRST_LANDMARKS and self._may_try_landmarks(shards, alpha):
-            fitted, gap = self._grown(shards, alpha, n // _ROWS_EACH, exact_at_hand=True)
-            if gap <= _TOLERANCE:
-                return fitted
+            most = self._promising_landmarks(shards, alpha)
+            if most:
+                fitted, gap = self._grown(shards, alpha, most, exact_at_hand=True)
+                if gap <= _TOLERANCE:
+                    return fitted
+        return self._exactly(shards, alpha, choose=self._choices is not None)
+
+    def _exactly(
+        self, shards: RowShards, alpha: Floats, choose: bool = False, count: int | None = None
+    ) -> Expansion:
+        """The fit with every row as a centre; for the best of `alphas` if it is to `choose`."""
         assert isinstance(shards, InMemory)
-        self.solver_ = "direct"
-        equations = DualEquations.of(shards.whole, self._kernel_of(True), self.fit_intercept)
+        asked = self.solver == "cg"
+        seed = int(generator(self.random_state, self.method).integers(2**31))
+        definite = asked or self._is_named_semidefinite()
+        settings = IterationSettings(
+            _RESIDUALS[self.solver], definite, count, self.tol, self.method, seed
+        )
+        kernel_of = self._kernel_of(indefinite=not asked)
+        equations = DualEquations.of(shards.whole, kernel_of, self.fit_intercept, settings)
         self._record(equations.centres, 0.0, "k")
-        return self._solved(equations, shards, alpha)
+        if choose:
+            self.solver_ = "direct"
+            return self._solved(equations, shards, alpha)
+        fit = equations.fit(alpha)
+        self.solver_ = "direct" if fit.factored and not asked else "cg"
+        self.n_iter_ = fit.iterations
+        self.alpha_ = float(alpha[0]) if alpha.size == 1 else alpha
+        self._equations: Equations | None = equations
+        return fit.function
+
+    def _product_route(self, shards: RowShards) -> str:
+        """How a product with the kernel matrix of rows in memory would be computed."""
+        assert isinstance(shards, InMemory)
+        if callable(self.kernel) or (
+            self.kernel not in ("linear", "cosine") and shards.shape[1] > 3
+        ):
+            return "entries"
+        kernel_of = self._kernel_of()
+        assert kernel_of is not None
+        return kernel_of(widened(shards.whole.X)).product_route()
+
+    def _rival_landmarks(self, shards: RowShards) -> int:
+        """The most landmarks that cost clearly less than iterating for the exact fit."""
+        if self._product_route(shards) != "entries":
+            return 0
+        # k landmarks take nk² multiply-adds, and each of some ten products takes n² entries.
+        most = int(8 * shards.shape[0] ** 0.5)
+        second = 4 * _FIRST_LANDMARKS
+        return most if most >= 2 * second else second
+
+    def _promising_landmarks(self, shards: RowShards, alpha: Floats) -> int:
+        """How many landmarks are worth trying where the matrix could be factored; perhaps none."""
+        if self._choices is not None or alpha.size > 1:
+            return shards.shape[0] // _ROWS_EACH  # they would save finding its eigenvectors
+        kernel_of = self._kernel_of()
+        assert kernel_of is not None
+        gap = forecast_gap(shards, kernel_of, _FIRST_LANDMARKS, alpha[0])
+        return _FIRST_LANDMARKS if gap <= _PROMISING else 0
+
+    def _can_iterate(self, shards: RowShards, alpha: Floats) -> bool:
+        """Whether conjugate gradients can reach the exact fit of too many rows to factor."""
+        if self.solver != "auto" or not isinstance(shards, InMemory) or not alpha.all():
+            return False
+        if callable(self.kernel):
+            return fits_in_memory(12 * shards.shape[0] ** 2)  # it is stored and factored
+        if not self._is_named_semidefinite():
+            return False
+        return shards.shape[0] <= _MOST_ITERATED_ROWS or self._product_route(shards) != "entries"
+
+    def _is_named_semidefinite(self) -> bool:
+        named = isinstance(self.kernel, str) and self.kernel != "precomputed"
+        return named and self._is_semidefinite()
 
     def _can_factor(self, shards: RowShards, alpha: Floats) -> bool:
         n = shards.shape[0]
@@ -208,7 +285,7 @@ class RidgeBase(LandmarkEstimator):
         if self.kernel == "precomputed" or n < _ROWS_EACH * _FIRST_LANDMARKS:
             return True
         if self._choices is not None or alpha.size > 1 or alpha[0] == 0:
-            return n <= _MOST_ROWS_FOR_SPECTRUM and 32 * n * n <= memory_limit()
+            return n <= MOST_ROWS_FOR_SPECTRUM and 32 * n * n <= memory_limit()
         return n <= _MOST_ROWS and 12 * n * n <= memory_limit()
 
     def _may_try_landmarks(self, shards: RowShards, alpha: Floats) -> bool:
@@ -226,7 +303,7 @@ class RidgeBase(LandmarkEstimator):
             self.cv_errors_ = equations.leave_one_out(shards, self._choices)
             alpha = self._choices[[self.cv_errors_.argmin()]]
         self.alpha_ = float(alpha[0]) if alpha.size == 1 else alpha
-        self._equations: Equations | None = equations
+        self._equations = equations
         return equations.solve(alpha)
 
     def _on_landmarks(
@@ -279,15 +356,22 @@ class RidgeBase(LandmarkEstimator):
             count = min(4 * count, most)
 
     def _on_most_landmarks(self, shards: RowShards, alpha: Floats, most: int) -> Expansion:
+        """Landmarks if they come within the loose tolerance; or else the exact fit, if it can."""
+        if self._choices is None and self._can_iterate(shards, alpha):
+            most = min(most, self._rival_landmarks(shards))
+            if not most:
+                return self._exactly(shards, alpha)
         fitted, gap = self._grown(shards, alpha, most, exact_at_hand=False)
-        # A tuned fit promises a small error, and no particular exact fit.
-        if gap > _LOOSE_TOLERANCE and not self._tunes:
-            warn(
-                f"the fit on {len(fitted.centres):,} landmarks for {shards.shape[0]:,} rows may "
-                f"predict over {_LOOSE_TOLERANCE:.0%} differently from the exact one: set "
-                'n_components to accept that or to take more, or solver="cg" for the exact fit',
-                ConvergenceWarning,
-            )
+        if gap <= _LOOSE_TOLERANCE or self._tunes:
+            return fitted  # a tuned fit promises a small error, and no particular exact fit
+        if self._can_iterate(shards, np.ravel(self.alpha_)):
+            return self._exactly(shards, np.ravel(self.alpha_))
+        warn(
+            f"the fit on {len(fitted.centres):,} landmarks for {shards.shape[0]:,} rows may "
+            f"predict over {_LOOSE_TOLERANCE:.0%} differently from the exact one: set "
+            'n_components to accept that or to take more, or solver="cg" for the exact fit',
+            ConvergenceWarning,
+        )
         return fitted
 
     def _by_conjugate_gradients(self, shards: RowShards, alpha: Floats) -> Expansion:
@@ -295,26 +379,13 @@ class RidgeBase(LandmarkEstimator):
             raise InputError('solver="cg" needs X in memory, and selects its own landmarks')
         n = shards.shape[0]
         count = clamped(self.n_components, n, "n_components", "n_samples")
-        if count is None and self.tol is None:
-            count = min(_PRECONDITIONER_RANK, n)
-        self.alpha_ = float(alpha[0])
         if self._choices is not None:
-            self._on_landmarks(shards, alpha, count)
+            unsized = count is None and self.tol is None
+            self._on_landmarks(shards, alpha, min(_PRECONDITIONER_RANK, n) if unsized else count)
             alpha = np.ravel(self.alpha_)
-        fitted, self.n_iter_ = exact_ridge(
-            shards.whole,
-            self._kernel_of(),
-            alpha,
-            self.fit_intercept,
-            count,
-            tol=self.tol,
-            method=self.method,
-            rng=generator(self.random_state, self.method),
-        )
-        self.solver_ = "cg"
-        self._equations = None
-        self._record(fitted.centres, 0.0, "k")
-        return fitted
+        if not alpha.all():
+            raise InputError(f"solver='cg' needs a positive alpha, not {alpha.tolist()}")
+        return self._exactly(shards, alpha, count=count)
 
     def _require_visible_columns(self, shards: RowShards, alpha: Floats, dtype: Any) -> None:
         """Refuse inner products in `dtype` that round away a column which alpha would let count."""
@@ -377,7 +448,7 @@ class RidgeBase(LandmarkEstimator):
     def _values(self, function: Expansion, shards: RowShards) -> Array:
         """`function` at the rows, in single precision if they and the training rows have it."""
         values = function.over(shards)
-        if self.solver_ != "direct" or not shards.dtype == self._dtype == np.float32:
+        if self.solver_ not in ("direct", "cg") or not shards.dtype == self._dtype == np.float32:
             return values
         if is_dask(values):
             return values.astype(np.float32)

@@ -24,9 +24,10 @@ class KernelRidge(Regressor, RidgeBase):
     """Minimize Σ w (y − f(x))² + alpha·‖f‖². It replaces scikit-learn's `KernelRidge`.
 
     By default it gives scikit-learn's predictions, and uses landmarks where they come within 0.1%
-    of the target's standard deviation of those. Past 25,000 rows, or on a Dask array, it takes up
-    to 4,096 landmarks, and warns if they do not come within 1%. The linear kernel is exact for any
-    number of rows, whatever the scales of its columns.
+    of the target's standard deviation of those. Past 25,000 rows that figure is 1%, and otherwise
+    it goes on to the exact fit by conjugate gradients. Only where that is out of reach, as on a
+    Dask array or past 200,000 rows in many dimensions, does it stop at landmarks with a warning.
+    The linear kernel is exact for any number of rows, whatever the scales of its columns.
 
     `X` may also be a torch, CuPy or Dask array, and predictions are then of that kind. `method`,
     `tol`, `landmarks` and `random_state` are as for `Nystroem`.
@@ -43,8 +44,8 @@ class KernelRidge(Regressor, RidgeBase):
             On many rows, later landmarks go where a fit on the earlier ones is worst.
         alphas: Penalties to choose from, in place of `alpha`, by their exact leave-one-out error.
         fit_intercept: Add a constant that is not penalized, as `Ridge` does.
-        solver: "landmarks" never forms the kernel matrix. "cg" gives the exact solution by
-            conjugate gradients, in O(n²) time an iteration and O(nk) memory.
+        solver: "landmarks" never forms the kernel matrix. "cg" always gives the exact solution,
+            by conjugate gradients with the preconditioner that is quickest in all.
 
     Attributes:
         components_: The centres. Predictions are `k(X, components_) @ dual_coef_ + intercept_`.
@@ -59,7 +60,7 @@ class KernelRidge(Regressor, RidgeBase):
         alphas_: The penalties that it was chosen from, or None.
         cv_errors_: The leave-one-out mean squared error of each of those.
         error_: The centres' relative trace error, as for `Nystroem`.
-        n_iter_: The iterations of "cg".
+        n_iter_: The iterations of an exact fit.
 
     Examples:
         >>> import numpy as np
@@ -118,7 +119,7 @@ class KernelRidge(Regressor, RidgeBase):
         shards = self._shards(X)
         alphas = penalties(alphas, "alphas")
         if self._equations is None:
-            raise InputError('predict_path does not serve solver="cg"')
+            raise InputError("this model was saved without what predict_path needs: fit it again")
         values = self._values(self._equations.path(alphas), shards)
         xp = np if is_dask(values) else namespace(values)
         return xp.moveaxis(xp.reshape(values, (shards.shape[0], len(alphas), *self._tail)), 1, 0)
@@ -211,7 +212,7 @@ class KernelRidgeClassifier(ClassifierMixin, RidgeBase):
             sample_weight = given * compute_sample_weight(self.class_weight, y)
         shards = self._fit(X, signs, sample_weight)
         self._probabilities = None
-        if self._equations is not None:
+        if self._equations is not None and self.solver != "cg":
             alpha = np.ravel(self.alpha_)
             self._probabilities = Probabilities.of(shards, self._equations, alpha, self._multilabel)
         return self

@@ -1,10 +1,11 @@
-"""Exact kernel ridge regression, with every row as a centre, by factoring the kernel matrix.
+"""Exact kernel ridge regression, with every row as a centre.
 
 With S = diag √w, the coefficients are Su for the solution of (SKS + alpha)u = Sy. An intercept
-centres K and y first.
+centres K and y first. `iterative_ridge` solves it where that is quicker than a factor in double
+precision.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import eigh
@@ -15,12 +16,25 @@ from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.pickles import Portable
 from colsel._base.types import Floats
+from colsel.learning.iterative_ridge import Iterations, IterationSettings
 from colsel.learning.ridge import inverse_root
+from colsel.learning.ridge_matrix import RidgeMatrix
 from colsel.operators.features import Centres, Expansion, KernelOf
 from colsel.operators.stored import check_hermitian
 from colsel.shards.rows import RowShards, Shard, host_rows
 
 _EPS = float(np.finfo(float).eps)
+MOST_ROWS_FOR_SPECTRUM = 8000
+"""Up to here several penalties share the eigenvectors, which cost about thirty factorizations."""
+
+
+@dataclass(frozen=True, eq=False)
+class ExactFit:
+    """The fitted function, and how it was found."""
+
+    function: Expansion
+    iterations: int
+    factored: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +57,15 @@ class DualEquations(Portable):
     targets: Floats
     weights: Floats
     intercept: bool
+    settings: IterationSettings = IterationSettings()  # noqa: RUF009  (it is frozen)
 
     @staticmethod
-    def of(data: Shard, kernel_of: KernelOf | None, intercept: bool) -> "DualEquations":
+    def of(
+        data: Shard,
+        kernel_of: KernelOf | None,
+        intercept: bool,
+        settings: IterationSettings | None = None,
+    ) -> "DualEquations":
         """Take the rows of `data` as centres."""
         X = data.X
         rows = np.arange(X.shape[0])
@@ -60,7 +80,9 @@ class DualEquations(Portable):
         else:
             points = host_rows(X, rows)
         centres = Centres(kernel_of, points, rows)
-        return DualEquations(centres, X, on_host(data.y), weights, intercept)
+        return DualEquations(
+            centres, X, on_host(data.y), weights, intercept, settings or IterationSettings()
+        )
 
     @property
     def _roots(self) -> Floats:
@@ -126,12 +148,7 @@ class DualEquations(Portable):
             return None
         return system, self._expansion(system, solution, self._target_means), lower
 
-    def solve(self, alpha: Floats) -> Expansion:
-        """The fit with one output for each target. `alpha` has one entry, or one for each."""
-        if alpha.size == 1 and alpha[0] > 0:
-            factored = self.by_cholesky(alpha[0])
-            if factored is not None:
-                return factored[1]
+    def _by_spectrum(self, alpha: Floats) -> Expansion:
         system, vectors, gains = self._spectrum(alpha)
         solution = vectors @ (gains * (vectors.T @ self._right))
         return self._expansion(system, solution, self._target_means)
@@ -154,8 +171,72 @@ class DualEquations(Portable):
         diagonal -= weights / self.weights.sum() / (system.spare + alpha)
         return fitted, (1 - alpha * diagonal) / weights
 
+    def _for_one(self, alpha: float) -> ExactFit:
+        """The fit for one positive penalty, by iterations unless a factor is quicker."""
+        roots = self._roots
+        right = self._right
+        iterations = 0
+        if self.settings.iterates(len(roots)):
+            # An intercept needs the solution for a column of ones too.
+            right = np.hstack([right, roots]) if self.intercept else right
+            matrix = RidgeMatrix(self.X, self.centres.kernel_of, roots[:, 0])
+            solver = Iterations(matrix, alpha, right, self.settings)
+            solution = solver.solve()
+            iterations = solver.count
+            if solution is not None:
+                return ExactFit(self._with_intercept(roots * solution), iterations, solver.factored)
+            del matrix, solver
+        factored = self.by_cholesky(alpha)
+        function = factored[1] if factored else self._by_spectrum(np.array([alpha]))
+        return ExactFit(function, iterations + 1, factored=True)
+
+    def _with_intercept(self, coefficients: Floats) -> Expansion:
+        """The function, if the last column solves for ones wherever there is an intercept."""
+        if not self.intercept:
+            return Expansion(self.centres, coefficients, self._target_means)
+
+        # The best intercept makes the coefficients sum to zero.
+        coefficients, of_ones = np.hsplit(coefficients, [-1])
+        offset = coefficients.sum(axis=0) / of_ones.sum()
+        return Expansion(self.centres, coefficients - of_ones * offset, self._target_means + offset)
+
+    def _one_by_one(self, alphas: Floats) -> bool:
+        """Whether to solve for each of several penalties apart."""
+        return len(self.centres) > MOST_ROWS_FOR_SPECTRUM and bool(alphas.all())
+
+    def _joined(self, functions: list[Expansion]) -> Expansion:
+        coefficients = np.hstack([function.coefficients for function in functions])
+        offset = np.concatenate([function.offset for function in functions])
+        return Expansion(self.centres, coefficients, offset)
+
+    def fit(self, alpha: Floats) -> ExactFit:
+        """The fit with one output for each target. `alpha` has one entry, or one for each."""
+        if alpha[0] > 0 and np.all(alpha == alpha[0]):
+            return self._for_one(float(alpha[0]))
+        if not self._one_by_one(alpha):
+            return ExactFit(self._by_spectrum(alpha), 1, factored=True)
+        fits = [
+            replace(self, targets=self.targets[:, [j]])._for_one(float(value))
+            for j, value in enumerate(alpha)
+        ]
+        function = self._joined([fit.function for fit in fits])
+        iterations = sum(fit.iterations for fit in fits)
+        return ExactFit(function, iterations, all(fit.factored for fit in fits))
+
+    def solve(self, alpha: Floats) -> Expansion:
+        """The function that `fit` finds."""
+        return self.fit(alpha).function
+
+    def without(self, indices: Indices) -> "DualEquations":
+        """The equations in which these rows have no weight."""
+        weights = self.weights.copy()
+        weights[indices] = 0
+        return replace(self, weights=weights)
+
     def path(self, alphas: Floats) -> Expansion:
         """The fits for all `alphas`: the targets for the first, then for the second, and so on."""
+        if self._one_by_one(alphas):
+            return self._joined([self._for_one(float(alpha)).function for alpha in alphas])
         system, vectors, gains = self._spectrum(alphas)
         rotated = gains[:, :, None] * (vectors.T @ self._right)[:, None, :]
         solution = vectors @ rotated.reshape(len(vectors), -1)

@@ -36,6 +36,9 @@ _STEEPNESS = 0.01
 """The weights of priors on the log slopes' changes, and on their distance from the usual one."""
 _LEAST_PENALTY = 1e-8
 """Under this, times the mean weight, a left-out residual would be a ratio of rounding errors."""
+_MOST_INVERTED = 25_000
+_FOLDS = 3
+"""An exact fit on more rows is repeated this many times, each without about 5% of them or less."""
 
 
 def _ramps(scores: Floats, piece: int) -> Floats:
@@ -130,6 +133,14 @@ class Probabilities(Portable):
         alphas = np.broadcast_to(self.alpha, rows.y.shape[1])
         alphas = np.maximum(alphas, _LEAST_PENALTY * rows.weights.mean())
         scores = np.empty(rows.y.shape)
+        equations = self.equations
+        if isinstance(equations, DualEquations) and len(equations.centres) > _MOST_INVERTED:
+            # Leverages need the inverse of the matrix, so fit again without some rows at a time.
+            for first in range(_FOLDS):
+                fold = slice(first, None, _FOLDS)
+                fitted = equations.without(rows.indices[fold]).solve(alphas)
+                scores[fold] = on_host(fitted(rows.shard))[fold]
+            return scores
         for alpha in np.unique(alphas):
             fitted, variances = self.equations.with_variances(alpha, rows.X, rows.indices)
             residuals = rows.y - on_host(fitted(rows.shard))

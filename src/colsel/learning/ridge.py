@@ -4,7 +4,6 @@ import functools
 import operator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv, dtrtri
@@ -13,25 +12,19 @@ from colsel._base.arrays import (
     Array,
     Indices,
     epsilon,
-    host_dtype,
     like,
     namespace,
     on_host,
     squared_norms,
 )
-from colsel._base.errors import InputError, NumericalError
 from colsel._base.pickles import Portable
 from colsel._base.threads import serial_blas
 from colsel._base.types import Floats
-from colsel.decompositions.nystrom import nystrom
 from colsel.learning.landmarks import FittedLandmarks
 from colsel.learning.moments import Moments, feature_moments
-from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
+from colsel.operators.features import Expansion, FeatureMap, over_tiles
 from colsel.selection.landmarks import Landmarks
-from colsel.shards.rows import RowShards, Shard, host_rows
-
-_MOST_ITERATIONS = 2000
-"""Conjugate gradients that need more than this have too weak a preconditioner."""
+from colsel.shards.rows import RowShards, Shard
 
 
 def inverse_root(lower: Floats) -> Floats:
@@ -167,74 +160,3 @@ def _left_out_errors(
         return xp.sum(weights * xp.mean(gaps * gaps, axis=2) / rest**2, axis=0)
 
     return on_host(xp.stack(over_tiles(errors, X, rotated.centres))).sum(axis=0)
-
-
-def exact_ridge(
-    data: Shard,
-    kernel_of: KernelOf | None,
-    alpha: Floats,
-    intercept: bool,
-    k: int | None,
-    **options: Any,
-) -> tuple[Expansion, int]:
-    """The fit that uses every row as a centre, and the iterations it took.
-
-    With S = diag √w it solves (SKS + alpha)u = Sy by conjugate gradients, preconditioned by the
-    Nyström approximation of SKS that `k` and `options` ask for. Each iteration reads K once.
-    """
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    if alpha.size > 1 or not alpha[0] > 0:
-        raise InputError(f"solver='cg' needs one positive alpha, not {alpha.tolist()}")
-    assert data.y is not None
-    X = data.X
-    n = data.X.shape[0]
-    shift = float(alpha[0])
-    weights = np.ones(n) if data.weights is None else on_host(data.weights)
-    roots = np.sqrt(weights)[:, None]
-    targets = on_host(data.y)
-    K = X if kernel_of is None else kernel_of(X)
-    if data.weights is not None:
-        scaling = like(roots[:, 0], X)
-        K = X * scaling[:, None] * scaling if kernel_of is None else K.scaled(scaling)
-    inverse = nystrom(K, k, progress=False, **options).preconditioner(shift)
-
-    # An intercept needs the solution for a column of ones too. All get unit length, for one rtol.
-    means = np.zeros(targets.shape[1])
-    if intercept:
-        means = np.average(targets, axis=0, weights=weights)
-        targets = np.hstack([targets - means, np.ones((n, 1))])
-    right = roots * targets
-    sizes = np.linalg.norm(right, axis=0)
-    right /= np.where(sizes > 0, sizes, 1)
-
-    # All right sides form one block-diagonal system, so that they share each pass over K.
-    def stacked(function: Any) -> LinearOperator:
-        def apply(v: Floats) -> Floats:
-            return on_host(function(like(v.reshape(n, -1), X))).ravel()
-
-        return LinearOperator((right.size, right.size), apply, dtype=float)
-
-    steps: list[None] = []
-    solution, failed = cg(
-        stacked(lambda v: K @ v + shift * v),
-        right.ravel(),
-        rtol=1e-10 if host_dtype(X).itemsize > 4 else 1e-5,
-        maxiter=_MOST_ITERATIONS,
-        M=stacked(lambda v: inverse @ on_host(v)),
-        callback=lambda _: steps.append(None),
-    )
-    if failed:
-        raise NumericalError(
-            f"conjugate gradients did not converge in {_MOST_ITERATIONS} iterations: "
-            "raise n_components or alpha"
-        )
-    coefficients = roots * solution.reshape(n, -1) * sizes
-    offset = np.zeros(len(means))
-    if intercept:  # the best intercept makes the coefficients sum to zero
-        coefficients, of_ones = coefficients[:, :-1], coefficients[:, -1:]
-        offset = coefficients.sum(axis=0) / of_ones.sum()
-        coefficients = coefficients - of_ones * offset
-    rows = np.arange(n)
-    points = host_rows(X if kernel_of else X[:, :0], rows)
-    return Expansion(Centres(kernel_of, points, rows), coefficients, means + offset), len(steps)

@@ -12,11 +12,25 @@ import numpy as np
 
 from colsel._base.arrays import Array, like, namespace, on_host, squared_norms
 from colsel._base.types import Floats
-from colsel.operators.features import Centres, Expansion, FeatureMap, over_tiles
+from colsel.decompositions.nystrom import nystrom
+from colsel.learning.iterative_ridge import forecast_level
+from colsel.operators.features import Centres, Expansion, FeatureMap, KernelOf, over_tiles
 from colsel.shards.rows import RowShards, Shard, rows_at
 
 _PROBES = 256
 """The rows at which Er is computed."""
+_PILOT_ROWS = 768
+_PILOT_PICKS = 96
+
+
+def forecast_gap(shards: RowShards, kernel_of: KernelOf, count: int, alpha: float) -> float:
+    """A guess at ‖E‖ / alpha for `count` landmarks, from a few picks on a few rows."""
+    n = shards.shape[0]
+    rng = np.random.default_rng(0)
+    kernel = kernel_of(rows_at(shards, rng.choice(n, min(n, _PILOT_ROWS), replace=False)))
+    found = nystrom(kernel, _PILOT_PICKS, rng=rng, progress=False)
+    weight = shards.reduce(partial(_target_sums, 0.0, 1), operator.add)[0]
+    return forecast_level(found, weight * float(kernel.diagonal().mean()), count) / alpha
 
 
 def draw_probes(shards: RowShards, rng: np.random.Generator) -> Array:

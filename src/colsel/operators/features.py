@@ -233,6 +233,10 @@ _PANEL = 96
 """The columns of a triangular matrix that one product takes: few zeros, yet BLAS at full speed."""
 _SQUARED_LOSS = 1e-9
 """The relative error that cancellation may leave in a Gram matrix of features."""
+_MOST_LANDMARKS = 4096
+"""Up to here centres are summed directly. The coefficients of landmarks are large and cancel."""
+_FEWEST_ROWS = 128
+"""A Fourier product costs at least as much for each centre as this many entries do."""
 
 
 def _deflation(lower: NDArray[Any], transform: NDArray[Any], dtype: Any) -> NDArray[Any] | None:
@@ -310,8 +314,29 @@ class Expansion(Portable):
         offset = like(self.offset, blank)
         return lambda rows: kernel_values(rows) @ coefficients + offset
 
+    def _by_series(self, X: Array) -> Array | None:
+        """f at the rows, from a Fourier product on them and the centres together, if that pays."""
+        points = self.centres.points
+        count = len(points) if isinstance(points, np.ndarray) else 0
+        dense = isinstance(X, np.ndarray) and self.centres.kernel_of and self.centres.threadsafe
+        if not dense or X.shape[1] > 3 or count <= _MOST_LANDMARKS or len(X) < _FEWEST_ROWS:
+            return None
+        kernel = replace(self.centres, points=np.concatenate([points, X])).kernel(X)
+        columns = self.offset.size
+        if kernel.product_route(columns) != "Fourier series":
+            return None
+        assert kernel.grid is not None
+        if kernel.grid.cost(columns) > count * len(X) * kernel.entry_cost:
+            return None
+        padded = np.zeros((kernel.n, *self.coefficients.shape[1:]), kernel.dtype)
+        padded[:count] = self.coefficients
+        return (kernel @ padded)[count:] + like(self.offset, padded)
+
     def __call__(self, shard: Shard) -> Array:
         X = shard.X
+        values = self._by_series(X)
+        if values is not None:
+            return values
         evaluate = self.evaluator(shard.X)
         tail = self.coefficients.shape[1:]
         result = empty((X.shape[0], *tail), self.centres.blank(X))

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from colsel._base.arrays import (
     Array,
     Indices,
     adjoint,
+    conj,
     empty,
     host_dtype,
     is_dask,
@@ -31,8 +33,10 @@ from colsel._base.clock import data_columns, is_time_heading
 from colsel._base.errors import InputError
 from colsel._base.memory import require_memory
 from colsel._base.threads import thread_map, tiles
-from colsel.linalg.triangular_tiles import hermitian_product
-from colsel.operators.kernel_functions import Custom, Pairwise
+from colsel.linalg.triangular_tiles import hermitian_product, product_cost
+from colsel.operators.fourier_grid import FourierGrid, fourier_grid
+from colsel.operators.fourier_sums import has_finufft, series_product
+from colsel.operators.kernel_functions import Custom, Pairwise, Polynomial, Radial
 from colsel.operators.kernel_names import kernel_function, settled
 from colsel.operators.protocols import Traits
 from colsel.operators.stored import check_diagonal, check_hermitian
@@ -44,6 +48,10 @@ _SQUARE_SIDE = 360
 """The side of the tiles of the whole matrix, each about 1 MiB."""
 TILED = 2048
 """The fewest points that are worth sharing between threads."""
+_FEWEST_FOR_SERIES = 4096
+"""With fewer points, a product from the entries takes milliseconds."""
+_USUAL_COLUMNS = 32
+"""About the width of the blocks that a selection multiplies by."""
 
 
 class Kernel:
@@ -153,7 +161,12 @@ class Kernel:
     def traits(self) -> Traits:
         """What the planner needs to know."""
         threaded = self.n >= TILED and is_numpy(self.reference) and self.threadsafe
-        return Traits(entries="costly" if self.costly else "computed", threaded=threaded)
+        series = not is_dask(self.X) and self.product_route(_USUAL_COLUMNS) == "Fourier series"
+        return Traits(
+            entries="costly" if self.costly else "computed",
+            threaded=threaded,
+            fourier_products=series,
+        )
 
     @property
     def threadsafe(self) -> bool:
@@ -302,8 +315,40 @@ class Kernel:
         parts = map_tiles(strip, self.n, min(self.n, _SIDE), self.reference, self.threadsafe)
         return namespace(self.reference).concat(parts)
 
+    @cached_property
+    def grid(self) -> FourierGrid | None:
+        """The kernel as a Fourier series, if it is radial and its points have few dimensions."""
+        function = self.function
+        if not isinstance(function, Radial) or not is_numpy(self.points):
+            return None
+        if self.n < _FEWEST_FOR_SERIES or self.points.shape[1] - 2 > 3:
+            return None
+        return fourier_grid(self.points[:, :-2], function.nu)
+
+    def product_route(self, columns: int = 1) -> Literal["entries", "factors", "Fourier series"]:
+        """How `K @ block` is computed for a block of this many real columns.
+
+        - "factors": the linear or cosine kernel, as X(Xᴴ·block).
+        - "Fourier series": by FINUFFT, if it is installed and that costs less than the entries.
+        - "entries": otherwise, from one triangle of the matrix.
+        """
+        if not is_numpy(self.points):
+            return "entries"
+        if isinstance(self.function, Polynomial) and self.function.is_linear:
+            return "factors"
+        if self.grid is None or not has_finufft():
+            return "entries"
+        if self.grid.cost(columns) < product_cost(self.n, columns, self.entry_cost):
+            return "Fourier series"
+        return "entries"
+
+    @property
+    def entry_cost(self) -> float:
+        """About how many nanoseconds an entry takes on one core."""
+        return self.function.entry_cost(self.points)
+
     def matmat(self, block: Array) -> Array:
-        """K @ block, for a matrix or a vector, in O(n²) time and O(n) memory."""
+        """K @ block, for a matrix or a vector, in O(n) memory. See `product_route`."""
         if not is_numpy(self.reference):
             block = moved(block, self.reference)
             return self._sum_strips(lambda tile, columns: tile @ take(block, columns))
@@ -313,16 +358,61 @@ class Kernel:
                 f"a kernel of {self.n:,} points cannot multiply an array of shape {block.shape}"
             )
         block = np.ascontiguousarray(block, np.result_type(block, self.dtype))
-        return hermitian_product(self.for_job(self.n**2).block, block, self.threadsafe)
+        matrix = block.reshape(self.n, -1)
+        route = self.product_route(matrix.shape[1] * (2 if np.iscomplexobj(block) else 1))
+        if route == "entries":
+            return hermitian_product(self.for_job(self.n**2).block, block, self.threadsafe)
+
+        multiply = self._by_factors if route == "factors" else self._by_series
+        if self.scaling is None:
+            product = multiply(matrix)
+        else:
+            product = self.scaling[:, None] * multiply(self.scaling[:, None] * matrix)
+        return product.astype(block.dtype, copy=False).reshape(block.shape)
 
     __matmul__ = matvec = matmat
+
+    def _by_factors(self, block: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            product = self.points @ conj(self.points.T @ conj(block))
+        if not np.isfinite(product).all():
+            self.diagonal()  # which refuses entries that overflow
+        return product
+
+    def _by_series(self, block: Array) -> Array:
+        grid = self.grid
+        assert grid is not None
+        product = np.zeros_like(block)
+        product[grid.inside] = series_product(grid, block[grid.inside])
+        if not len(grid.outside):
+            return product
+
+        # The rows and columns of points outside the box come from their entries.
+        function = self.function.for_job(self.n * len(grid.outside))
+        far = self.points[grid.outside]
+        far_block = block[grid.outside]
+        near_block = block.copy()
+        near_block[grid.outside] = 0
+
+        def add_far_columns(rows: slice) -> Array:
+            tile = function(self.points[rows], far)
+            product[rows] += tile @ far_block
+            return tile.T @ near_block[rows]
+
+        far_rows = map_tiles(add_far_columns, self.n, min(len(far), _SIDE), self.reference)
+        product[grid.outside] += sum(far_rows)
+        return product
 
     def column_norms(self) -> Array:
         """diag K²."""
         if not is_numpy(self.reference):
             return self._sum_strips(lambda tile, _: squared_norms(tile, 1))
-        kernel = self.for_job(self.n**2)
         ones = np.ones(self.n, real(self.reference).dtype)
+        if isinstance(self.function, Radial) and self.function.nu == np.inf:
+            # The squares of these entries are an "rbf" kernel too, which may have a quick product.
+            squared = Kernel(self.points[:, :-2], gamma=2)
+            return (squared if self.scaling is None else squared.scaled(self.scaling**2)) @ ones
+        kernel = self.for_job(self.n**2)
         return hermitian_product(lambda *at: squares(kernel.block(*at)), ones, self.threadsafe)
 
 

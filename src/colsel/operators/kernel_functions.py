@@ -29,6 +29,7 @@ from colsel._base.arrays import (
 from colsel._base.errors import InputError
 from colsel._base.pickles import Portable
 from colsel._base.threads import serial_openmp, tiles
+from colsel.linalg.triangular_tiles import MULTIPLY_ADD
 from colsel.operators.decay import CLOSED_FORMS, WORTH_COMPILED_LOOPS, decay, least_exponent
 
 _DIAGONAL_BLOCK = 64
@@ -37,6 +38,9 @@ _FEW_FEATURES = 6
 """Up to here a compiled loop sums the squared distances faster than a matrix product does."""
 _FEWEST_COLUMNS = 16
 """A compiled loop along fewer columns than this is not vectorized."""
+_SPARSE_ENTRY_COST = 10.0
+_BESSEL_COST = 200.0
+"""Rough nanoseconds for an entry of sparse points, and for one that takes a Bessel function."""
 
 
 class KernelFunction:
@@ -54,6 +58,12 @@ class KernelFunction:
         other = copy.copy(self)
         other.compiled = True
         return other
+
+    def entry_cost(self, A: Array) -> float:
+        """About how many nanoseconds an entry takes for such rows: one, and their inner product."""
+        if is_sparse(A):
+            return _SPARSE_ENTRY_COST
+        return 1 + MULTIPLY_ADD * A.shape[1]
 
     def prepare(self, X: Array) -> Array:
         return X
@@ -250,9 +260,14 @@ class Polynomial(KernelFunction):
         X = X / xp.where(sizes > 0, sizes, 1.0)
         return X / xp.sqrt(xp.clip(squared_norms(X, 1), min=1.0))[:, None]
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the kernel is just the inner product of the prepared rows."""
+        return (self.gamma, self.coef0, self.degree) == (1, 0, 1)
+
     def _lift(self, base: Array) -> Array:
         """The kernel, from the inner products, which it overwrites."""
-        if (self.gamma, self.coef0, self.degree) == (1, 0, 1):
+        if self.is_linear:
             return base
         base *= self.gamma
         base += self.coef0
@@ -321,6 +336,9 @@ class Radial(KernelFunction):
         self.nu = nu
         # A rough kernel turns an error in r² near zero into a larger one: then no point is near.
         self.near = 16.0 if nu >= 1.5 else 0.0
+
+    def entry_cost(self, A: Array) -> float:
+        return super().entry_cost(A) if self.nu in CLOSED_FORMS else _BESSEL_COST
 
     def prepare(self, X: Array) -> Array:
         xp = namespace(X)

@@ -43,6 +43,7 @@ class Traits:
         accuracy: The relative error of the products, if they come from an iterative solver.
         threaded: Whether blocks are worth computing on several threads, and safe to.
         distributed: Whether the rows lie on a cluster.
+        fourier_products: Whether `matmat` takes about O(n) time, by a Fourier series.
         gram: Facts about A, if K is AᴴA.
     """
 
@@ -53,6 +54,7 @@ class Traits:
     accuracy: float = 0.0
     threaded: bool = False
     distributed: bool = False
+    fourier_products: bool = False
     gram: GramTraits | None = None
 
     @property

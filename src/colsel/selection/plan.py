@@ -109,6 +109,7 @@ class Plan(Portable):
         swaps: Whether the picks are improved by swaps afterwards.
         margin: How much higher than a sketched pick its column must peak for the peak to be tried.
         sparse_work: The entries read for a pick at which "sparse" hands over to "look-ahead".
+        fourier_products: Whether the scores' products with a kernel use its Fourier series.
 
     Examples:
         >>> import colsel
@@ -132,6 +133,7 @@ class Plan(Portable):
     swaps: bool = False
     margin: float = 0.05
     sparse_work: float = _SPARSE_WORK
+    fourier_products: bool = False
 
     @property
     def scores(self) -> str | None:
@@ -150,6 +152,8 @@ class Plan(Portable):
             parts.append("with a forecast")
         if self.swaps:
             parts.append("swaps")
+        if self.fourier_products:
+            parts.append("Fourier products")
         parts.append(self.precision)
         parts += self.reductions
         if self.formed:
@@ -214,7 +218,8 @@ def make_plan(matrix: Described, request: Request, sample_rows: int | None = Non
 def with_engine(plan: Plan, engine: str, matrix: Described, request: Request) -> Plan:
     """`plan`, run by `engine` with the sizes that suit it."""
     n = matrix.n
-    plan = replace(plan, engine=engine, forecast=False)
+    fourier = matrix.traits.fourier_products and engine in ("look-ahead", "sketched")
+    plan = replace(plan, engine=engine, forecast=False, fourier_products=fourier)
     on_device = on_accelerator(matrix.reference)
     if engine in ("look-ahead", "sparse"):
         entrywise = plan.formed or matrix.traits.entrywise
