@@ -73,8 +73,16 @@ def test_hundreds_of_interrupts_on_a_loaded_machine():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.fixture
+def ctrl_c():
+    """A job that a shell starts in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @posix
-def test_an_interrupt_in_a_blocks_last_product_restores_blas_at_once():
+def test_an_interrupt_in_a_blocks_last_product_restores_blas_at_once(ctrl_c):
     from threadpoolctl import threadpool_limits
 
     class Interrupting:

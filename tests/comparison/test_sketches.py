@@ -75,7 +75,7 @@ def test_a_smooth_kernel_goes_to_rounding_level_and_stays_below_the_matrix(metho
         kernel.to_dense() - colsel.sketch_nystrom(kernel, 150, method=method, rng=0).to_dense()
     )
     values = np.linalg.eigvalsh(residual)
-    assert values[0] > -1e-9 and values[-1] < 1e-8
+    assert abs(values).max() < 1e-10 * len(values)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -62,7 +62,7 @@ def test_a_given_stationary_distribution_weighs_the_closed_classes(reaction):
 
 
 def test_the_largest_component_keeps_its_direction(reaction):
-    chain = Chain.from_rates(sparse.block_diag([reaction.rates, [[0, 1], [0, 0]]]))
+    chain = Chain.from_rates(sparse.block_diag([reaction.rates, sparse.eye_array(2, k=1)]))
     kept = chain.largest_component()
     assert_allclose(reference.moves(kept), reference.moves(reaction))
     assert_allclose(kept.stationary, reaction.stationary)

@@ -147,6 +147,7 @@ class Traffic(Callback):
 
 
 @pytest.mark.parametrize(("shards", "merges", "features", "passes"), [(3, 1, 2, 5), (12, 3, 6, 4)])
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")  # older Dask
 def test_passes_tasks_and_rows_are_as_documented(shards, merges, features, passes):
     import dask
 

@@ -66,7 +66,9 @@ def to_host(x: Array) -> NDArray[Any]:
         return np.asarray(x)
     if hasattr(x, "resolve_conj"):  # torch
         return x.numpy(force=True)
-    return x.get() if on_accelerator(x) else np.from_dlpack(x)
+    if on_accelerator(x):
+        return x.get()
+    return np.require(np.from_dlpack(x), requirements="W")  # NumPy 2.1 makes it read-only
 
 
 def host_dtype(x: Array) -> np.dtype[Any]:

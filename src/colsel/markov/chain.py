@@ -320,9 +320,9 @@ class Chain(Network):
 
         Examples:
             >>> from colsel.markov import Chain
-            >>> ring = Chain.from_rates([[0, 1, 0], [0, 0, 1], [1, 0, 0]])
+            >>> ring = Chain.from_rates([[0, 2, 0], [0, 0, 2], [2, 0, 0]])
             >>> ring.timescales().round(2), ring.periods().round(2)
-            (array([0.67]), array([7.26]))
+            (array([0.33]), array([3.63]))
         """
         return spectrum.timescales_and_periods(self, check_count(m, "m", len(self) - 1))[1]
 

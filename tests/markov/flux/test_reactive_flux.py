@@ -109,7 +109,7 @@ def test_no_more_than_the_most_pathways():
 
 def test_no_flux_between_components():
     pair = np.array([[0, 1.0], [1, 0]])
-    flux = Chain.from_graph(sparse.block_diag([pair] * 3)).reactive_flux(0, 2)
+    flux = Chain.from_graph(sparse.block_diag([sparse.csr_array(pair)] * 3)).reactive_flux(0, 2)
     assert flux.rate == flux.total == flux.net.nnz == 0
     assert flux.pathways().paths == ()
 
