@@ -138,7 +138,7 @@ def _correlations(fitted: Expansion, unit: float, pool: Centres, shard: Shard) -
 
     # A few tiles at a time, so that their products need no more memory for more rows.
     total = np.zeros((gaps.shape[1], len(pool)))
-    for part in tiles(len(weights), 16 * _TILE):
+    for part in tiles(weights.shape[0], 16 * _TILE):
         X = take(shard.X, part)
         total += sum(over_tiles(partial(product, X, gaps[part, :]), X, pool))
     return total.T
