@@ -68,6 +68,13 @@ def test_a_far_outlier_takes_one_pick_and_spoils_no_others():
     assert error_of(X, picks[picks < len(X)]) < 1.1 * SampleSelector(30).fit(X).error_
 
 
+def test_a_few_far_rows_are_not_lost_among_many():
+    X = cloud(3000, 30)
+    X[:6] += 40 * np.eye(30)[[0, 0, 1, 1, 2, 2]]
+    picks = SampleSelector(20).fit(X).indices_
+    assert sorted(picks[picks < 6] // 2) == [0, 1, 2]
+
+
 def test_copies_are_picked_last():
     X = np.repeat(cloud(5), 10, axis=0)
     model = SampleSelector(8).fit(X)

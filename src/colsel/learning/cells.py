@@ -68,14 +68,16 @@ class Points:
     def _tiles(self, function: Callable[[slice], T], centres: Array) -> list[T]:
         return map_tiles(function, self.n, min(centres.shape[0], _WIDEST), self.weights)
 
-    def nearest(self, centres: Array) -> Indices:
-        """For each dense row, the nearest of the `centres`."""
+    def nearest(self, centres: Array, others: bool = False) -> Indices:
+        """For each dense row, the nearest of the `centres`. With `others`, row i skips centre i."""
 
         halves = _row_norms(centres) / 2
 
         def search(rows: slice) -> Indices:
             closeness = self.X[rows] @ centres.T
             closeness -= halves
+            if others:
+                np.fill_diagonal(closeness[:, rows], -np.inf)
             return closeness.argmax(axis=1)
 
         return np.concatenate(self._tiles(search, centres))

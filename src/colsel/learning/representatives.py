@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from colsel._base.arrays import Indices, squared_norms, to_host
+from colsel._base.arrays import Array, Indices, squared_norms, to_host
 from colsel._base.stopping import StopReason, picks_to_reach
 from colsel.learning.cells import Cells, Points
 from colsel.linalg.sampling import sample
@@ -29,6 +29,9 @@ _SINGLE = 1e-3
 """Single precision serves while squared distances to neighbours are this share of squared norms."""
 _ROUNDS = 10
 _REFINED_ROUNDS = 100
+_ROUNDS_A_JUMP = 3
+_JUMPS = 32
+"""Every third round, up to this many centres may jump to rows that are served badly."""
 _LEADING = 64
 _RANDOM = 32
 """A sketch has this many leading directions, and random ones that keep the other rows apart."""
@@ -164,7 +167,11 @@ def _centred(points: Points, picks: Indices, request: Request) -> Indices:
     fixed = len(request.include)
     centres = points.X[picks]
     labels = np.full(points.n, -1)
-    for _ in range(_REFINED_ROUNDS if request.refine else _ROUNDS):
+    for done in range(_REFINED_ROUNDS if request.refine else _ROUNDS):
+        if done % _ROUNDS_A_JUMP == 1:
+            cells, rows = _jumps(points, centres, labels, np.append(picks, request.exclude), fixed)
+            picks[cells] = rows
+            centres[cells] = points.X[rows]
         before = labels
         labels = points.nearest(centres)
         labels[picks] = np.arange(count)  # so that each cell has a row that may be picked
@@ -177,3 +184,42 @@ def _centred(points: Points, picks: Indices, request: Request) -> Indices:
     distances[request.include] = -1
     order = np.lexsort((distances, labels))
     return order[labels[order].searchsorted(np.arange(count))]
+
+
+def _jumps(
+    points: Points, centres: Array, labels: Indices, barred: Indices, fixed: int
+) -> tuple[list[int], list[int]]:
+    """The cells whose centres would serve better at some far rows, and those rows.
+
+    A kernel cannot tell far from very far, and Lloyd's rounds make only short moves, so neither
+    finds a few rows that lie far from all the rest.
+    """
+    count = len(centres)
+    gaps = squared_norms(points.X - centres[labels], 1)
+    misfits = points.weights * gaps
+    misfits[barred] = 0
+    candidates = np.argsort(-misfits)[: min(_JUMPS, np.count_nonzero(misfits))]
+
+    # Giving a cell to its neighbour costs at most its weight times their squared distance. Less,
+    # by Ward's formula, if the neighbour can move.
+    sizes = np.bincount(labels, points.weights)
+    neighbours = Points(centres, sizes).nearest(centres, others=True)
+    shares = sizes[neighbours] / (sizes + sizes[neighbours]).clip(min=np.finfo(float).tiny)
+    shares[neighbours < fixed] = 1
+    costs = sizes * shares * squared_norms(centres - centres[neighbours], 1)
+    costs[:fixed] = np.inf
+
+    cells: list[int] = []
+    rows: list[int] = []
+    if count == 1:
+        return cells, rows
+    reached = points.squared_distances(slice(None), points.X[candidates]).T
+    for row, distances in zip(candidates, reached, strict=True):
+        cell = int(costs.argmin())
+        if points.weights @ (gaps - distances).clip(min=0) > costs[cell]:
+            cells.append(cell)
+            rows.append(row)
+            gaps = np.minimum(gaps, distances)
+            costs[[cell, neighbours[cell]]] = np.inf
+            costs[neighbours == cell] = np.inf
+    return cells, rows
