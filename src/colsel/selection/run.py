@@ -89,7 +89,13 @@ def first_state(operator: PSDOperator, request: Request, plan: Plan) -> Residual
         return residual
     noise = 0.0 if request.noise is None else on_host(take(request.noise, include))
     triangle = pivot_triangle(on_host(take(request.factor, include)), noise)
-    residual.advance(Proposal(include, inverse_of_pivots(triangle), request.factor))
+    if not residual.target and residual.traits.diagonal == "known":
+        # Only targets and probes need more of the inverse than its diagonal.
+        pivots = triangle.diagonal()
+        transform = np.diag(1 / np.where(pivots == 0, np.inf, pivots))
+    else:
+        transform = inverse_of_pivots(triangle)
+    residual.advance(Proposal(include, transform, request.factor))
     return residual
 
 
