@@ -50,6 +50,16 @@ def main(folder=None, data=None):
     print(f"held-out RMSE with {COUNTS} sensors: {ours.round(3)}; pivoted QR: {usual.round(3)}")
     assert data or ((ours < usual).all() and ours[-1] < 0.8 * usual[-1])
 
+    # Every fifth sensor dies. The error bars should still hold.
+    readings = test[:, models[2].sensors_]
+    readings[:, ::5] = np.nan
+    rebuilt, std = models[2].reconstruct(readings, return_std=True)
+    unread = ~models[2].mask_
+    unread[models[2].sensors_] = False
+    covered = np.mean(abs(rebuilt - test)[:, unread] < 1.96 * std[:, unread])
+    print(f"with a fifth of {COUNTS[2]} sensors dead, 95% intervals cover {covered:.0%}")
+    assert covered > 0.9
+
     if folder:
         from colsel.plots.figures import new_figure, save_figure
 

@@ -1,6 +1,7 @@
 """Representative samples, their weights, and streams, against distances by brute force."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +192,11 @@ def test_batches_may_be_short_and_may_follow_fit(store):
     assert trace_error(features, both) < 1.3 * trace_error(whole.fit(both), both)
     with pytest.raises(InputError, match="precomputed"):
         Nystroem("precomputed").partial_fit(np.eye(3))
+
+
+def test_a_released_pickle_stays_linear():
+    path = Path(__file__).parents[1] / "saved" / "version_1" / "SampleSelector.pickle"
+    model = pickle.loads(path.read_bytes())
+    assert model.kernel == "linear" and model.weights_ is None
+    with pytest.raises(InputError, match="fit it again"):
+        model.partial_fit(cloud(d=model.n_features_in_))

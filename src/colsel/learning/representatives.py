@@ -194,7 +194,10 @@ def _jumps(
     A kernel cannot tell far from very far, and Lloyd's rounds make only short moves, so neither
     finds a few rows that lie far from all the rest.
     """
-    count = len(centres)
+    cells: list[int] = []
+    rows: list[int] = []
+    if len(centres) == 1:
+        return cells, rows
     gaps = squared_norms(points.X - centres[labels], 1)
     misfits = points.weights * gaps
     misfits[barred] = 0
@@ -202,17 +205,13 @@ def _jumps(
 
     # Giving a cell to its neighbour costs at most its weight times their squared distance. Less,
     # by Ward's formula, if the neighbour can move.
-    sizes = np.bincount(labels, points.weights)
+    sizes: Array = np.bincount(labels, points.weights)
     neighbours = Points(centres, sizes).nearest(centres, others=True)
     shares = sizes[neighbours] / (sizes + sizes[neighbours]).clip(min=np.finfo(float).tiny)
     shares[neighbours < fixed] = 1
     costs = sizes * shares * squared_norms(centres - centres[neighbours], 1)
     costs[:fixed] = np.inf
 
-    cells: list[int] = []
-    rows: list[int] = []
-    if count == 1:
-        return cells, rows
     reached = points.squared_distances(slice(None), points.X[candidates]).T
     for row, distances in zip(candidates, reached, strict=True):
         cell = int(costs.argmin())
