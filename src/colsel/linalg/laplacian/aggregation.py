@@ -17,10 +17,11 @@ from colsel.linalg.jit import kernel
 from colsel.linalg.laplacian.elimination import invert_two_sided
 
 _COARSEST = 200  # a dense inverse of this size costs less than a sweep of the finest level
+_CHEAP = 4  # two visits to a level that is so much smaller keep the cycle's cost linear
 _MOST_LEVELS = 40
 _STRONG = 0.1  # a state may join a neighbour whose weight is this fraction of its largest
 _FIRST_SWEEPS = 4  # these give each well its shape before the aggregates are chosen
-_MOST_CYCLES = 30
+_MOST_CYCLES = 100
 _SETTLED = 0.1  # the change in a log share that is too small to matter to a preconditioner
 _FAINT_LEAK = 1e-150  # ends the long walk, so that its times are finite in a closed class too
 
@@ -44,33 +45,31 @@ class Level:
         return matrix
 
 
-@dataclass
 class Aggregates:
     """The aggregate of each state of a level, and the state's share of it."""
 
-    groups: Ints
-    shares: Floats
+    def __init__(self, groups: Ints, inward: Any) -> None:
+        self.groups = groups
+        self.shares = np.ones(len(groups))
+        self.count = int(groups.max()) + 1
 
-    @cached_property
-    def members(self) -> Ints:
-        """The states, aggregate by aggregate."""
-        return np.argsort(self.groups, kind="stable")
+        # The coarse edges, and the one that each fine edge adds to. They never change.
+        start = np.zeros(self.count + 1, inward.indptr.dtype)
+        columns = np.empty_like(inward.indices)
+        self._slots = np.empty(inward.nnz, np.uint32)
+        members = np.argsort(groups, kind="stable")
+        _find_slots(inward.indptr, inward.indices, groups, members, start, columns, self._slots)
+        self._pattern = (columns[: start[-1]].copy(), start)
 
     def coarsen(self, level: Level, free: Mask) -> Level:
         """The chain on the aggregates of the `free` states. The leak must cover the others."""
-        count = int(self.groups.max()) + 1
         shares = self.shares * free
         fine = level.inward
-        start = np.zeros(count + 1, fine.indptr.dtype)
-        columns = np.empty_like(fine.indices)
-        weights = np.empty(fine.nnz)
-        _sum_edges(
-            fine.indptr, fine.indices, fine.data, self.groups, self.members, shares, free,
-            start, columns, weights,
-        )  # fmt: skip
-        parts = (weights[: start[-1]].copy(), columns[: start[-1]].copy(), start)
-        leak = np.bincount(self.groups, shares * level.leak, count).astype(float)
-        return Level(sparse.csr_array(parts, (count, count)), leak)
+        weights = np.zeros(len(self._pattern[0]) + 1)
+        _sum_edges(fine.indptr, fine.indices, fine.data, self._slots, shares, free, weights)
+        inward = sparse.csr_array((weights[1:], *self._pattern), (self.count, self.count))
+        leak = np.bincount(self.groups, shares * level.leak).astype(float)
+        return Level(inward, leak)
 
 
 def aggregate(inward: Any) -> tuple[list[Aggregates], Floats]:
@@ -90,6 +89,11 @@ def aggregate(inward: Any) -> tuple[list[Aggregates], Floats]:
     return hierarchy, times / times.max()
 
 
+def visits(states: int, aggregates: int) -> int:
+    """How often a cycle goes down to the next level: twice if that helps, and costs little."""
+    return 2 if _COARSEST < aggregates < states / _CHEAP else 1
+
+
 def _improve(
     level: Level, starts: Floats, times: Floats, hierarchy: list[Aggregates], depth: int
 ) -> Floats:
@@ -105,7 +109,7 @@ def _improve(
     if is_new:
         if depth == _MOST_LEVELS:
             raise NumericalError("this chain has too many separate parts to solve by iteration")
-        hierarchy.append(Aggregates(_choose_groups(inward, times), np.ones(n)))
+        hierarchy.append(Aggregates(_choose_groups(inward, times), inward))
 
     # The coarse chain moves time between aggregates, and leaves the shares within each.
     step = hierarchy[depth]
@@ -113,7 +117,8 @@ def _improve(
     step.shares = np.maximum(times / sums[step.groups], _FAINT_LEAK)
     coarse = step.coarsen(level, np.ones(n, bool))
     coarse_starts = np.bincount(step.groups, starts).astype(float)
-    sums = _improve(coarse, coarse_starts, sums, hierarchy, depth + 1)
+    for _ in range(visits(n, step.count)):
+        sums = _improve(coarse, coarse_starts, sums, hierarchy, depth + 1)
     return step.shares * sums[step.groups]
 
 
@@ -176,25 +181,35 @@ def _sweep(
 
 
 @kernel
-def _sum_edges(
-    start: Ints, columns: Ints, weights: Floats, groups: Ints, members: Ints, shares: Floats,
-    free: Mask, coarse_start: Ints, coarse_columns: Ints, coarse_weights: Floats,
+def _find_slots(
+    start: Ints, columns: Ints, groups: Ints, members: Ints, coarse_start: Ints,
+    coarse_columns: Ints, slots: Ints,
 ) -> None:  # fmt: skip
-    """Add up the edges between aggregates, each times the share of the state that it leaves."""
-    place = np.full(len(coarse_start), -1)
-    end = 0
+    """List the coarse edges, and number them from 1. An edge within an aggregate gets slot 0."""
+    latest = np.zeros(len(coarse_start), np.int64)
+    count = 0
     for state in members:
         group = groups[state]
+        for e in range(start[state], start[state + 1]):
+            other = groups[columns[e]]
+            if other == group:
+                slots[e] = 0
+                continue
+            if latest[other] <= coarse_start[group]:  # its slot is from an earlier row
+                coarse_columns[count] = other
+                count += 1
+                latest[other] = count
+            slots[e] = latest[other]
+        coarse_start[group + 1] = count
+
+
+@kernel
+def _sum_edges(
+    start: Ints, columns: Ints, weights: Floats, slots: Ints, shares: Floats, free: Mask,
+    coarse: Floats,
+) -> None:  # fmt: skip
+    """Add up the edges into free states, each times the share of the state that it leaves."""
+    for state in range(len(free)):
         if free[state]:
             for e in range(np.uint64(start[state]), np.uint64(start[state + 1])):
-                source = np.uint64(columns[e])
-                other = np.uint64(groups[source])
-                if place[other] < coarse_start[group]:
-                    if groups[source] == group:
-                        continue
-                    place[other] = end
-                    coarse_columns[end] = other
-                    coarse_weights[end] = 0.0
-                    end += 1
-                coarse_weights[np.uint64(place[other])] += shares[source] * weights[e]
-        coarse_start[group + 1] = end
+                coarse[slots[e]] += shares[np.uint64(columns[e])] * weights[e]

@@ -15,7 +15,8 @@ from colsel.linalg.laplacian.elimination import invert_two_sided
 from colsel.linalg.laplacian.multigrid import Cycle, Multigrid
 
 ACCURACY = 1e-11
-_DEEP = 1e7  # over this many jumps, rounding errors would add up to more than the accuracy
+_DEEP = 1e6  # over this many jumps, rounding errors add up to more than the accuracy
+_SEARCH = 10  # but with no well at all, finding one state takes a few jumps for each of the others
 _MOST_ANCHORS = 100
 _MOST_JUMPS = 1e10  # beyond this, a residual at the accuracy proves nothing
 
@@ -39,7 +40,8 @@ class AnchoredSolver:
     def _deepest_state(self) -> int | None:
         """The busiest state of the well that takes most jumps to leave, if that is too many."""
         jumps = self._cycle.solve(self._degrees[:, None])[:, 0]
-        if not jumps.max() > _DEEP or len(self.anchors) == _MOST_ANCHORS:
+        deep = max(_DEEP, _SEARCH * len(jumps))
+        if not jumps.max() > deep or len(self.anchors) == _MOST_ANCHORS:
             return None
         in_well = (jumps >= jumps.max() / 2).astype(float)
         visits = self._cycle.solve_left(in_well[:, None])[:, 0] * self._degrees

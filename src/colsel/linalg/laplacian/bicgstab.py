@@ -62,7 +62,7 @@ class _Run:
         reached = _reached(sources.start, sources.columns, cycle.free, self.right)
         signed = _largest(-self.right) > 0
         self.residual[:] = self.right
-        cycle.apply(self.residual, self.error, self.left)
+        cycle.apply(self.residual, self.error, self.left, twice=True)
         sizes = self._weigh(reached)
         sizes *= signed  # an entry that is a difference is judged by the size of its terms
 
@@ -74,7 +74,7 @@ class _Run:
             _settle(self.x, reached, signed)
             cycle.multiply(self.x, self.residual, self.left)
             _significant(self.right, cycle.totals, self.x, self.residual)
-            cycle.apply(self.residual, self.error, self.left)
+            cycle.apply(self.residual, self.error, self.left, twice=True)
             least = np.maximum(self.floor * _largest(self.x), _TINY)
             worst = _worst(self.error, self.residual, cycle.totals, self.x, sizes, least, reached)
             if worst.max() <= _SLACK * tol:
@@ -88,13 +88,13 @@ class _Run:
     def _weigh(self, reached: Ints) -> Floats:
         """Set the weights from the size of correction that the residual calls for; return it."""
         sizes = zero_block(len(self.x))
-        self.cycle.apply(abs(self.residual), sizes, self.left)
+        self.cycle.apply(abs(self.residual), sizes, self.left, twice=False)
         _invert_sizes(sizes, reached, self.weights)
         return sizes
 
     def _operator(self, block: Floats, out: Floats) -> None:
         self.cycle.multiply(block, self.residual, self.left)
-        self.cycle.apply(self.residual, out, self.left)
+        self.cycle.apply(self.residual, out, self.left, twice=True)
 
     def _dot(self, a: Floats, b: Floats) -> Floats:
         total = np.empty(WIDTH)

@@ -5,12 +5,16 @@ the sum of a row's weights and its leak, so every entry keeps its relative accur
 decades the weights span. The diagonal of `weights` is never read.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from colsel._base.types import Floats
+
+SmallInverse = Callable[[Floats, Floats], Floats]
 
 LAPACK_STATES = 127
 """On more states SciPy's BLAS would start its threads, which then spin against NumPy's."""
@@ -91,22 +95,24 @@ def invert_panel(panel: Floats, rest: Floats) -> None:
     panel[:, width:] = across
 
 
-def invert_two_sided(weights: Floats, leak: Floats) -> None:
-    """`invert_in_place` for weights that are not symmetric. Row = from."""
+def invert_two_sided(weights: Floats, leak: Floats, small: SmallInverse = _gauss_jordan) -> None:
+    """`invert_in_place` for weights that are not symmetric, with `small` for the least blocks."""
     if len(leak) <= _UNBLOCKED:
-        weights[:] = _gauss_jordan(weights, leak)
+        weights[:] = small(weights, leak)
         return
     half = len(leak) // 2
     panel = weights[:half]
     inward = weights[half:, :half]
     rest = weights[half:, half:]
-    fill, leaked = eliminate_two_sided(panel, inward, leak[:half])
+    fill, leaked = eliminate_two_sided(panel, inward, leak[:half], small)
     rest += fill
-    invert_two_sided(rest, leak[half:] + leaked)
+    invert_two_sided(rest, leak[half:] + leaked, small)
     finish_two_sided(panel, inward, rest)
 
 
-def eliminate_two_sided(panel: Floats, inward: Floats, leak: Floats) -> tuple[Floats, Floats]:
+def eliminate_two_sided(
+    panel: Floats, inward: Floats, leak: Floats, small: SmallInverse
+) -> tuple[Floats, Floats]:
     """`eliminate_panel`, where the weights `inward` from the other states are their own.
 
     They become the time that each of those states sends into each state of the group.
@@ -114,7 +120,7 @@ def eliminate_two_sided(panel: Floats, inward: Floats, leak: Floats) -> tuple[Fl
     width = len(panel)
     inverse = panel[:, :width]
     outward = panel[:, width:]
-    invert_two_sided(inverse, leak + outward.sum(axis=1))
+    invert_two_sided(inverse, leak + outward.sum(axis=1), small)
     outward[:] = inverse @ outward
     fill = inward @ outward
     inward[:] = inward @ inverse

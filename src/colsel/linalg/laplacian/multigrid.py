@@ -13,7 +13,7 @@ from colsel._base.arrays import Indices
 from colsel._base.threads import tiles
 from colsel._base.types import Floats, Ints
 from colsel.linalg.jit import kernel
-from colsel.linalg.laplacian.aggregation import Level, aggregate
+from colsel.linalg.laplacian.aggregation import Level, aggregate, visits
 from colsel.linalg.laplacian.lanes import WIDTH, fma, gather, load, scatter, store, zero_block
 
 
@@ -64,8 +64,10 @@ class _Stage(NamedTuple):
     """One level of the cycle. Each pair is for the right side and then for the left."""
 
     rows: tuple[Rows, Rows]
+    totals: Floats
     inverse_totals: Floats
     groups: Ints
+    count: int
     shares: tuple[Floats, Floats]
 
 
@@ -89,26 +91,35 @@ class Cycle:
             free = totals > 0
             inverse = np.divide(1, totals, out=np.zeros(len(free)), where=free)
             shares = (step.shares * free, free.astype(float))
-            self._stages.append(_Stage(rows, inverse, step.groups, shares))
+            self._stages.append(_Stage(rows, totals, inverse, step.groups, step.count, shares))
             level = step.coarsen(level, free)
             outward = level.inward.T.tocsr()
             rows = (Rows.of(outward), Rows.of(outward.T.tocsr()))
             totals = level.totals
         self._coarsest = level.inverse()
 
-    def apply(self, block: Floats, out: Floats, left: bool, depth: int = 0) -> None:
-        """Put the rough inverse, or its transpose, times `block` in `out`, in the grid's order."""
+    def apply(self, block: Floats, out: Floats, left: bool, twice: bool, depth: int = 0) -> None:
+        """Put the rough inverse, or its transpose, times `block` in `out`, in the grid's order.
+
+        Visiting the coarse levels `twice` (a W-cycle) makes a better preconditioner, but subtracts.
+        """
         if depth == len(self._stages):
             np.matmul(self._coarsest.T if left else self._coarsest, block, out=out)
             return
         stage = self._stages[depth]
         rows = stage.rows[left]
-        count = int(stage.groups.max()) + 1
-        residual = zero_block(count)
-        correction = zero_block(count)
+        residual = zero_block(stage.count)
+        correction = zero_block(stage.count)
         _sweep_up(*rows, stage.inverse_totals, block, out)
         _restrict(*rows, stage.groups, stage.shares[left], out, residual)
-        self.apply(residual, correction, left, depth + 1)
+        self.apply(residual, correction, left, twice, depth + 1)
+        if twice and visits(len(block), stage.count) > 1:
+            below = self._stages[depth + 1]
+            second = zero_block(stage.count)
+            _multiply(*below.rows[left], below.totals, correction, second)
+            residual -= second
+            self.apply(residual, second, left, twice, depth + 1)
+            correction += second
         _prolong(stage.groups, stage.shares[not left], correction, out)
         _sweep_down(*rows, stage.inverse_totals, block, out)
 
@@ -131,7 +142,7 @@ class Cycle:
         out = zero_block(len(matrix))
         for columns in tiles(matrix.shape[1], WIDTH):
             gather(matrix, columns.start, self.grid.order, block)
-            self.apply(block, out, left)
+            self.apply(block, out, left, twice=False)
             scatter(out, self.grid.order, columns.start, solution)
         return solution
 

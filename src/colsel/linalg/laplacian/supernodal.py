@@ -69,7 +69,8 @@ class SupernodalFactor:
         states = pattern.rows[pattern.start[node] : pattern.start[node + 1]]
         panel[:, :width] += np.triu(mirror[:, :width], 1).T
         if self._two_sided:
-            fill, leaked = eliminate_two_sided(panel, mirror[:, width:].T, leak[states[:width]])
+            inward = mirror[:, width:].T
+            fill, leaked = eliminate_two_sided(panel, inward, leak[states[:width]], _small_inverse)
             mirror[:, :width] = panel[:, :width].T
             _exchange(*self._layout, self.mirror, node, fill.T.ravel(), places, False)
         else:
@@ -179,6 +180,33 @@ def _add(target: Floats, at: int, factor: float, source: Floats, since: int, cou
 
 
 @kernel
+def _gauss_jordan(panels: Floats, at: int, width: int, height: int, leak: Floats) -> None:
+    """Multiply a panel and its `leak` by the inverse B among its states, and put B in its square."""
+    for r in range(width):
+        row = at + r * height
+        pivot = leak[r]
+        for c in range(r + 1, height):
+            pivot += panels[row + c]
+        scale = 1 / pivot if pivot else 0.0  # a grounded state has no weights
+        panels[row + r] = 1
+        leak[r] *= scale
+        for c in range(height):
+            panels[row + c] *= scale
+        for other in range(width):
+            if other != r:
+                weight = panels[at + other * height + r]
+                panels[at + other * height + r] = 0.0
+                leak[other] += weight * leak[r]
+                _add(panels, at + other * height, weight, panels, row, height)
+
+
+def _small_inverse(weights: Floats, leak: Floats) -> Floats:
+    inverse = np.array(weights, order="C")
+    _gauss_jordan(inverse.ravel(), 0, len(leak), len(leak), leak.copy())
+    return inverse
+
+
+@kernel
 def _eliminate(
     first: Ints, start: Ints, rows: Ints, offset: Ints, owner: Ints, panels: Floats,
     mirror: Floats, two_sided: bool, leak: Floats, begin: int, end: int, square: Floats,
@@ -193,20 +221,7 @@ def _eliminate(
                 panels[at + r * height + c] = mirror[at + c * height + r]
             for c in range(below):
                 inward[r * below + c] = mirror[at + r * height + width + c]
-        for r in range(width):
-            row, pivot = at + r * height, leak[state + r]
-            for c in range(r + 1, height):
-                pivot += panels[row + c]
-            scale = 1 / pivot if pivot else 0.0
-            panels[row + r] = 1
-            leak[state + r] *= scale
-            for c in range(height):
-                panels[row + c] *= scale
-            for other in range(width):
-                if other != r:
-                    weight, panels[at + other * height + r] = panels[at + other * height + r], 0.0
-                    leak[state + other] += weight * leak[state + r]
-                    _add(panels, at + other * height, weight, panels, row, height)
+        _gauss_jordan(panels, at, width, height, leak[state : state + width])
         for c in range(below):
             for later in range(c, below):
                 square[c * below + later] = 0
