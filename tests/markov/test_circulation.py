@@ -7,6 +7,7 @@ from scipy import sparse
 
 from colsel import InputError, gallery, io
 from colsel.markov import Chain, chain_from_counts, implied_timescales
+from colsel.markov.build import circulation
 from tests.markov import directed_reference as reference
 from tests.markov.directed_reference import ring
 
@@ -168,3 +169,14 @@ def test_a_file_of_trajectories_is_made_reversible_on_request(tmp_path):
     assert not io.read_chain(tmp_path / "walk.npy").reversible
     assert io.read_chain(tmp_path / "walk.npy", reversible=True).reversible
     assert io.read_chain(tmp_path / "walk.npy", reversibilize=True).reversible
+
+
+@pytest.mark.parametrize("driven", [False, True])
+def test_large_counts_are_judged_without_the_reversible_estimate_only_if_plain(driven):
+    """Short runs that all slide down a slope have large net counts, and no circulation."""
+    slope = sparse.diags_array([np.full(44, 0.3), np.full(44, 0.1)], offsets=[1, -1])
+    around = ring(45, 0.3, 0.1) if driven else ring(45, 0.2, 0.2)
+    counts = 500 * lazy(sparse.kronsum(slope, around)).tocsr()
+    counts.data = np.random.default_rng(0).poisson(counts.data).astype(float)
+    assert circulation.plainly_circulates(counts, 1, True) == driven
+    assert chain_from_counts(counts).reversible != driven

@@ -181,7 +181,7 @@ def _add(target: Floats, at: int, factor: float, source: Floats, since: int, cou
 
 @kernel
 def _gauss_jordan(panels: Floats, at: int, width: int, height: int, leak: Floats) -> None:
-    """Multiply a panel and its `leak` by the inverse B among its states, and put B in its square."""
+    """Multiply a panel and its `leak` by the inverse among its states, which its square takes."""
     for r in range(width):
         row = at + r * height
         pivot = leak[r]

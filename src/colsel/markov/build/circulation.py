@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from colsel._base.arrays import Indices
 from colsel._base.types import Floats
 from colsel.linalg.laplacian import Laplacian
-from colsel.markov.graphs import sources, with_entries
+from colsel.markov.graphs import off_diagonal, sources, with_entries
 
 _RARE = 1e-6
 """The chance that a test calls the counts of a reversible chain driven."""
@@ -25,18 +24,26 @@ MOST_OVERLAP = 50
 """The most times that a matrix of counts is believed to have counted one event."""
 _FAINT = 0.04
 """A mean squared asymmetry of the busy edges that overlap may explain: a fifth of their moves."""
+_PLAIN = 3.0
+"""The margin, as a factor on the variances, that makes a circulation plain."""
+_GENTLE = 0.3
+_STEEP_SHARE = 0.05
+"""Up to this slope the odds are linear in it, to well within `_FAINT`. Few moves may be steeper."""
 
 
 @dataclass(frozen=True)
 class _Surplus:
     """For each edge x → y, both ways: the count less the reversible one, and its noise."""
 
-    x: Indices
-    y: Indices
+    moves: Any
+    """The counts of both directions together, as CSR."""
     net: Floats
-    moves: Floats
-    """The counts of both directions together."""
     variances: Floats
+
+
+def _cycles(graph: Any) -> int:
+    """The independent cycles of a connected symmetric graph."""
+    return graph.nnz // 2 - graph.shape[0] + 1
 
 
 def circulates(counts: Any, flux: Any, stationary: Floats, overlap: float, known: bool) -> bool:
@@ -45,8 +52,7 @@ def circulates(counts: Any, flux: Any, stationary: Floats, overlap: float, known
     One event may have been counted up to `overlap` times, as by a sliding window. If that is not
     `known` for sure, the counts may show that it was more.
     """
-    cycles = flux.nnz // 2 - len(stationary) + 1
-    if not cycles:
+    if not _cycles(flux):
         return False
     x = sources(flux)
     y = flux.indices
@@ -55,13 +61,47 @@ def circulates(counts: Any, flux: Any, stationary: Floats, overlap: float, known
     backward = flux.data * per_flux[y]
     moves = forward + backward
     net = counts[x, y] - forward
-    variances = forward * backward / moves
-    if not known and cycles > _FEW_CYCLES and overlap >= 1:
-        overlap = max(overlap, _apparent_overlap(net**2 / variances, moves))
-    surplus = _Surplus(x, y, net / overlap, moves / overlap, variances / overlap)
-    if _edges_differ(surplus, cycles, overlap):
-        return True
-    return cycles > _FEW_CYCLES and _slow_modes_turn(surplus, with_entries(flux, moves))
+    return _too_large(
+        _Surplus(with_entries(flux, moves), net, forward * backward / moves), overlap, known
+    )
+
+
+def plainly_circulates(counts: Any, overlap: float, known: bool) -> bool:
+    """Whether one solve shows a circulation so strong that the reversible estimate is not needed.
+
+    That estimate takes hundreds of steps on a large driven chain. Its first gives the log odds of
+    each edge, if they are small.
+    """
+    pairs = off_diagonal(counts)
+    pairs = pairs + 1j * pairs.T.tocsr()
+    moves = pairs.data.real + pairs.data.imag
+    half_net = (pairs.data.real - pairs.data.imag) / 2
+    graph = with_entries(pairs, moves)
+    if (4 * half_net**2 / moves).mean() < _PLAIN / 2:
+        return False
+
+    # The part of the net counts that a gradient explains.
+    x = sources(graph)
+    y = graph.indices
+    laplacian = Laplacian(graph)
+    solver = laplacian.grounded(np.array([laplacian.degrees.argmax()]))
+    potential = solver.solve(np.bincount(x, half_net).astype(float)[:, None], 1e-6)[:, 0]
+    slopes = potential[x] - potential[y]
+    steep = abs(slopes) > _GENTLE
+    if moves[steep].sum() > _STEEP_SHARE * moves.sum():
+        return False
+    net = np.where(steep, 0, half_net - moves * slopes)
+    if 4 * (net**2 / moves).sum() < _FAINT * moves.sum():
+        return False
+    return _too_large(_Surplus(graph, net, moves / 4), _PLAIN * overlap, known)
+
+
+def _too_large(surplus: _Surplus, overlap: float, known: bool) -> bool:
+    many = _cycles(surplus.moves) > _FEW_CYCLES
+    if not known and many and overlap >= 1:
+        squares = surplus.net**2 / surplus.variances
+        overlap = max(overlap, _apparent_overlap(squares, surplus.moves.data))
+    return _edges_differ(surplus, overlap) or (many and _slow_modes_turn(surplus, overlap))
 
 
 def _apparent_overlap(squares: Floats, moves: Floats) -> float:
@@ -78,23 +118,23 @@ def _apparent_overlap(squares: Floats, moves: Floats) -> float:
     return 2 * scatter  # the fit has absorbed up to half of the scatter
 
 
-def _edges_differ(surplus: _Surplus, cycles: int, overlap: float) -> bool:
+def _edges_differ(surplus: _Surplus, overlap: float) -> bool:
     """Pearson's test, with the χ² law stretched to the variance that small counts give it."""
     from scipy.special import chdtri
 
-    statistic = (surplus.net**2 / surplus.variances).sum() / 2
-    kurtosis = 1 / (surplus.variances * overlap) - 6 / (surplus.moves * overlap)
+    statistic = (surplus.net**2 / surplus.variances).sum() / 2 / overlap
+    kurtosis = 1 / surplus.variances - 6 / surplus.moves.data
     stretch = max(1 + kurtosis.mean() / 2, 1.0)
-    return bool(statistic > stretch * chdtri(cycles / stretch, _RARE))
+    return bool(statistic > stretch * chdtri(max(_cycles(surplus.moves), 1) / stretch, _RARE))
 
 
-def _slow_modes_turn(surplus: _Surplus, moves: Any) -> bool:
+def _slow_modes_turn(surplus: _Surplus, overlap: float) -> bool:
     """Whether the walk goes round in the plane of two slow modes.
 
     A drift that is faint on each edge adds up along a long cycle, where Pearson's test would
     lose it among the many short ones.
     """
-    laplacian = Laplacian(moves)
+    laplacian = Laplacian(surplus.moves)
     visits = laplacian.degrees[:, None]
     solver = laplacian.grounded(np.array([visits.argmax()]))
     modes = np.random.default_rng(0).standard_normal((len(visits), _SLOW_MODES)) / np.sqrt(visits)
@@ -105,11 +145,12 @@ def _slow_modes_turn(surplus: _Surplus, moves: Any) -> bool:
     modes = np.linalg.svd(np.sqrt(visits) * modes, full_matrices=False)[0] / np.sqrt(visits)
 
     # Each edge sweeps out an area in the plane, and the areas of the net counts must cancel.
-    here = modes.T[:, surplus.x]
-    there = modes.T[:, surplus.y]
+    here = modes.T[:, sources(surplus.moves)]
+    there = modes.T[:, surplus.moves.indices]
     for a in range(_SLOW_MODES):
         for b in range(a):
             areas = here[a] * there[b] - here[b] * there[a]
-            if (surplus.net @ areas) ** 2 > 2 * _SPREADS**2 * (surplus.variances @ areas**2):
+            variance = 2 * overlap * (surplus.variances @ areas**2)  # each edge is listed twice
+            if (surplus.net @ areas) ** 2 > _SPREADS**2 * variance:
                 return True
     return False

@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.types import Mask
-from colsel.markov.build.circulation import MOST_OVERLAP, circulates
+from colsel.linalg.laplacian import DENSE_STATES
+from colsel.markov.build.circulation import MOST_OVERLAP, circulates, plainly_circulates
 from colsel.markov.build.clocks import frame_time
 from colsel.markov.build.driven import as_it_is, empty_rows
 from colsel.markov.build.edges import read_square
@@ -130,13 +131,9 @@ def _estimate(observed: _Observed, lag: float, reversible: bool | None) -> Netwo
                 "no two states reach each other at this lag, so no reversible chain fits: use "
                 "longer trajectories, a shorter lag or fewer states, or pass reversible=False"
             )
-        counts = observed.among(kept)
-        flux, stationary = reversible_estimate(counts)
-        known = observed.unit == "frames"
-        if reversible or not circulates(counts, flux, stationary, observed.overlap, known):
-            flux.data /= lag
-            network = Network(flux, stationary, observed.labels[kept], float(lag))
-            return _with_losses(within_range(network), observed, kept)
+        network = _balanced(observed, kept, lag, bool(reversible))
+        if network is not None:
+            return _with_losses(network, observed, kept)
 
     loose = observed.seen[~kept].sum() < _LOOSE_ENDS * observed.seen.sum()
     if drains or not loose or observed.unit == "counts":
@@ -148,6 +145,20 @@ def _estimate(observed: _Observed, lag: float, reversible: bool | None) -> Netwo
         cause = "lead into states that never lead back" if drains else "circulate"
         network = with_notes(network, f"the counts {cause}; reversible=True would ignore that")
     return network
+
+
+def _balanced(observed: _Observed, kept: Mask, lag: float, forced: bool) -> Network | None:
+    """The reversible estimate on the `kept` states; unless `forced`, None if they circulate."""
+    counts = observed.among(kept)
+    known = observed.unit == "frames"
+    large = counts.shape[0] > DENSE_STATES
+    if not forced and large and plainly_circulates(counts, observed.overlap, known):
+        return None
+    flux, stationary = reversible_estimate(counts)
+    if not forced and circulates(counts, flux, stationary, observed.overlap, known):
+        return None
+    flux.data /= lag
+    return within_range(Network(flux, stationary, observed.labels[kept], float(lag)))
 
 
 def _has_sink(observed: _Observed, sets: Indices, kept: Mask) -> bool:

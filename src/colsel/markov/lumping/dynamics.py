@@ -11,6 +11,7 @@ from colsel._base.types import Floats
 from colsel.linalg.krylov.lanczos import BlockLanczos
 from colsel.linalg.laplacian import Laplacian, Solver
 from colsel.markov.chain import Chain
+from colsel.markov.lumping.directed_dynamics import directed_populations
 from colsel.markov.lumping.green import distributions
 from colsel.markov.projection import decay_factors
 
@@ -63,9 +64,11 @@ def telling_times(coarse: Chain) -> Floats:
     return times_between(fastest / _MARGIN, slowest * _MARGIN, count, coarse.lag)
 
 
-def lumping_error(full: Chain, assignments: Indices, coarse: Chain) -> float:
-    """See `Lumping.error`."""
+def lumping_error(full: Chain, assignments: Indices, coarse: Chain, shares: Floats) -> float:
+    """See `Lumping.error`. `shares` has each state's share of its set."""
     times = telling_times(coarse)
+    if not full.reversible:
+        return _directed_error(full, assignments, coarse, shares, times)
     starts, populations = distributions(assignments, full.stationary)
 
     # A start counts by its population, so a rare set needs less accuracy.
@@ -76,9 +79,24 @@ def lumping_error(full: Chain, assignments: Indices, coarse: Chain) -> float:
     return float(abs(exact).sum(axis=(1, 2)).max() / 2)
 
 
+def _directed_error(
+    full: Chain, assignments: Indices, coarse: Chain, shares: Floats, times: Floats
+) -> float:
+    starts, _ = distributions(assignments, shares)
+    found = directed_populations(full, assignments, starts.T.toarray(), times, _ERROR_ACCURACY)
+    for a, start in enumerate(np.eye(len(coarse))):
+        found[:, a] -= coarse.propagate(start, times)
+
+    # A set that empties has no population to count by, so then all count by their sizes.
+    weights = coarse.stationary
+    if not weights.all():
+        weights = np.bincount(assignments) / len(full)
+    return float((abs(found).sum(axis=2) @ weights).max() / 2)
+
+
 def populations_over_time(chain: Chain, assignments: Indices, p0: Floats, times: Floats) -> Floats:
     """times × sets: the sets' populations in the full chain, after a start at `p0`."""
-    if np.linalg.norm(p0 / np.sqrt(chain.stationary)) > _RARE_START:
+    if not chain.reversible or np.linalg.norm(p0 / np.sqrt(chain.stationary)) > _RARE_START:
         return np.array([np.bincount(assignments, p) for p in chain.propagate(p0, times)])
     populations = np.tile(np.bincount(assignments, p0).astype(float), (len(times), 1))
     later = times > 0

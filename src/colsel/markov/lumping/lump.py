@@ -18,6 +18,7 @@ from colsel.markov.compression import check_picks
 from colsel.markov.graphs import leaders
 from colsel.markov.labels import as_names
 from colsel.markov.lumping.coarse import coarse_chain
+from colsel.markov.lumping.directed import chosen_sets, own_sets
 from colsel.markov.lumping.model import Lumping
 from colsel.markov.lumping.search import MOST_CHOSEN, SetSearch
 from colsel.markov.solve.arguments import check_start
@@ -45,6 +46,10 @@ def lump(
 
     The sets are chosen to keep the slow timescales. The rates keep the sets' populations and, as
     nearly as rates that are not negative can, the relaxation between them.
+
+    On a chain that is not reversible, π may lie in a few sinks. So a set counts by the chance that
+    it is reached first from `start`, which is by default even over the states, and sinks that are
+    too small for a set each are pooled in the last one.
 
     Args:
         chain: A `Chain`, or a deeptime `MarkovStateModel`.
@@ -82,10 +87,14 @@ def lump(
         if min_population is not None or len(chain.positions(() if include is None else include)):
             raise InputError("min_population and include choose the sets, which assignments gives")
         _require_room(chain, len(names) * _ARRAYS_A_SET)
+        if not chain.reversible:
+            return Lumping(chain, start=p0, **own_sets(chain, sets, names, p0)._asdict())
         coarse = coarse_chain(chain, sets, names=names)
         return Lumping(chain, sets, start=p0, **coarse._asdict())
 
     floor = _floor(min_population, k)
+    if not chain.reversible:
+        return _lump_directed(chain, k, floor, include, p0, progress)
     include, _ = check_picks(chain, k, include, ())
     _require_room(chain, (k or chain.components.max() + MOST_CHOSEN) * _ARRAYS_IN_SEARCH)
     origin = _origin(chain, k, include, p0)
@@ -102,6 +111,23 @@ def lump(
         start=p0,
         **coarse._asdict(),
     )
+
+
+def _lump_directed(
+    chain: Chain,
+    k: int | None,
+    floor: float,
+    include: Any,
+    p0: Floats | None,
+    progress: bool | None,
+) -> Lumping:
+    include, _ = check_picks(chain, None, include, ())
+    if k is not None and len(include) > k:
+        raise InputError(f"include has {len(include)} states, but k = {k} counts them too")
+    _require_room(chain, (k or len(include) + MOST_CHOSEN) * _ARRAYS_IN_SEARCH)
+    with progress_bar(progress, None, "seed") as report:
+        sets, met = chosen_sets(chain, k, floor=floor, include=include, start=p0, report=report)
+    return Lumping(chain, min_population=met, lowered=met < floor, start=p0, **sets._asdict())
 
 
 def _require_room(chain: Chain, columns: int) -> None:

@@ -18,11 +18,15 @@ from colsel.markov.checks import check_count, state_vector
 from colsel.markov.compression import Compression, compress, macrostate_rows
 from colsel.markov.frames import frame_positions
 from colsel.markov.graphs import leaders
+from colsel.markov.labels import listed
+from colsel.markov.lumping.annotated import terminal_sets, write_sets
 from colsel.markov.lumping.coarse import coarse_chain
+from colsel.markov.lumping.directed import own_sets
 from colsel.markov.lumping.dynamics import lumping_error
 from colsel.markov.lumping.green import distributions
 from colsel.markov.lumping.merges import cut_tree, merge_tree
 from colsel.markov.lumping.resistances import resistances
+from colsel.markov.select.directed_model import timescale_lines
 from colsel.markov.solve.arguments import check_start
 
 _SHOWN_SETS = 30
@@ -46,6 +50,10 @@ class Lumping:
         min_population: The floor that the sets were held to; None for your own sets.
         lowered: Whether that floor is lower than the one asked for, which k sets could not meet.
         start: The distribution that `lump` was given to start from, if any.
+        weights: For a chain that is not reversible, each state's share of its set. It goes by π,
+            or in a set that empties for good by the time spent there.
+        pooled: The position of one state in each sink that was too small for a set of its own.
+            Together they make the last set.
     """
 
     full: Chain
@@ -57,6 +65,8 @@ class Lumping:
     min_population: float | None = None
     lowered: bool = False
     start: Floats | None = None
+    weights: Floats | None = None
+    pooled: Indices | tuple[()] = ()
 
     def __repr__(self) -> str:
         populations = self.populations
@@ -64,6 +74,8 @@ class Lumping:
         facts.append(f"populations {populations.max():.3g} to {populations.min():.3g}")
         if len(self.chain) > 1:
             facts.append(f"slowest timescale {self.chain.timescales()[0]:.4g}")
+        if len(self.pooled):
+            facts.append(f"{len(self.pooled):,} sinks pooled")
         if self.lowered:
             facts.append(f"floor lowered to {self.min_population:.2g}")
         return f"Lumping({', '.join(facts)})"
@@ -88,24 +100,37 @@ class Lumping:
             return 1 / self.chain.exit_rates
 
     @cached_property
+    def _shares(self) -> Floats:
+        """Each state's share of its set."""
+        if self.weights is not None:
+            return self.weights
+        return self.full.stationary / self.populations[self.assignments]
+
+    @cached_property
     def error(self) -> float:
         """How far the coarse chain's populations get from the full chain's, between 0 and 1.
 
         It is their total-variation distance after a start at equilibrium within one set, averaged
         over the starts by population, at the worst time from a third of the fastest coarse
         timescale to three times the slowest. It is found when first read, to about 0.0002.
+
+        If some sets empty for good, the starts go by `weights` and count by the sets' sizes.
         """
-        return lumping_error(self.full, self.assignments, self.chain)
+        return lumping_error(self.full, self.assignments, self.chain, self._shares)
 
     @cached_property
     def tree(self) -> Floats:
         """How the sets merge as k falls, as a linkage matrix of `scipy.cluster.hierarchy`.
 
         The height of a merge is what it takes from the sum of the timescales. It is infinite
-        between sets that no path joins.
+        between sets that no path joins. Without detailed balance, the sets merge as they would
+        with the mean flux on each edge.
         """
+        if not self.populations.all():
+            raise InputError("sets that empty for good have no tree: call lump with a smaller k")
         components = self.chain.components
-        distances = resistances(self.chain.flux.toarray(), components)
+        flux = self.chain.flux.toarray()
+        distances = resistances((flux + flux.T) / 2, components)
         return merge_tree(distances, self.populations, components)
 
     def merged(self, k: int) -> "Lumping":
@@ -122,6 +147,8 @@ class Lumping:
         largest = leaders(self.populations, groups)
         assignments = groups[self.assignments]
         names = self.chain.labels[largest]
+        if not self.full.reversible:
+            return replace(self, **own_sets(self.full, assignments, names, self.start)._asdict())
         coarse = coarse_chain(self.full, assignments, self.indices[largest], names)
         return replace(self, assignments=assignments, **coarse._asdict())
 
@@ -147,7 +174,7 @@ class Lumping:
                 f"shape {values.shape}"
             )
         require_finite(values, "values")
-        weights, _ = distributions(self.assignments, self.full.stationary)
+        weights, _ = distributions(self.assignments, self._shares)
         return (weights @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
     def restrict(self, p: Any) -> Floats:
@@ -160,7 +187,7 @@ class Lumping:
         Each set is at equilibrium within itself.
         """
         p = macrostate_rows(self.chain, p)
-        return (p / self.populations)[..., self.assignments] * self.full.stationary
+        return p[..., self.assignments] * self._shares
 
     def propagate(self, p0: Any, times: Any) -> Floats:
         """The sets' populations at each of `times`, as rows; `lift` spreads them over the states.
@@ -206,6 +233,7 @@ class Lumping:
 
         They count the rare traps too, which `chain.timescales` leaves out.
         """
+        self.full.require_reversible("a bracket on a timescale")
         if m is None and len(self.chain) == 1:
             return TimescaleBounds(np.empty(0), np.empty(0))
         return self._compression.timescale_bounds(len(self.chain) - 1 if m is None else m)
@@ -214,18 +242,47 @@ class Lumping:
         """The coarse chain as a deeptime `MarkovStateModel`; see `Chain.to_deeptime`."""
         return self.chain.to_deeptime(lag)
 
+    def to_anndata(self, adata: Any, *, terminal: Any = None) -> None:
+        """Write the sets and the cells' fates into `adata`, under CellRank's names.
+
+        `obs["macrostates_fwd"]` has the sets, and `obsm["macrostates_fwd_memberships"]` the
+        committors. `obs["term_states_fwd"]` marks the 30 most populated cells of each terminal
+        set, and `obsm["lineages_fwd"]` has the chance of reaching each of those first.
+
+        Args:
+            adata: An `AnnData`, whose cells are matched to the states by name.
+            terminal: The labels in `chain` of the terminal sets. By default, as in CellRank, they
+                are those that the walk stays in with a chance of 0.96 a step.
+        """
+        names = [str(name) for name in self.chain.labels.tolist()]
+        numbers = terminal_sets(self.full, self.chain, terminal)
+        write_sets(
+            adata, self.full, names, self.assignments, self.committors, self._shares, numbers
+        )
+
     def summary(self) -> str:
         """The sets with their populations and lifetimes, the timescales and the error."""
         k = len(self.chain)
-        lines = [f"{len(self.full):,} states in {k:,} sets, with an error of {self.error:.2g}"]
+        lines = [f"{len(self.full):,} states in {k:,} sets"]
+        if self.full.reversible or self.full.directed.exact or "error" in vars(self):
+            lines[0] += f", with an error of {self.error:.2g}"
+        else:
+            lines[0] += "; reading .error measures their error, by many iterative solves"
         lines += self._set_lines()
-        if k > 1:
+        if not self.full.reversible:
+            lines += timescale_lines(self.full, self.chain)
+        elif k > 1:
             lines += self._timescale_lines(min(k - 1, _SHOWN_TIMESCALES))
         return "\n".join([*lines, *self.caveats(), *self.full.notes])
 
     def caveats(self) -> list[str]:
         """What a reader of the figures must know, as lines of the summary."""
         lines = []
+        if len(self.pooled):
+            lines.append(
+                f"the last set pools {len(self.pooled):,} sinks that are too small for a set each "
+                f"({listed(self.full.labels[self.pooled])})"
+            )
         if self.lowered:
             lines.append(
                 f"fewer than {len(self.chain)} sets met the floor on their population, so it was "

@@ -231,7 +231,7 @@ class SetSearch:
         groups = free._merged(anchors, green, populations, count, floor, 0.0)
         timescales = valid_timescales(anchors, green.merged(groups))
 
-        slow = _slow_count(timescales)
+        slow = slow_count(timescales)
         alone = np.isin(anchors.states, self.origin)
         if alone.any():
             # Whatever outlasts the origin shows on the way from it.
@@ -259,7 +259,7 @@ def _best(candidates: list[Candidate], floor: float) -> Candidate:
     return max((each for each in candidates if each.floor >= enough), key=lambda each: each.merit)
 
 
-def _slow_count(timescales: Floats) -> int:
+def slow_count(timescales: Floats) -> int:
     """How many of these descending timescales stand apart as slow."""
     gaps = np.flatnonzero(timescales[:-1] >= _CLEAR_GAP * timescales[1:])
     if len(gaps):

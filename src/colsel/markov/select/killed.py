@@ -24,6 +24,10 @@ _STAGE = 1e-4
 """Updates have too few digits left once the best score has fallen by this factor."""
 _CANCELLED = 1e-7
 """Or once an entry of the diagonal has."""
+_TIED = 1e-12
+_NEARLY_TIED = 1e-5
+_ROUGHLY_TIED = 1e-2
+"""Scores cannot be told apart if they are this close: exact ones, updated ones and rough ones."""
 _PROBES = 32
 _PROBE_ACCURACY = 1e-4
 _LOWERED = 0.5
@@ -89,6 +93,10 @@ class _Killed:
         """Gᵀ times `block`."""
         return self._solver.solve_left(block)
 
+    def _visits(self) -> Floats:
+        """How often a walk from the start enters each state before it reaches the ground."""
+        return abs(self.left(self.goal.start[:, None])[:, 0]) * self.laplacian.degrees
+
     def _cross(self, states: Indices) -> tuple[Floats, Floats, Floats, Floats]:
         """The columns and rows of G at `states`, their pivots, and their scores."""
         places = np.arange(len(states))
@@ -110,6 +118,15 @@ def _best(scores: Floats, count: int) -> Indices:
     if len(places) > count:
         places = places[scores[places] >= np.partition(scores[places], -count)[-count]]
     return np.sort(places[np.argsort(-scores[places], kind="stable")[:count]])
+
+
+def _winner(scores: Floats, visits: Floats, tied: float) -> int:
+    """The place of the best score, and of the most `visits` among those that tie with it.
+
+    All the states of a deep well have the same score in every digit. The busiest is the quickest
+    to reach from the others, and so leaves the least error.
+    """
+    return int(np.where(scores >= (1 - tied) * scores.max(), visits, -1).argmax())
 
 
 class EliminatedScores(_Killed):
@@ -176,9 +193,14 @@ class EliminatedScores(_Killed):
             self._eliminate()
             scores = self._scores()
 
-        states = _best(scores, _SHORTLIST)
+        # The busiest of those that are nearly tied are scored too.
+        visits = self._visits()
+        busiest = _best(
+            np.where(scores >= (1 - _NEARLY_TIED) * scores.max(), visits, -1), _SHORTLIST // 2
+        )
+        states = np.union1d(_best(scores, _SHORTLIST // 2), busiest)
         columns, rows, pivots, exact = self._cross(states)
-        best = int(exact.argmax())
+        best = _winner(exact, visits[states], _TIED)
         self._proposed = (columns[:, [best]] / pivots[best], rows[:, [best]])
         return int(states[best])
 
@@ -235,7 +257,7 @@ class ShortlistedScores(_Killed):
             return None
         goal = self.goal
         waits = self.right(goal.weights[:, None])[:, 0]
-        visits = self.left(goal.start[:, None])[:, 0] * self.laplacian.degrees
+        visits = self._visits()
         merits = np.where(self._open, np.sqrt(waits) * np.sqrt(visits), -1)
 
         widest = (-1.0, 0)
@@ -248,7 +270,8 @@ class ShortlistedScores(_Killed):
             chances = columns / pivots
             basins = goal.start @ chances
             if basins.max() >= goal.floor:
-                return int(states[np.where(basins >= goal.floor, scores, -1).argmax()])
+                scores[basins < goal.floor] = -1
+                return int(states[_winner(scores, visits[states], _ROUGHLY_TIED)])
 
             # A state that likely leads to one with a small basin is in the same small trap.
             merits[chances.max(axis=1) > 0.5] = -1

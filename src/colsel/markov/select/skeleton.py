@@ -9,7 +9,9 @@ from colsel._base.arrays import Indices
 from colsel._base.errors import NumericalError
 from colsel._base.types import Floats
 from colsel.linalg.laplacian.directed import DirectedLaplacian
-from colsel.markov.solve.directed import ACCURACY
+from colsel.markov.classes import closed_classes
+from colsel.markov.graphs import off_diagonal
+from colsel.markov.solve.directed import ACCURACY, settled
 
 _CONSERVED = 1e-6
 """Committors that miss a sum of 1 by this much come from a solve that went wrong."""
@@ -49,19 +51,27 @@ class Skeleton:
         self.rates = self._exits @ self.committors
         np.fill_diagonal(self.rates, 0)
 
-    def accrued(self, values: Floats) -> tuple[Floats, Floats]:
+    def accrued(self, values: Floats, accuracy: float = ACCURACY) -> tuple[Floats, Floats]:
         """The integrals of the columns `values` along a walk.
 
         The first runs from each state until a pick. The second is for each unit of time spent at
         each pick, and takes in the excursions that start there.
         """
-        before = self.solver.solve(values, ACCURACY, _CONSERVED)
+        before = self.solver.solve(values, accuracy, _CONSERVED)
         return before, self._members @ values + self._exits @ before
 
     @cached_property
     def durations(self) -> Floats:
         """The time for which each pick is the last one visited, for each unit of time at it."""
         return self.accrued(np.ones((len(self.committors), 1)))[1][:, 0]
+
+    def stationary(self) -> Floats:
+        """π, if there is one closed class. It takes one solve, where starting afresh takes more."""
+        moves = off_diagonal(self.rates)
+        at_picks = settled(DirectedLaplacian(moves), closed_classes(moves))
+        times = self.solver.solve_left((at_picks @ self._exits)[:, None], ACCURACY)[:, 0]
+        times += at_picks @ self._members
+        return times / times.sum()
 
     @cached_property
     def whereabouts(self) -> Floats:

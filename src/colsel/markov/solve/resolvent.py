@@ -112,7 +112,8 @@ def _arnoldi(chain: Network, p0: Floats, times: Floats, laplacian: Any) -> Float
         exhausted = length < _EXHAUSTED
         if exhausted or size % _CHECK_EVERY == 0:
             with np.errstate(all="ignore"):  # early Ritz values can lie anywhere
-                weights = _coordinates(hessenberg[:size, :size], shift, chain.lag, times)
+                first = np.eye(size, 1)
+                weights = evolved(hessenberg[:size, :size], first, shift, chain.lag, times)[:, 0]
                 result = (norm * weights) @ basis[:size]
                 steady = previous is not None and _distance(result, previous) < _ACCURACY
                 conserved = abs(result.sum(axis=1) - 1).max() < 10 * _ACCURACY
@@ -133,10 +134,12 @@ def _distance(first: Floats, second: Floats) -> float:
     return abs(first - second).sum(axis=1).max()
 
 
-def _coordinates(hessenberg: Floats, shift: float, lag: float | None, times: Floats) -> Floats:
-    """The first basis vector at each of `times`, as a combination of the basis."""
-    values, vectors = np.linalg.eig(hessenberg)
-    amplitudes = np.linalg.solve(vectors, np.eye(len(values))[0])
+def evolved(
+    projected: Floats, starts: Floats, shift: float, lag: float | None, times: Floats
+) -> Floats:
+    """times × starts × basis: the columns `starts` at each time, by a `projected` resolvent."""
+    values, vectors = np.linalg.eig(projected)
+    amplitudes = np.linalg.solve(vectors, starts).T
 
     # The resolvent's eigenvalue for a decay rate λ is shift / (shift + λ).
     rates = shift * (1 / values.astype(complex) - 1)
@@ -146,4 +149,4 @@ def _coordinates(hessenberg: Floats, shift: float, lag: float | None, times: Flo
         alive &= abs(lag * rates) < 1
         rates = -2 * np.arctanh(-lag * rates / (2 - lag * rates)) / lag
     decay = np.where(alive, np.exp(-times[:, None] * rates), 0)
-    return ((decay * amplitudes) @ vectors.T).real
+    return ((decay[:, None] * amplitudes) @ vectors.T).real
