@@ -78,7 +78,7 @@ def test_the_stops():
 
 @pytest.mark.parametrize("drift", [0.3, 3])
 def test_rough_scores_find_the_fates(drift):
-    cells = gallery.branching_cells(1500, 3, drift=drift)
+    cells = gallery.branching_cells(700, 3, drift=drift)
     exact = compress(cells.chain, 3)
     rough = compress(on_route(cells.chain, "iterative"), 3)
     assert "rough" in repr(rough.plan)

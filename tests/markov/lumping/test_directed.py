@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.linalg import expm
 
 from colsel import InputError, gallery, io
-from colsel.markov import Chain, lump, relaxation
+from colsel.markov import Chain, bootstrap, ck_test, lump, relaxation
 from colsel.markov.lumping.dynamics import telling_times
 from tests.markov import directed_reference as reference
 from tests.markov.directed_reference import driven_rates, on_route, ring_of_wells
@@ -143,3 +143,15 @@ def test_the_error_is_what_propagation_shows(wells):
     assert relaxation(model, times=times).difference.max() / 2 == pytest.approx(
         model.error, abs=1e-3
     )
+
+
+def test_a_driven_trajectory_gets_error_bars_and_passes_its_test():
+    full = ring_of_wells(3, 6, depth=5, drive=4)
+    walk = full.simulate(100_000, dt=0.5, rng=0)
+    model = lump(Chain.from_trajectories(walk, dt=0.5), assignments=np.arange(18) // 6)
+    truth = lump(full, assignments=model.assignments).chain.rates
+    rates = bootstrap(model, walk, samples=40).rates
+    assert rates.lower[0, 1] < 1.05 * truth[0, 1] < 1.1 * rates.upper[0, 1]
+    assert rates.upper[1, 0] < rates.lower[0, 1] / 10
+    test = ck_test(model, walk)
+    assert test.error < 0.1

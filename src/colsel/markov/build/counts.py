@@ -139,7 +139,7 @@ def _estimate(observed: _Observed, lag: float, reversible: bool | None) -> Netwo
     if drains or not loose or observed.unit == "counts":
         kept = observed.seen > 0
     network = _with_losses(
-        _row_by_row(observed.among(kept), observed.labels[kept], lag), observed, kept
+        row_by_row(observed.among(kept), observed.labels[kept], lag), observed, kept
     )
     if reversible is None:
         cause = "lead into states that never lead back" if drains else "circulate"
@@ -175,7 +175,7 @@ def _has_sink(observed: _Observed, sets: Indices, kept: Mask) -> bool:
     return bool(entries.max(initial=0) >= _REAL_SINK * observed.overlap)
 
 
-def _row_by_row(counts: Any, labels: NDArray[Any], lag: float) -> Network:
+def row_by_row(counts: Any, labels: NDArray[Any], lag: float) -> Network:
     """The most likely chain of all, which divides each row of the counts by its sum."""
     totals = counts.sum(axis=1)
     moves = off_diagonal(counts)

@@ -13,11 +13,13 @@ from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.progress import progress_bar
 from colsel._base.types import Floats
+from colsel.markov.build.counts import row_by_row
 from colsel.markov.build.likelihood import reversible_estimate
 from colsel.markov.chain import Chain
 from colsel.markov.estimate.blocks import Evidence, Interval, block_weights
 from colsel.markov.graphs import leaders, with_entries
 from colsel.markov.lumping.coarse import coarse_chain
+from colsel.markov.lumping.directed import own_sets
 
 FEW_VISITS = 10
 """A set with fewer visits may have ways in and out that the trajectories never took."""
@@ -139,7 +141,6 @@ def bootstrap(
 def _estimator(evidence: Evidence, moves: Indices) -> tuple[Indices, Callable[[Floats], Chain]]:
     """Which `moves` lie within the connected set, and the coarse chain for counts of those."""
     model = evidence.model
-    model.full.require_reversible("the bootstrap")
     n = len(model.full)
     lag = evidence.lag * evidence.dt
     numbered = sparse.csr_array((np.arange(1, len(moves) + 1), divmod(moves, n)), (n, n))
@@ -162,6 +163,9 @@ def _estimator(evidence: Evidence, moves: Indices) -> tuple[Indices, Callable[[F
     indices = leaders(priority[states], assignments)
 
     def estimate(counts: Floats) -> Chain:
+        if not model.full.reversible:
+            driven = Chain._of(row_by_row(with_entries(pattern, counts), states, lag))
+            return own_sets(driven, assignments, states[indices], None).chain
         flux, stationary = reversible_estimate(with_entries(pattern, counts), _SETTLED)
         chain = Chain(flux / lag, stationary, states, lag)
         return coarse_chain(chain, assignments, indices).chain

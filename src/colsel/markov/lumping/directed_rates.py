@@ -32,7 +32,7 @@ _TIMES_ACCURACY = 1e-7
 _HORIZON = 1e3
 """A set's rates are fitted to what follows for this many of its own lifetimes."""
 _SLOW = 30.0
-_TOLERATED = 0.1
+_TOLERATED = 0.04
 """A timescale this many times the wait for a pick is known to 3%, and a fit may be this far off."""
 _LEAST_LEAK = 1e-10
 """No set's leak is under this fraction of its exit rate, so that the inverse keeps some digits."""
