@@ -5,7 +5,7 @@ from scipy import sparse
 
 from colsel import NumericalError, gallery
 from colsel.linalg.laplacian import anchors
-from colsel.markov import Chain
+from colsel.markov import Chain, lump
 from tests.markov import directed_reference as reference
 from tests.markov.directed_reference import driven_rates, on_route
 
@@ -77,3 +77,26 @@ def test_a_time_beyond_double_precision_is_an_error():
     assert chain.stationary[0] == pytest.approx(8 / 9)
     with pytest.raises(NumericalError, match="double precision"):
         chain.first_passage_times(1999)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_iteration_takes_sinks_and_states_that_are_cut_off(seed):
+    rng = np.random.default_rng(seed)
+    cells = gallery.branching_cells(1200, 3, drift=1 + seed, rng=seed)
+    rates = reference.moves(cells.chain)
+    rates[np.append(cells.tips[0], rng.choice(1200, 30 * seed))] = 0
+    rates[np.ix_(cells.branches == 3, cells.branches != 3)] = 0
+    chain = Chain.from_rates(sparse.block_diag([rates, reference.ring(5, 1, 0)]))
+    exact, iterative = (on_route(chain, route) for route in ("sparse", "iterative"))
+    closed = np.flatnonzero(chain.closed_classes >= 0)
+    for quantity in (
+        lambda chain: chain.stationary,
+        lambda chain: chain.committors(cells.tips),
+        lambda chain: chain.committors(cells.tips, backward=True),
+        lambda chain: chain.first_passage_times(closed),
+        lambda chain: chain.first_passage_times(cells.tips[1]),
+        lambda chain: lump(chain, assignments=[*cells.branches, *[5] * 5]).chain.rates,
+    ):
+        expected = quantity(exact)
+        assert_allclose(quantity(iterative), expected, rtol=1e-5, atol=1e-18)
+    assert len(lump(iterative, 6).chain) == 6

@@ -84,6 +84,7 @@ def test_a_reaction_keeps_its_products_and_their_yields():
     assert_allclose(fates, start @ chain.committors([61, 60]), rtol=0.01)
     assert_allclose(model.chain.timescales(4), chain.timescales(4), rtol=0.03)
     assert model.error < 0.01
+    assert lump(chain, 6, start=0).indices[0] == 0
     with pytest.raises(InputError, match="no tree"):
         model.merged(2)
 

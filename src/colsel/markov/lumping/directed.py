@@ -78,12 +78,20 @@ def chosen_sets(
     With no `k` it finds many sets, and then as many as their timescales call for.
     """
     source = _source(chain, start)
+    reach = _source(chain, None)
+    if start is not None:
+        include = _with_origin(chain, k, include, start)
+
+        # A seed counts by the walks from the start too. They have left it, since it may be a seed.
+        leaving = start @ chain.moves
+        if leaving.any():
+            reach = (reach + leaving / leaving.sum()) / 2
     most = k or min(MOST_CHOSEN + len(include), len(chain))
 
     def job(laplacian: DirectedLaplacian) -> tuple[DirectedSets, float]:
         classes = chain.closed_classes
         search = SeedSearch(
-            laplacian, classes, most, floor=floor, include=include, start=source, report=report
+            laplacian, classes, most, floor=floor, include=include, start=reach, report=report
         )
         seeds = search.seeds(k or min(max(search.most_above_floor, 2, len(include) + 1), most))
         found = _grown(chain, laplacian, seeds, len(include), source)
@@ -99,6 +107,15 @@ def chosen_sets(
         return found, seeds.floor
 
     return chain.directed.attempt(job)
+
+
+def _with_origin(chain: Chain, k: int | None, include: Indices, start: Floats) -> Indices:
+    """`include`, and a `start` that is a single state if the closed classes leave room for it."""
+    origin = np.flatnonzero(start)
+    claimed = len(include) + chain.closed_classes.max() + 1
+    if len(origin) > 1 or origin[0] in include or (k is not None and k <= claimed):
+        return include
+    return np.append(include, origin)
 
 
 def _grown(

@@ -48,8 +48,8 @@ def lump(
     nearly as rates that are not negative can, the relaxation between them.
 
     On a chain that is not reversible, π may lie in a few sinks. So a set counts by the chance that
-    it is reached first from `start`, which is by default even over the states, and sinks that are
-    too small for a set each are pooled in the last one.
+    it is reached first from a state drawn evenly, and sinks that are too small for a set each are
+    pooled in the last one.
 
     Args:
         chain: A `Chain`, or a deeptime `MarkovStateModel`.
