@@ -22,11 +22,12 @@ from colsel.markov import bounds
 from colsel.markov.build.clocks import pieces
 from colsel.markov.build.trajectories import MinusOne
 from colsel.markov.chain import Chain, as_chain
-from colsel.markov.checks import check_count, positive_number, state_vector
+from colsel.markov.checks import check_count, positive_number
 from colsel.markov.frames import frame_positions
 from colsel.markov.narrowing import narrowed_times
 from colsel.markov.projection import relax
 from colsel.markov.select import directed_model
+from colsel.markov.select.arguments import check_picks, checked_weights, weighted_mass
 from colsel.markov.select.directed import DirectedSearch, slowest_time
 from colsel.markov.select.greedy import Search
 from colsel.markov.select.induced import error_rises, induce
@@ -49,9 +50,6 @@ _RARE = 1e-10
 """A macrostate of less population needs the small entries of the modes to be accurate too."""
 _SHOWN_TIMESCALES = 10
 """The most brackets that a summary lists."""
-_LEAST_WEIGHT = 1e-100
-_LEAST_MASS = 1e-250
-"""Floors on a state's relative weight and weighted population, whose products stay in range."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -430,11 +428,11 @@ def compress(
         ):
             if asked:
                 chain.require_reversible(what)
-        goal = Goal(_weights(chain, weights), allowed, np.full(len(chain), 1 / len(chain)))
+        goal = Goal(checked_weights(chain, weights), allowed, np.full(len(chain), 1 / len(chain)))
         directed = DirectedSearch(chain, goal, include, scores == "exact", generator, progress)
         return chain.directed.attempt(partial(_directed, directed, k, tol, spectral))
 
-    mass = _mass(chain, weights)
+    mass = weighted_mass(chain, weights)
     search = Search(chain, mass, include, allowed, method, scores, generator, progress)
 
     def job(laplacian: Laplacian) -> Compression:
@@ -476,63 +474,3 @@ def _directed(
     return Compression(
         chain, picks, skeleton.committors, coarse, error, spectral_error, reason, plan
     )
-
-
-def _weights(chain: Chain, weights: Any) -> Floats:
-    """The argument `weights`, with a largest entry of 1."""
-    if weights is None:
-        return np.ones(len(chain))
-    if isinstance(weights, str):
-        if weights != "population":
-            raise InputError(f"weights must be 'population' or one number a state, not {weights!r}")
-        weights = chain.stationary
-    weights = state_vector(weights, chain.directory, "weights")
-    if not weights.any():
-        raise InputError("weights are all zero")
-    # A state of no weight can still be the best pick, so its column must not vanish.
-    return np.maximum(weights / weights.max(), _LEAST_WEIGHT)
-
-
-def _mass(chain: Chain, weights: Any) -> Floats:
-    if weights is None:
-        return chain.stationary
-    mass = _weights(chain, weights) * chain.stationary
-    return np.maximum(mass / mass.sum(), _LEAST_MASS)
-
-
-def check_picks(
-    chain: Chain, k: int | None, include: Any, exclude: Any
-) -> tuple[Indices, NDArray[np.bool_]]:
-    """The included positions, and which states may be picked."""
-    names = chain.directory
-    classes = chain.closed_classes
-    kind = "component" if chain.reversible else "closed class"
-    include = names.positions(() if include is None else include, "include")
-    _, first_mentions = np.unique(include, return_index=True)
-    include = include[np.sort(first_mentions)]
-    allowed = np.ones(len(chain), bool)
-    allowed[names.positions(() if exclude is None else exclude, "exclude")] = False
-    if not allowed[include].all():
-        state = names.name(include[allowed[include].argmin()])
-        raise InputError(f"state {state} is in both include and exclude")
-    choices = np.bincount(classes + 1, allowed)[1:]
-    if not choices.all():
-        state = names.name((classes == choices.argmin()).argmax())
-        raise InputError(f"exclude leaves nothing to pick in the {kind} of state {state}")
-    if k is not None:
-        if len(include) > k:
-            raise InputError(f"include has {len(include)} states, but k = {k} counts them too")
-        if allowed.sum() < k:
-            raise InputError(f"exclude leaves only {allowed.sum()} states, fewer than k = {k}")
-        needed = len(include) + len(choices) - len(set(classes[include]) - {-1})
-        if needed > k and not chain.reversible:
-            raise InputError(
-                f"the chain has {len(choices)} closed classes, such as absorbing states, and each "
-                f"needs a pick, so k must be at least {needed}, not {k}; lump pools the small ones"
-            )
-        if needed > k:
-            raise InputError(
-                f"the chain has {len(choices)} components and each needs a pick, so k must be at "
-                f"least {needed}, not {k}; or use chain.largest_component()"
-            )
-    return include, allowed

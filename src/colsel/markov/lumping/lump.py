@@ -14,13 +14,13 @@ from colsel._base.progress import progress_bar
 from colsel._base.types import Floats
 from colsel.markov.chain import Chain, as_chain
 from colsel.markov.checks import check_count
-from colsel.markov.compression import check_picks
 from colsel.markov.graphs import leaders
 from colsel.markov.labels import as_names
 from colsel.markov.lumping.coarse import coarse_chain
 from colsel.markov.lumping.directed import chosen_sets, own_sets
 from colsel.markov.lumping.model import Lumping
 from colsel.markov.lumping.search import MOST_CHOSEN, SetSearch
+from colsel.markov.select.arguments import check_picks
 from colsel.markov.solve.arguments import check_start
 
 _FLOOR = 0.005
