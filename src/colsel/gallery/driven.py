@@ -104,8 +104,10 @@ def branching_cells(n: int = 2000, fates: int = 3, *, drift: float = 1.0, rng: A
     points = origins[branches] + progress[:, None] * directions[branches]
     points += _NOISE * rng.standard_normal(points.shape)
 
-    _, nearest = KDTree(points).query(points, _NEAREST + 1)
-    cells = np.repeat(np.arange(n, dtype=np.int32), _NEAREST)
+    # Queries in the tree's own order find most of their points in the cache.
+    tree = KDTree(points)
+    _, nearest = tree.query(points[tree.indices], _NEAREST + 1)
+    cells = np.repeat(tree.indices.astype(np.int32), _NEAREST)
     others = nearest[:, 1:].ravel().astype(np.int32)
     graph = sparse.csr_array((np.ones(len(cells)), (cells, others)), (n, n))
     graph = (graph + graph.T).tocoo()
