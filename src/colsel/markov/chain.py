@@ -229,6 +229,14 @@ class Chain(Network):
         """The chain of the transition matrix `adata.obsp[key]`, as a CellRank kernel writes it.
 
         The states are the cells, by their `obs_names`, and the lag is 1.
+
+        Examples:
+            >>> import anndata, numpy as np
+            >>> from colsel.markov import Chain
+            >>> adata = anndata.AnnData(np.zeros((2, 1)))
+            >>> adata.obsp["T_fwd"] = np.array([[0.5, 0.5], [0, 1]])
+            >>> Chain.from_anndata(adata).mfpt("0", "1")
+            2.0
         """
         return cls._of(annotated.from_anndata(adata, key))
 

@@ -67,7 +67,7 @@ class _Stage(NamedTuple):
     totals: Floats
     inverse_totals: Floats
     groups: Ints
-    count: int
+    aggregates: int
     shares: tuple[Floats, Floats]
 
 
@@ -108,14 +108,14 @@ class Cycle:
             return
         stage = self._stages[depth]
         rows = stage.rows[left]
-        residual = zero_block(stage.count)
-        correction = zero_block(stage.count)
+        residual = zero_block(stage.aggregates)
+        correction = zero_block(stage.aggregates)
         _sweep_up(*rows, stage.inverse_totals, block, out)
         _restrict(*rows, stage.groups, stage.shares[left], out, residual)
         self.apply(residual, correction, left, twice, depth + 1)
-        if twice and visits(len(block), stage.count) > 1:
+        if twice and visits(len(block), stage.aggregates) > 1:
             below = self._stages[depth + 1]
-            second = zero_block(stage.count)
+            second = zero_block(stage.aggregates)
             _multiply(*below.rows[left], below.totals, correction, second)
             residual -= second
             self.apply(residual, second, left, twice, depth + 1)
