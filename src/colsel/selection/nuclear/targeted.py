@@ -8,6 +8,7 @@ from colsel._base.arrays import (
     Array,
     Indices,
     adjoint,
+    is_complex,
     largest,
     on_host,
     squared_norms,
@@ -43,6 +44,10 @@ class Targeted:
         self.held: Indices = np.empty(0, np.intp)
         self.columns = residual.factor[:, :0]
         """R[:, held]."""
+        self.sample = np.empty((0, 0))
+        """Some rows of a dense A for the forecast, transposed."""
+        self.sample_serves = -1
+        """The most picks for which those rows are enough."""
 
     def propose(self, count: int) -> Proposal | None:
         residual = self.residual
@@ -103,16 +108,29 @@ class Targeted:
         """R[indices, indices] for K = AᴴA, with its correlations taken from some rows of A."""
         residual = self.residual
         picks = np.array(residual.picks, np.intp)
-        sampled = cast(DenseGram, residual.operator).some_rows(self.plan.rows + len(picks))
-        columns = on_host(take(sampled, indices, axis=1))
-        basis, _ = thin_qr(on_host(take(sampled, picks, axis=1)))
+        if len(picks) > self.sample_serves:
+            self.sample_serves = 2 * len(picks) + self.plan.rows // 6
+            self.sample = self._unit_sample(self.plan.rows + self.sample_serves)
+        columns = self.sample[indices].T
+        basis, _ = thin_qr(self.sample[picks].T)
         columns = columns - basis @ (adjoint(basis) @ columns)
-        lengths = squared_norms(columns, 0)
+        lengths = np.sqrt(squared_norms(columns, 0))
+        columns /= np.where(lengths > 0, lengths, np.inf)
         diagonal = on_host(take(residual.diagonal, indices))
-        columns *= np.sqrt(diagonal / np.where(lengths > 0, lengths, np.inf))
-        core = adjoint(columns) @ columns
+        roots = np.sqrt(diagonal.clip(min=0))
+        core = (adjoint(columns) @ columns) * np.outer(roots, roots)
         np.fill_diagonal(core, diagonal)
         return core
+
+    def _unit_sample(self, count: int) -> np.ndarray:
+        """The columns of A at `count` or more rows, one to a row, in a form that is quick to read.
+
+        Single precision is ample for a forecast, once each column is brought into its range.
+        """
+        rows = on_host(cast(DenseGram, self.residual.operator).some_rows(count))
+        lengths = np.sqrt(squared_norms(rows, 0))
+        units = rows / np.where(lengths > 0, lengths, 1)
+        return units.T.astype(np.complex64 if is_complex(units) else np.float32, order="C")
 
     def _hold(self, indices: Indices) -> None:
         fresh = np.setdiff1d(indices, self.held)
