@@ -46,6 +46,20 @@ def test_the_fit_is_the_best_one_on_its_landmarks(ripples, store, intercept):
     np.testing.assert_allclose(model.predict(store(X)), given.predict(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("k", [400, 401])
+def test_many_landmarks_among_few_rows_beat_uniform_ones(k):
+    X = np.random.default_rng(0).random((3500, 3))
+    y = np.sin(1 / (0.08 + ((X - 0.3) ** 2).sum(axis=1)))
+
+    def error(method):
+        model = KernelRidge(1e-3, kernel="rbf", gamma=40, n_components=k, method=method)
+        model.set_params(random_state=0).fit(X[:3000], y[:3000])
+        assert len(set(model.component_indices_)) == k
+        return np.linalg.norm(model.predict(X[3000:]) - y[3000:])
+
+    assert error("nuclear") < 0.8 * error("uniform")
+
+
 def test_the_same_landmarks_serve_every_unit(ripples):
     X, y = ripples
     first = KernelRidge(1e-3, **OPTIONS).fit(X, y)

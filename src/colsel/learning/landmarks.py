@@ -5,6 +5,9 @@ curvature h_j along what the earlier landmarks leave of k(·, x_j). A stage draw
 their squared misfit, and picks among them by that score. The slopes come from all the rows, or
 they would be mostly noise, and the curvatures from a sample. A third more landmarks are picked than
 were asked for, and then those that the exact fit misses least are dropped. Memory is O(k²).
+
+Scores take O(k³) work, which for many landmarks among few rows would dwarf the fit itself. There
+half are picked by score, and the others are drawn by misfit and spread out by pivoting.
 """
 
 import operator
@@ -13,6 +16,7 @@ from functools import partial
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg.lapack import dpstrf
 
 from colsel._base.arrays import (
     Array,
@@ -47,6 +51,11 @@ from colsel.shards.rows import RowShards, Shard, reference_of, rows_at, stack_ro
 
 _STAGES = (1 / 4, 2 / 3, 4 / 3)
 """The landmarks after each stage, as shares of k. Each stage takes a fit on all the rows."""
+_CROWDED_STAGES = (1 / 4, 1 / 2, 1)
+_CROWDED = 30
+"""With fewer rows for each landmark, the last stage's scores would cost over twice the fit."""
+_ALWAYS_SCORED = 400
+"""Up to this many landmarks, the scores take a fraction of a second all the same."""
 _POOL_EACH = 3
 """Candidates for each pick of a stage. Their Gram matrix costs the square of this."""
 _LEAST_POOL = 64
@@ -79,7 +88,6 @@ def regression_landmarks(
     plan = make_plan(matrix, replace(request, steered=True), 3)
     if "sampled rows" in plan.reductions and matrix.traits.entries == "computed":
         assert kernel_of is not None
-        require_memory(160.0 * k * k, f"selecting {k:,} landmarks", "ask for fewer")
         with on_own_threads(shards, k):
             found = _Stages(shards, kernel_of, request, alpha, intercept).run(k)
         if found is not None:
@@ -172,13 +180,17 @@ class _Stages:
 
     def run(self, k: int) -> FittedLandmarks | None:
         """The `k` landmarks, or None if the pools run out of useful candidates before that."""
-        goals = [max(round(share * k), 1) for share in _STAGES]
+        crowded = k > max(self.shards.shape[0] / _CROWDED, _ALWAYS_SCORED)
+        goals = [max(round(share * k), 1) for share in (_CROWDED_STAGES if crowded else _STAGES)]
+        last = goals[-1]
+        squares = 8 if crowded else 40  # the k×k arrays that the largest stage holds
+        require_memory(8.0 * squares * k * k, f"selecting {k:,} landmarks", "ask for fewer")
         with progress_bar(self.request.progress, k) as report:
             while goals or self.features.rank < k:
-                goal = goals.pop(0) if goals else round(_STAGES[-1] * k)
+                goal = goals.pop(0) if goals else last
                 count = self.features.rank
                 if goal > count:
-                    self._extend(goal)
+                    self._extend(goal, scored=not (crowded and goal == last))
                 report(min(self.features.rank, k))
                 if 4 * (self.features.rank - count) < goal - count and self.features.rank < k:
                     return None
@@ -200,12 +212,14 @@ class _Stages:
         offset = moments.mean[rank:] - means @ self.solution
         self.fitted = Expansion(centres, self.features.transform @ self.solution, offset)
 
-    def _extend(self, goal: int) -> None:
+    def _extend(self, goal: int, scored: bool) -> None:
         """Add picks from a new pool, up to `goal` in all."""
         centres = self.features.centres
         assert centres.indices is not None
         wanted = goal - len(centres)
         sizes = max(_POOL_EACH * wanted, _LEAST_POOL), max(_ROWS_EACH * goal, _LEAST_ROWS)
+        if not scored:
+            sizes = wanted + max(wanted // 4, _LEAST_POOL), 0
         seed = int(self.request.rng.integers(2**63))
         drawn = self.shards.reduce(
             partial(_draw, self.fitted, self.unit, sizes, seed), _Drawn.merge
@@ -220,6 +234,20 @@ class _Stages:
         spanned = on_host(self.features.evaluator(self.X)(pool.kernel(self.X).X))
         R = pool.matrix(self.X) - spanned @ spanned.T
 
+        picks = np.arange(len(pool))
+        if scored:
+            picks = self._best(drawn, pool, spanned, R, wanted)
+        picks = self._independent(R, draw.diagonal, picks)[:wanted]
+        if len(picks):
+            self.weights = np.append(self.weights, draw.weights[picks])
+            points = stack_rows(centres.points, pool.points[picks])
+            indices = np.append(centres.indices, draw.indices[picks])
+            self._fit(Centres(centres.kernel_of, points, indices))
+
+    def _best(
+        self, drawn: _Drawn, pool: Centres, spanned: Floats, R: Floats, wanted: int
+    ) -> Indices:
+        """Up to `wanted` candidates, of which each in turn lowers the objective most."""
         # The fit is stationary, so the misfit's products with the features are penalty·solution.
         correlate = partial(_correlations, self.fitted, self.unit, pool)
         slopes = self.shards.reduce(correlate, operator.add)
@@ -228,15 +256,10 @@ class _Stages:
 
         curvature, start = self._curvature(drawn, pool, spanned, R)
         floor = Guard.of(float).live * start
-        floor[R.diagonal() <= self.guard.outstanding * draw.diagonal] = np.inf
+        floor[R.diagonal() <= self.guard.outstanding * drawn.pool.diagonal] = np.inf
         pivoting = Pivoting(curvature, start, floor, Guard.of(float), wanted)
         pivoting.maximize(squared_norms(slopes, 1), lambda j: slopes @ slopes[j])
-        picks = self._independent(R, draw.diagonal, np.array(pivoting.pivots, np.intp))
-        if len(picks):
-            self.weights = np.append(self.weights, draw.weights[picks])
-            points = stack_rows(centres.points, pool.points[picks])
-            indices = np.append(centres.indices, draw.indices[picks])
-            self._fit(Centres(centres.kernel_of, points, indices))
+        return np.array(pivoting.pivots, np.intp)
 
     def _curvature(
         self, drawn: _Drawn, pool: Centres, spanned: Floats, R: Floats
@@ -291,14 +314,13 @@ class _Stages:
         return curvature, start
 
     def _independent(self, R: Floats, diagonal: Floats, picks: Indices) -> Indices:
-        """The `picks` of which the kernel's precision shows something beyond the earlier ones."""
-        start = diagonal[picks]
-        floor = self.guard.outstanding * start
-        pivoting = Pivoting(R[np.ix_(picks, picks)], start, floor, self.guard, len(picks))
-        for j in range(len(picks)):
-            if pivoting.is_live(j):
-                pivoting.eliminate(j)
-        return picks[pivoting.pivots]
+        """The `picks` by pivoted Cholesky, while the kernel's precision shows a part of theirs."""
+        roots = np.sqrt(np.where(diagonal > 0, diagonal, 1)[picks])
+        shares = R[np.ix_(picks, picks)] / np.outer(roots, roots)
+        if shares.diagonal().max(initial=0) <= self.guard.outstanding:
+            return picks[:0]
+        _, order, rank, _ = dpstrf(shares, tol=self.guard.outstanding)
+        return picks[order[:rank] - 1]
 
     def _most_needed(self, k: int) -> Indices:
         """The `k` landmarks that backward elimination leaves.
@@ -325,24 +347,28 @@ class _Stages:
 
     def _pruned(self, k: int) -> FittedLandmarks:
         """The best `k` of the landmarks, with their moments, which take no further pass."""
+        features = self.features
+        moments = self.moments
+        if features.rank > k:
+            features, moments = self._restricted(self._most_needed(k))
+        means = moments.mean[:k]
+        captured = moments.scatter.trace() + moments.weight * means @ means
+        error = max(1 - float(captured) / self.trace, 0.0)
+        return FittedLandmarks(features, error, None, "k", moments=moments)
+
+    def _restricted(self, kept: Indices) -> tuple[FeatureMap, Moments]:
         old = self.features
         assert old.centres.indices is not None
-        kept = self._most_needed(k)
         centres = Centres(
             old.centres.kernel_of, old.centres.points[kept], old.centres.indices[kept]
         )
         features = FeatureMap.ordered(centres, self.X)
 
         # The new features are the old ones times a matrix with orthonormal columns.
-        padded = np.zeros((old.rank, k))
+        padded = np.zeros((old.rank, len(kept)))
         padded[kept] = features.transform
         change = solve_triangular(old.transform, padded, check_finite=False)
         matrix, right = np.hsplit(change.T @ self.moments.scatter, [old.rank])
         means, levels = np.split(self.moments.mean, [old.rank])
-        means = means @ change
-        matrix = matrix @ change
-        moments = Moments(self.moments.weight, np.append(means, levels), np.hstack([matrix, right]))
-
-        captured = matrix.trace() + moments.weight * means @ means
-        error = max(1 - float(captured) / self.trace, 0.0)
-        return FittedLandmarks(features, error, None, "k", moments=moments)
+        scatter = np.hstack([matrix @ change, right])
+        return features, Moments(self.moments.weight, np.append(means @ change, levels), scatter)
