@@ -133,6 +133,14 @@ def test_probabilities_of_an_exact_fit_too_large_to_invert(monkeypatch):
     assert 0 < abs(model.fit(X, labels).predict_proba(X + 0.1) - expected).mean() < 0.05
 
 
+def test_a_sparse_precomputed_kernel_stays_sparse():
+    n = 60_000
+    K = sparse.diags_array([1.0, 2.0, 1.0], offsets=[-1, 0, 1], shape=(n, n), format="csr")
+    _, y, weights = problem(n, 1)
+    model = KernelRidge(kernel="precomputed", solver="cg", n_components=4).fit(K, y, weights)
+    assert_optimal(model, K[:20].toarray(), y, weights, 1e-6)
+
+
 def test_a_wide_linear_kernel_of_many_rows_is_exact():
     rng = np.random.default_rng(0)
     X = sparse.random_array((26_000, 5000), density=1e-3, rng=rng, format="csr")

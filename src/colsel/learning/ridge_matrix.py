@@ -43,9 +43,10 @@ class RidgeMatrix:
     def __init__(self, X: Array, kernel_of: KernelOf | None, roots: Floats) -> None:
         self.n = len(roots)
         self._roots = None if np.all(roots == 1) else roots
-        self._given = None
+        self._given: Array = None
         if kernel_of is None:
-            given = self._given = to_host(X)
+            given = X if is_sparse(X) else to_host(X)
+            self._given = given
             check_hermitian(given, max(given.max(), -given.min()), "the kernel")
             kernel = Kernel(np.arange(float(self.n))[:, None], self._read)
         else:
@@ -86,12 +87,17 @@ class RidgeMatrix:
 
     def multiply(self, block: Floats) -> Floats:
         """SKS @ block."""
+        if is_sparse(self._given):
+            roots = 1.0 if self._roots is None else self._roots[:, None]
+            return roots * (self._given @ (roots * block))
         if self._stores or self._given is not None:
             return hermitian_product(self._tiles, block)
         return on_host(self.kernel @ block)
 
     def product_cost(self, columns: int) -> float:
         """That of `multiply`, once any triangle is stored."""
+        if is_sparse(self._given):
+            return _sparse_cost(self._given, columns)
         if self._stores or self._given is not None:
             return product_cost(self.n, columns, _READ_COST)
         route = self.kernel.product_route(columns)
@@ -100,7 +106,7 @@ class RidgeMatrix:
         if route == "factors":
             points = self.kernel.points
             if is_sparse(points):
-                return 2.0 * points.nnz * (1 + columns / 4)
+                return 2 * _sparse_cost(points, columns)
             return tall_cost(points.size, columns)
         assert self.kernel.grid is not None
         return self.kernel.grid.cost(columns)
@@ -148,6 +154,11 @@ class RidgeMatrix:
         if failed or not np.isfinite(factor.diagonal()).all():
             return None
         return lambda block: spotrs(factor, block.astype(np.float32))[0].astype(float)
+
+
+def _sparse_cost(matrix: Array, columns: int) -> float:
+    """That of a product with a sparse matrix."""
+    return matrix.nnz * (1 + columns / 4)
 
 
 def tall_cost(entries: float, columns: int) -> float:
