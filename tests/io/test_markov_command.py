@@ -172,3 +172,36 @@ def test_mistakes_are_named(run, rate_file, write, tmp_path):
         (["--window", 3], "are for --sequence"),
     ]:
         assert message in failure(run("markov", rate_file, *flags))
+
+
+def test_fates_of_a_chain_that_drains(run, write, tmp_path):
+    path = write("rates.csv", "from,to,rate\nA,B,2\nB,A,4\nB,wanted,1\nB,waste,3\n")
+    files = ["--fates", tmp_path / "fates.csv", "--report", tmp_path / "r.html"]
+    flags = ["-k", 3, "--start", "A", "--pathways", "A", "wanted", "--json"]
+    found = answer(run("markov", path, *flags, *files))
+    ends = [found["labels"][a] for a in found["fates"]["sets"]]
+    shares = dict(zip(ends, found["fates"]["shares"], strict=True))
+    assert not found["reversible"] and shares == pytest.approx({"wanted": 0.25, "waste": 0.75})
+    table = pd.read_csv(tmp_path / "fates.csv", index_col="state")
+    assert table.loc["B", f"to {found['labels'].index('waste')}"] == pytest.approx(0.75)
+
+
+def test_a_walk_that_circulates(run, tmp_path):
+    walk = np.cumsum(np.random.default_rng(0).random(20_000) < 0.2) % 6
+    np.save(path := tmp_path / "ring.npy", walk)
+    found = answer(run("markov", path, "-k", 6, "--json", "--report", tmp_path / "r.html"))
+    assert not found["reversible"] and found["ck_test"]["passed"]
+    np.testing.assert_allclose(found["intervals"]["lifetimes"]["lower"], 4.7, rtol=0.1)
+    assert "period" in run("markov", path, "-k", 3).stdout
+    assert answer(run("markov", path, "-k", 3, "--reversible", "--json"))["reversible"]
+
+
+def test_an_anndata_file(run, tmp_path):
+    anndata = pytest.importorskip("anndata")
+    chain = gallery.branching_cells(300, fates=2).chain
+    cells = pd.DataFrame(index=pd.Index([f"cell{i}" for i in range(300)], dtype=object))
+    adata = anndata.AnnData(obs=cells, var=cells[:1])
+    adata.obsp["T_fwd"] = chain.transition_matrix
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    found = answer(run("markov", tmp_path / "cells.h5ad", "-k", 2, "--json"))
+    assert found["labels"] == [f"cell{i}" for i in lump(chain, 2).indices]

@@ -1,11 +1,12 @@
-"""What `colsel markov` prints of a model: its summary, and its figures for JSON."""
+"""What `colsel markov` gives of a model: its summary, its figures for JSON, and its tables."""
 
 from typing import Any
 
 import numpy as np
 
 from colsel._base.estimate import describe
-from colsel.plots.findings import Findings
+from colsel.cli._states import find_macrostates
+from colsel.plots.findings import Findings, percent
 
 _MOST_ROWS = 20
 _MOST_TIMESCALES = 5
@@ -34,8 +35,9 @@ def summary_lines(findings: Findings) -> list[str]:
     k = len(findings.model.chain)
     if k > _MOST_ROWS:
         lines.append(f"… and {k - _MOST_ROWS} more: --out FILE.csv lists all")
-    if findings.lumped and k > 1:
-        lines += ["", *_aligned(findings.timescales(), _MOST_TIMESCALES)]
+    timescales = findings.timescales() if findings.lumped else {}
+    if len(timescales.get("process", ())):
+        lines += ["", *_aligned(timescales, _MOST_TIMESCALES)]
     if findings.flux is not None:
         sentence, pathways = findings.reaction()
         lines += ["", sentence, *_aligned(pathways, _MOST_ROWS)]
@@ -55,7 +57,7 @@ def json_figures(findings: Findings) -> dict[str, Any]:
         "model": "sets" if findings.lumped else "induced",
         "indices": model.indices,
         "labels": model.labels,
-        "error": model.error,
+        "error": findings.error,
         "n": len(model.full),
         "lag": model.full.lag,
         "time_unit": findings.unit or None,
@@ -95,3 +97,32 @@ def json_figures(findings: Findings) -> dict[str, Any]:
         data["reaction"] = {"rate": flux.rate, "total": flux.total, "net": flux.net}
         data["reaction"] |= {"paths": findings.pathways.paths, "shares": findings.pathways.shares}
     return data
+
+
+def frame_table(model: Any, runs: Any) -> dict[str, Any]:
+    """A row for each frame. Its macrostate is empty if it has none."""
+    marks = model.transform(runs)
+    lengths = [len(run) for run in marks]
+    return {
+        "trajectory": np.repeat(np.arange(len(marks)), lengths),
+        "frame": np.concatenate([np.arange(length) for length in lengths]),
+        "macrostate": np.ma.concatenate(marks).tolist(),
+    }
+
+
+def fate_figures(model: Any, terminal: str | None) -> tuple[dict[str, Any], str, dict[str, Any]]:
+    """Each state's fates as a table; and those from the start, as a line and for JSON."""
+    chosen = None
+    if terminal:
+        chosen = model.chain.labels[find_macrostates(terminal, model, "--terminal")]
+    sets, chances = model.fates(chosen)
+    table = {"state": model.full.labels, "macrostate": model.assignments}
+    table |= {f"to {a}": column for a, column in zip(sets, chances.T, strict=True)}
+
+    origin = "an even start"
+    shares = chances.mean(axis=0)
+    if model.start is not None:
+        origin = "the start"
+        shares = model.start @ chances
+    ends = [f"{percent(share)} in set {a}" for a, share in zip(sets, shares, strict=True)]
+    return table, f"from {origin}, walks end {', '.join(ends)}", {"sets": sets, "shares": shares}

@@ -51,6 +51,8 @@ class Extras:
     pathways: tuple[str, str] | None = None
     average: Path | None = None
     frames: Path | None = None
+    fates: Path | None = None
+    terminal: str | None = None
     coordinates: Path | None = None
 
 
@@ -97,6 +99,8 @@ _extras = option_group(
     click.option("--pathways", nargs=2, metavar="FROM TO", help="Follow the flux between sets."),
     click.option("--average", type=_existing, help="Observables, by state or by frame."),
     click.option("--frames", type=_new, help="Write the macrostate of each frame, as .csv."),
+    click.option("--fates", type=_new, help="Write where each state ends up, as .csv."),
+    click.option("--terminal", metavar="A,B,…", help="The sets to end in.  [the stable ones]"),
     click.option("--coordinates", type=_existing, help="Rows of (x, y) or (state, x, y) to plot."),
 )
 
@@ -113,7 +117,7 @@ def _is_induced(selection: Selection, coarsening: Coarsening, extras: Extras) ->
     induced = _given(selection, "tol", "method", "scores", "refine", "exclude")
     induced += _given(coarsening, "timescale", "weights")
     lumped = _given(coarsening, "min_population", "start", "sets")
-    lumped += _given(extras, "error_bars", "average")
+    lumped += _given(extras, "error_bars", "average", "fates")
     if coarsening.model is not None:
         (induced if coarsening.model == "induced" else lumped).append(f"--model {coarsening.model}")
     if induced and lumped:
@@ -187,19 +191,6 @@ def _findings(model: Any, runs: Any, extras: Extras, selection: Selection, repor
     return found
 
 
-def _frame_table(model: Any, runs: Any) -> dict[str, Any]:
-    """A row for each frame. Its macrostate is empty if it has none."""
-    import numpy as np
-
-    marks = model.transform(runs)
-    lengths = [len(run) for run in marks]
-    return {
-        "trajectory": np.repeat(np.arange(len(marks)), lengths),
-        "frame": np.concatenate([np.arange(length) for length in lengths]),
-        "macrostate": np.ma.concatenate(marks).tolist(),
-    }
-
-
 def _check_files(source: Source, folding: Folding, read: list[Any], written: list[Any]) -> None:
     """Refuse a missing input, and outputs that cannot be written, before any long work."""
     if bool(source.file) == (folding.sequence is not None):
@@ -261,15 +252,18 @@ def command(
     model, which picks single states and keeps the passage times between them.
     """
     import colsel
-    from colsel.cli._macrostates import json_figures, summary_lines
+    from colsel.cli._macrostates import fate_figures, frame_table, json_figures, summary_lines
     from colsel.cli._states import read_coordinates
     from colsel.io.chains import Meaning, read_chain_and_runs
     from colsel.io.files import replacing
 
     read = [coarsening.sets, extras.average, extras.coordinates]
-    _check_files(source, folding, read, [*output.out, extras.frames])
-    if extras.frames and extras.frames.suffix.lower() != ".csv":
-        raise InputError(f"--frames {extras.frames} must end in .csv")
+    _check_files(source, folding, read, [*output.out, extras.frames, extras.fates])
+    for flag, path in ("--frames", extras.frames), ("--fates", extras.fates):
+        if path and path.suffix.lower() != ".csv":
+            raise InputError(f"{flag} {path} must end in .csv")
+    if extras.terminal and not extras.fates:
+        raise InputError("--terminal names the sets for --fates: give that too")
     induced = _is_induced(selection, coarsening, extras)
     if kind != "features" and (cells is not None or dim is not None):
         raise InputError("--cells and --dim are for --as features")
@@ -331,10 +325,13 @@ def command(
 
     tables = {}
     if extras.frames:
-        tables[extras.frames] = _frame_table(model, runs)
+        tables[extras.frames] = frame_table(model, runs)
+    data = json_figures(findings) | {"seconds": seconds}
+    if extras.fates:
+        tables[extras.fates], line, data["fates"] = fate_figures(model, extras.terminal)
+        summary += ["", line]
     with ExitStack() as drafts:
         for path, table in tables.items():
             colsel.io.export_csv(table, drafts.enter_context(replacing(path)))
             summary.append(f"Wrote {path}")
-        data = json_figures(findings) | {"seconds": seconds}
         output.emit(result, summary, data, plot=plot, report=report, table=findings.csv_table())

@@ -24,18 +24,23 @@ from colsel.markov import (
 from colsel.markov.estimate.blocks import TooShort
 from colsel.markov.estimate.bootstrap import FEW_VISITS
 from colsel.markov.flux.pathways import spelled
+from colsel.markov.solve.spectrum import timescales_and_periods
 
 _MOST_TIMESCALES = 20
+_MOST_DRIVEN = 5
+"""Without detailed balance each of the full chain's timescales costs more to find."""
 _MOST_RATES = 200
 _MOST_PATHS = 10
 _LONGEST_PATH = 12
 
 
 def percent(share: float) -> str:
-    """A share to three digits, with more if that would round it up to the whole."""
+    """A share to three digits: more if that would round it up to the whole, one if it is tiny."""
     if 0.9995 <= share < 1:
         digits = int(-np.log10(1 - share))
         return f"{100 * share:.{min(digits - 1, 6)}f}%"
+    if share < 1e-5:
+        return f"{100 * share:.1g}%"
     return f"{100 * share:.3g}%"
 
 
@@ -97,6 +102,16 @@ class Findings:
         """Whether the macrostates are sets, and not single picks."""
         return isinstance(self.model, Lumping)
 
+    @property
+    def comparable(self) -> bool:
+        """Whether the model can be held against the full chain in about the time that it took."""
+        return self.model.full.reversible or self.model.full.directed.exact
+
+    @property
+    def error(self) -> float | None:
+        """The model's error, unless it would take too long to measure."""
+        return self.model.error if self.comparable or not self.lumped else None
+
     def against(
         self, runs: Any, dt: float | None = None, rng: Any = None, progress: bool | None = None
     ) -> "Findings":
@@ -113,10 +128,10 @@ class Findings:
         model = self.model
         if not self.lumped:
             return [line for line in model.summary().splitlines() if line not in model.full.notes]
-        return [
-            f"{len(model.full):,} states in {len(model.chain):,} sets, with an error of "
-            f"{model.error:.2g} against the full chain"
-        ]
+        line = f"{len(model.full):,} states in {len(model.chain):,} sets"
+        if self.error is not None:
+            line += f", with an error of {self.error:.2g} against the full chain"
+        return [line]
 
     def caveats(self) -> list[str]:
         """What a reader must know before using the figures of a lumped model."""
@@ -189,13 +204,10 @@ class Findings:
 
     def timescales(self) -> dict[str, Any]:
         """A row for each slow process."""
-        own = self.own_timescales
-        count = len(own)
-        table: dict[str, Any] = {"process": np.arange(1, count + 1)}
-        table[in_unit("timescale", self.unit)] = own
-        if self.errors is not None:
-            interval = self.errors.timescales
-            table["95% interval"] = _ranges(interval.lower[:count], interval.upper[:count])
+        if not self.model.full.reversible:
+            return self._driven_timescales()
+        count = len(self.own_timescales)
+        table = self._own_columns(slice(count))
         if self.brackets is not None:
             heading = "full chain"
             if self.lumped and self.model.set_aside:
@@ -203,10 +215,36 @@ class Findings:
             if self.brackets.estimated:
                 heading += " (estimated)"
             table[heading] = _ranges(self.brackets.lower, self.brackets.upper, 4)
-        elif count:
-            periods = self.model.chain.periods(count)
-            if np.isfinite(periods).any():
-                table[in_unit("period", self.unit)] = periods
+        return table
+
+    def _own_columns(self, rows: slice) -> dict[str, Any]:
+        own = self.own_timescales[rows]
+        table: dict[str, Any] = {"process": np.arange(1, len(own) + 1)}
+        table[in_unit("timescale", self.unit)] = own
+        if self.errors is not None:
+            interval = self.errors.timescales
+            table["95% interval"] = _ranges(interval.lower[rows], interval.upper[rows])
+        return table
+
+    def _driven_timescales(self) -> dict[str, Any]:
+        """The finite timescales with their periods. There are no brackets to put beside them."""
+        chain = self.model.chain
+        full = self.model.full
+        frozen = int(chain.closed_classes.max())
+        count = min(len(self.own_timescales) - frozen, _MOST_DRIVEN)
+        table = self._own_columns(slice(frozen, frozen + max(count, 0)))
+        if count < 1:
+            return table
+        periods = chain.periods(frozen + count)[frozen:]
+        turns = np.isfinite(periods).any()
+        if turns:
+            table[in_unit("period", self.unit)] = periods
+        if self.comparable:
+            frozen = int(full.closed_classes.max())
+            times, periods = timescales_and_periods(full, frozen + count)
+            table["full chain"] = times[frozen:]
+            if turns:
+                table["its period"] = periods[frozen:]
         return table
 
     def rates(self) -> dict[str, Any]:

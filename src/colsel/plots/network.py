@@ -97,8 +97,9 @@ def plot_network(
         size = min(9, 1.5 * nodes.radii[a])
         ax.text(*places[a], str(a), color=ink, size=size, ha="center", va="center_baseline")
     if k <= _MOST_NAMED:
-        captions = [percent(share) + " of states" * drains for share in shares]
-        _caption(ax, nodes, joined, plain_names(model), captions)
+        _caption(ax, nodes, joined, plain_names(model), list(map(percent, shares)))
+    if drains:
+        ax.set_title("shares of the states", fontsize=9)
 
     room = _ROOM * (np.ptp(places, axis=0).max() or 1.0)
     ax.update_datalim([places.min(axis=0) - room, places.max(axis=0) + room])
@@ -209,15 +210,15 @@ def _arrow(ax: Any, nodes: _Nodes, a: int, b: int, width: float, color: str = "0
 
 def _key(ax: Any, kinds: Any, values: Floats, widths: Floats, unit: str) -> None:
     """A legend with the widest and the thinnest edge."""
-    handles = []
-    for edge in dict.fromkeys([values.argmax(), values.argmin()]):
+    handles = {}
+    for edge in values.argmax(), values.argmin():
         label = f"{kinds[edge]} {values[edge]:.2g}"
         if unit:
             label += f" / {literal(unit)}"
         color = "0.65" if kinds[edge] == "flux" else "0.3"
-        handles.append(Line2D([], [], linewidth=widths[edge], color=color, label=label))
+        handles[label] = Line2D([], [], linewidth=widths[edge], color=color)
     below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
-    ax.legend(handles=handles, frameon=False, fontsize=8, ncols=2, **below)
+    ax.legend(handles.values(), handles.keys(), frameon=False, fontsize=8, ncols=2, **below)
 
 
 def _caption(ax: Any, nodes: _Nodes, joined: Mask, names: list[str], captions: list[str]) -> None:

@@ -54,7 +54,7 @@ def _has_map(result: Any, coordinates: Any) -> bool:
 def _has_tree(model: Any) -> bool:
     return (
         isinstance(model, Lumping)
-        and model.full.reversible
+        and bool(model.populations.all())
         and 2 < len(model.chain) <= _MOST_LEAVES
     )
 
@@ -116,10 +116,11 @@ class Report:
 
         if findings.lumped:
             text = [_sentence(line) for line in findings.headline() + findings.caveats()]
-            text[0] += (
-                " That is the share of the population that the coarse chain misplaces at the worst "
-                "time, after a start within one set, averaged over the sets by population."
-            )
+            if findings.error is not None:
+                text[0] += (
+                    " That is the share of the population that the coarse chain misplaces at the "
+                    "worst time, after a start within one set, averaged over the sets."
+                )
         else:
             text = findings.headline()
         caption = "In the network, macrostates that exchange quickly lie close together."
@@ -157,14 +158,15 @@ class Report:
 
     def _timescales(self) -> list[Section]:
         findings = self.findings
-        if len(findings.model.chain) == 1:
+        table = findings.timescales()
+        if not len(table["process"]):
             return []
         text = "These are the coarse chain's own timescales."
         if findings.brackets is not None:
             text += " Each of the full chain's lies within the bracket beside it."
         if findings.lumped and findings.model.set_aside:
             text += " The full chain's include those of the rare traps, which the sets leave out."
-        return [Section("Timescales", text, findings.timescales())]
+        return [Section("Timescales", text, table)]
 
     def _populations(self) -> list[Section]:
         """Only from a start that the user gave, or as the chain drains."""

@@ -98,8 +98,8 @@ def plot_populations(
     Args:
         model: From `lump` or `learn_kinetics`.
         p0: Where to start, as for `relaxation`.
-        full: Whether to propagate the full chain too. By default it is if it can be solved by
-            elimination; otherwise that would take far longer than `lump` did.
+        full: Whether to propagate the full chain too. By default it is if it is small, or
+            reversible and solved by elimination. Otherwise that takes longer than `lump` did.
         unit: The name of the unit of time.
         ax: The Matplotlib axes to draw on.
 
@@ -115,7 +115,7 @@ def plot_populations(
         p0 = usual_start(model)
     if full is None:
         chain = model.full
-        full = chain.laplacian.exact if chain.reversible else chain.directed.exact
+        full = chain.laplacian.exact if chain.reversible else chain.solved_densely
     fastest, slowest = time_range(model.chain)
     times = times_between(fastest / _MARGIN, slowest * _MARGIN, _TIMES, model.full.lag)
     curves = model.propagate(p0, times)

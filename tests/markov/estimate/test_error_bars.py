@@ -116,3 +116,15 @@ def test_bad_arguments(check):
 def test_a_set_that_the_trajectories_miss():
     with pytest.raises(InputError, match="never both enter and leave set 2"):
         bootstrap(lump(TRUTH, assignments=SETS), [0, 1, 2, 3, 2, 1] * 50)
+
+
+def test_runs_that_end_in_two_sinks():
+    steps = [[0.8, 0.15, 0.05, 0], [0.1, 0.8, 0, 0.1], [0, 0, 1, 0], [0, 0, 0, 1]]
+    truth = Chain.from_transition_matrix(steps)
+    runs = [truth.simulate(40, start=0, rng=seed) for seed in range(200)]
+    model = lump(Chain.from_trajectories(runs), assignments=range(4))
+    rates = bootstrap(model, runs, samples=39).rates
+    np.testing.assert_allclose(rates.value, model.chain.rates, atol=1e-12)
+    np.testing.assert_allclose(rates.upper, truth.rates, atol=0.04)
+    assert rates.lower[0, 2] < rates.value[0, 2] < rates.upper[0, 2]
+    assert ck_test(model, runs).passed

@@ -139,13 +139,15 @@ def bootstrap(
 
 
 def _estimator(evidence: Evidence, moves: Indices) -> tuple[Indices, Callable[[Floats], Chain]]:
-    """Which `moves` lie within the connected set, and the coarse chain for counts of those."""
+    """Which `moves` count, and the coarse chain for counts of those."""
     model = evidence.model
     n = len(model.full)
     lag = evidence.lag * evidence.dt
     numbered = sparse.csr_array((np.arange(1, len(moves) + 1), divmod(moves, n)), (n, n))
     _, components = connected_components(numbered, connection="strong")
     states = np.flatnonzero(components == np.bincount(components, model.full.stationary).argmax())
+    if not model.full.reversible and model.full.closed_classes.any():  # it has sources or sinks
+        states = np.unique(divmod(moves, n))
     pattern = numbered[states][:, states]
 
     assignments = model.assignments[states]
@@ -161,11 +163,12 @@ def _estimator(evidence: Evidence, moves: Indices) -> tuple[Indices, Callable[[F
     priority = model.full.stationary.copy()
     priority[model.indices] = np.inf
     indices = leaders(priority[states], assignments)
+    start = None if model.start is None else model.start[states]
 
     def estimate(counts: Floats) -> Chain:
         if not model.full.reversible:
             driven = Chain._of(row_by_row(with_entries(pattern, counts), states, lag))
-            return own_sets(driven, assignments, states[indices], None).chain
+            return own_sets(driven, assignments, states[indices], start).chain
         flux, stationary = reversible_estimate(with_entries(pattern, counts), _SETTLED)
         chain = Chain(flux / lag, stationary, states, lag)
         return coarse_chain(chain, assignments, indices).chain

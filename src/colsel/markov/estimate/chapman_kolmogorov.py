@@ -35,7 +35,7 @@ class ChapmanKolmogorov:
         labels: The names of the sets.
         predicted: By the coarse chain.
         observed: By counting, with 95% intervals. A row is NaN if no frame tells of it.
-        populations: The weight of each starting set in `error` and `excess`.
+        populations: Each set's share of the frames, which is its weight in `error` and `excess`.
     """
 
     times: Floats
@@ -146,7 +146,8 @@ def ck_test(
 
     times = evidence.dt * lags.astype(float)
     predicted = np.stack([coarse.propagate(start, times) for start in np.eye(k)], axis=1)
-    return ChapmanKolmogorov(times, coarse.labels, predicted, observed, coarse.stationary)
+    frames = np.bincount(np.concatenate(marks) + 1, minlength=k + 1)[1:].astype(float)
+    return ChapmanKolmogorov(times, coarse.labels, predicted, observed, frames / frames.sum())
 
 
 def _multiples(evidence: Evidence, given: Any) -> Indices:

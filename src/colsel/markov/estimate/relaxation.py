@@ -98,7 +98,8 @@ def relaxation(
     Args:
         model: From `lump` or `compress`.
         p0: A state or a distribution to start from. By default the `start` that `lump` was given,
-            or else equilibrium within the second most populated macrostate.
+            or else equilibrium within the second most populated macrostate; or an even start, if
+            some macrostates empty for good.
         times: By default, a range that covers all of the model's timescales.
         kind: "induced" or "projective", as for `Compression.propagate`.
 
@@ -131,6 +132,8 @@ def usual_start(model: Compression | Lumping) -> Any:
         return model.start
     if len(model.chain) == 1:
         return model.labels.tolist()[0]
+    if not model.chain.stationary.all():  # its most populated macrostates are never left
+        return np.full(len(model.full), 1 / len(model.full))
     second = np.argsort(-model.chain.stationary, kind="stable")[1]
     return local_equilibrium(model, model.chain.labels.tolist()[second])
 

@@ -26,6 +26,15 @@ def terminal_sets(full: Chain, coarse: Chain, terminal: Any) -> Indices:
     return np.flatnonzero(stays >= min(_STABLE, stays.max()))
 
 
+def set_cores(assignments: Indices, shares: Floats, sets: Indices) -> list[Indices]:
+    """For each of `sets`, the states with the greatest `shares` of it."""
+    cores = []
+    for a in sets:
+        members = np.flatnonzero((assignments == a) & (shares > 0))
+        cores.append(members[np.argsort(-shares[members], kind="stable")[:_CORE_CELLS]])
+    return cores
+
+
 def write_sets(
     adata: Any,
     full: Chain,
@@ -35,18 +44,15 @@ def write_sets(
     shares: Floats,
     terminal: Indices,
 ) -> None:
-    """See `Lumping.to_anndata`. A set's core is the cells with the greatest `shares` of it."""
+    """See `Lumping.to_anndata`."""
     import pandas as pd
 
     rows = _rows(adata, full)
     core_numbers = np.full(len(full), -1)
-    cores = []
-    for number, a in enumerate(terminal):
-        members = np.flatnonzero((assignments == a) & (shares > 0))
-        core = members[np.argsort(-shares[members], kind="stable")[:_CORE_CELLS]]
+    cores = set_cores(assignments, shares, terminal)
+    for number, core in enumerate(cores):
         core_numbers[core] = number
-        cores.append(full.labels[core])
-    fates = full.committors(cores)
+    fates = full.committors([full.labels[core] for core in cores])
 
     # Position −1 stands for a cell that the chain lacks, which gets no set and no numbers.
     def categories(numbers: Indices, chosen: Any) -> Any:

@@ -19,7 +19,7 @@ from colsel.markov.compression import Compression, compress, macrostate_rows
 from colsel.markov.frames import frame_positions
 from colsel.markov.graphs import leaders
 from colsel.markov.labels import listed
-from colsel.markov.lumping.annotated import terminal_sets, write_sets
+from colsel.markov.lumping.annotated import set_cores, terminal_sets, write_sets
 from colsel.markov.lumping.coarse import coarse_chain
 from colsel.markov.lumping.directed import own_sets
 from colsel.markov.lumping.dynamics import lumping_error
@@ -241,6 +241,22 @@ class Lumping:
     def to_deeptime(self, lag: float | None = None) -> Any:
         """The coarse chain as a deeptime `MarkovStateModel`; see `Chain.to_deeptime`."""
         return self.chain.to_deeptime(lag)
+
+    def fates(self, terminal: Any = None) -> tuple[Indices, Floats]:
+        """The numbers of the terminal sets, and each state's chance of reaching each one first.
+
+        `terminal`, and what it is to reach a set, are as for `to_anndata`.
+
+        Examples:
+            >>> from colsel.markov import Chain, lump
+            >>> chain = Chain.from_rates([[0, 1, 3], [0, 0, 0], [0, 0, 0]])
+            >>> sets, chances = lump(chain, assignments=[0, 1, 2]).fates()
+            >>> sets.tolist(), chances[0].round(2).tolist()
+            ([1, 2], [0.25, 0.75])
+        """
+        numbers = terminal_sets(self.full, self.chain, terminal)
+        cores = set_cores(self.assignments, self._shares, numbers)
+        return numbers, self.full.committors([self.full.labels[core] for core in cores])
 
     def to_anndata(self, adata: Any, *, terminal: Any = None) -> None:
         """Write the sets and the cells' fates into `adata`, under CellRank's names.
