@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
-from colsel._base.arrays import to_host
+from colsel._base.arrays import Indices, to_host
 from colsel._base.checks import as_matrix, require_finite
 from colsel._base.errors import InputError
 from colsel._base.types import Floats
@@ -24,6 +24,12 @@ _PUSH = 4.0
 """A pair nearer than `_CLEARANCE` counts this many times as much, which keeps nodes apart."""
 _NUDGE = 0.1
 """Nodes start this far from their classical places, which can coincide."""
+_OFF_EDGE = 0.25
+_CLEARING_STEPS = 20
+_MOST_CLEARED = 30
+"""Among more nodes there is no room to keep them all off the edges."""
+_DIRECT = 0.2
+"""An edge is drawn if it carries this share of the exchange between its two ends."""
 
 
 def _exchange(chain: Any) -> Floats:
@@ -39,7 +45,8 @@ def kinetic_layout(chain: Any) -> Floats:
     k = len(chain)
     if k <= 2:
         return np.column_stack([np.arange(k, dtype=float), np.zeros(k)])
-    lengths = _lengths(_exchange(chain))
+    weights = _exchange(chain)
+    lengths = _lengths(weights)
 
     # Classical scaling gives a start.
     centred = lengths**2 - (lengths**2).mean(axis=0)
@@ -50,11 +57,13 @@ def kinetic_layout(chain: Any) -> Floats:
     # Stress majorization: each node moves towards where the others would have it.
     for _ in range(_STEPS):
         distances = np.maximum(cdist(places, places), 1e-9)
-        weights = np.where(distances < _CLEARANCE, _PUSH, 1) / np.maximum(lengths, 1) ** 2
-        np.fill_diagonal(weights, 0)
-        pulls = weights * lengths / distances
-        wanted = (weights - pulls) @ places + pulls.sum(axis=1, keepdims=True) * places
-        places = (places + wanted / weights.sum(axis=1, keepdims=True)) / 2
+        springs = np.where(distances < _CLEARANCE, _PUSH, 1) / np.maximum(lengths, 1) ** 2
+        np.fill_diagonal(springs, 0)
+        pulls = springs * lengths / distances
+        wanted = (springs - pulls) @ places + pulls.sum(axis=1, keepdims=True) * places
+        places = (places + wanted / springs.sum(axis=1, keepdims=True)) / 2
+    if k <= _MOST_CLEARED:
+        _clear_edges(places, *main_edges(weights))
 
     # The long axis is level, with the first node to the upper left.
     places -= places.mean(axis=0)
@@ -62,14 +71,43 @@ def kinetic_layout(chain: Any) -> Floats:
     return places * np.where(places[0] > 0, [-1, 1], [1, -1])
 
 
-def commute_times(weights: Floats) -> Floats:
+def main_edges(weights: Floats) -> tuple[Indices, Indices]:
+    """A spanning tree of the largest symmetric `weights`, and the edges that no detour replaces."""
+    upper = np.triu(weights, 1)
+    ranks = np.zeros(upper.shape)
+    ranks[upper > 0] = 1 + np.argsort(np.argsort(-upper[upper > 0]))
+    in_tree = minimum_spanning_tree(ranks).toarray() > 0
+    direct = weights * _commute_times(weights) >= _DIRECT
+    rows, columns = np.nonzero(np.triu(in_tree | in_tree.T | direct, 1))
+    return rows, columns
+
+
+def _clear_edges(places: Floats, first: Indices, second: Indices) -> None:
+    """Move nodes off the edges that pass them, which would seem to end there."""
+    for _ in range(_CLEARING_STEPS):
+        along = places[second] - places[first]
+        lengths = np.hypot(*along.T)[:, None]
+        normals = along[:, ::-1] * [1, -1] / lengths
+        offsets = places - places[first, None]
+        fractions = (offsets @ along[:, :, None])[..., 0] / lengths**2
+        gaps = (offsets @ normals[:, :, None])[..., 0]
+
+        # Entry [edge, node] is how far the node gives way. The edge's ends yield as much in all.
+        passing = abs(fractions - 0.5) < 0.45
+        pushes = np.copysign(np.maximum(_OFF_EDGE - abs(gaps), 0), gaps) * passing / 4
+        places += pushes.T @ normals
+        for ends in first, second:
+            np.subtract.at(places, ends, pushes.sum(axis=1, keepdims=True) * normals / 2)
+
+
+def _commute_times(weights: Floats) -> Floats:
     """The resistances of symmetric `weights`; 0 between nodes that no path joins."""
     _, components = connected_components(weights > 0, directed=False)
     return resistances(weights, components)
 
 
 def _lengths(weights: Floats) -> Floats:
-    commutes = commute_times(weights)
+    commutes = _commute_times(weights)
     joined = commutes > 0
     lengths = np.ones(commutes.shape)
     if joined.any():

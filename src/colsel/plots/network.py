@@ -7,15 +7,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
-from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
-from colsel._base.arrays import Indices
 from colsel._base.errors import InputError
 from colsel._base.types import Floats, Mask
 from colsel.plots.figures import COLORS, HALO, axes_or_new, literal, state_colors
 from colsel.plots.findings import percent, plain_names
-from colsel.plots.layout import commute_times, kinetic_layout, state_coordinates
+from colsel.plots.layout import kinetic_layout, main_edges, state_coordinates
 
 _MOST_NAMED = 16
 _MOST_NUMBERED = 60
@@ -26,8 +24,6 @@ _SMALLEST_NODE = 170.0
 """Areas in square points. The smallest holds a number of two digits."""
 _ROOM = 0.2
 """The margin for the nodes and their captions, over the width of the network."""
-_DIRECT = 0.2
-"""An edge is drawn if it carries this share of the exchange between its two ends."""
 _WIDTHS = (0.7, 6.0)
 _DIRECTIONS = 16
 _SLIGHT = 0.01
@@ -118,17 +114,6 @@ def _between(flux: Any, model: Any) -> Floats:
     return flux.between(model)
 
 
-def _strongest(weights: Floats) -> tuple[Indices, Indices]:
-    """A spanning tree of the largest symmetric `weights`, and the edges that no detour replaces."""
-    upper = np.triu(weights, 1)
-    ranks = np.zeros(upper.shape)
-    ranks[upper > 0] = 1 + np.argsort(np.argsort(-upper[upper > 0]))
-    in_tree = minimum_spanning_tree(ranks).toarray() > 0
-    direct = weights * commute_times(weights) >= _DIRECT
-    rows, columns = np.nonzero(np.triu(in_tree | in_tree.T | direct, 1))
-    return rows, columns
-
-
 def _widths(values: Floats) -> Floats:
     """Line widths that go by the logarithm, over at least a decade."""
     logs = np.log10(values)
@@ -140,7 +125,7 @@ def _draw_fluxes(ax: Any, nodes: _Nodes, chain: Any, unit: str) -> Mask:
     """Lines for the flux at equilibrium, and arrows for its net part."""
     flux = chain.flux.toarray()
     both = (flux + flux.T) / 2
-    first, second = _strongest(both)
+    first, second = main_edges(both)
     joined = np.zeros(flux.shape, bool)
     if not first.size:
         return joined
@@ -166,7 +151,7 @@ def _draw_rates(ax: Any, nodes: _Nodes, chain: Any, unit: str) -> Mask:
 
     # A slow set's only way out matters as much as a fast one's.
     chances = rates / np.maximum(rates.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-    first, second = _strongest(np.maximum(chances, chances.T))
+    first, second = main_edges(np.maximum(chances, chances.T))
     joined = np.zeros(rates.shape, bool)
     if not first.size:
         return joined

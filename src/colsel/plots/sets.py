@@ -78,8 +78,8 @@ def plot_tree(model: Any, *, unit: str = "", ax: Any = None) -> Figure:
     ax.scatter(places[:k], levels[:k], s=size, c=state_colors(k), zorder=3, clip_on=False)
     ax.set(yscale="log", ylim=(floor, top), xlim=(-0.6, k - 0.4), xlabel="set")
     ax.set_ylabel(in_unit("timescale lost by the merge", literal(unit)))
-    ax.yaxis.set_major_formatter("{x:g}")
     if top < _FEW_DECADES * floor:
+        ax.yaxis.set_major_formatter("{x:g}")
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.yaxis.set_minor_formatter("")
     ax.set_xticks([])
