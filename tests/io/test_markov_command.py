@@ -50,7 +50,7 @@ def test_markov_names_the_flag_that_goes_on(run, write):
     assert answer(run("markov", apart, "-k", 1, "--largest-component", "--json"))["n"] == 3
     assert answer(run("markov", apart, "-k", 2, "--json"))["timescales"]["lower"] == [None]
     driven = write("driven.txt", "-3 2 1\n1 -3 2\n2 1 -3\n")
-    assert "--reversibilize" in failure(run("markov", driven, "-k", 2))
+    assert not answer(run("markov", driven, "-k", 2, "--json"))["reversible"]
     assert "made reversible" in run("markov", driven, "-k", 2, "--reversibilize").stdout
 
 
