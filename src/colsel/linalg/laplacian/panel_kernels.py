@@ -151,18 +151,23 @@ def invert_run(
     places: Ints,
 ) -> None:  # fmt: skip
     """Turn the panels of those supernodes into entries of the inverse, from the last."""
+    rest = squares[0]
+    leaving = shares[0]
+    entering = shares[-1]
     for node in range(end - 1, begin - 1, -1):
         width = first[node + 1] - first[node]
         height = start[node + 1] - start[node]
         at = offset[node]
-        read_rest(
-            first, start, rows, offset, owner, panels, mirror, two_sided, node, squares, places
-        )
-        _take_shares(panels, at, width, height, shares[0])
+        _take_shares(panels, at, width, height, leaving)
         if two_sided:
-            _take_shares(mirror, at, width, height, shares[1])
-            _extend(mirror, at, width, height, squares[1], shares[1], shares[0])
-        _extend(panels, at, width, height, squares[0], shares[0], shares[-1])
+            read_rest(
+                first, start, rows, offset, owner, panels, mirror, two_sided, node, squares, places
+            )
+            _take_shares(mirror, at, width, height, entering)
+            _extend(mirror, at, width, height, squares[1], entering, leaving)
+        else:  # most supernodes are tiny, so one call fewer shows
+            exchange(first, start, rows, offset, owner, panels, node, rest, places, node >= 0)
+        _extend(panels, at, width, height, rest, leaving, entering)
 
 
 @kernel
