@@ -40,7 +40,7 @@ for trial in range(400):
             # Every other trial is struck again while it cleans up.
             armed = 1 + 3 * (trial // 2 % 2)
             signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-4, 0.02), 2e-3)
-            while True:
+            while armed:
                 jobs[trial % 2]()
         finally:
             armed = 0

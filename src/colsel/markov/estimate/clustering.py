@@ -26,21 +26,33 @@ def nearest(points: Floats, centers: Floats) -> Indices:
     return found
 
 
+def _spread_seeds(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """k-means++ on distinct points: each is the better of two draws by squared distance."""
+    from scipy.spatial.distance import cdist
+
+    seeds = [rng.integers(len(points))]
+    gaps = cdist(points[seeds], points, "sqeuclidean")[0]
+    while len(seeds) < count:
+        draws = rng.choice(len(points), 2, p=gaps / gaps.sum())
+        options = np.minimum(gaps, cdist(points[draws], points, "sqeuclidean"))
+        best = options.sum(axis=1).argmin()
+        seeds.append(draws[best])
+        gaps = options[best]
+    return points[seeds]
+
+
 def cluster(embedded: list[Floats], count: int, rng: np.random.Generator) -> Floats:
     """Up to `count` centres of a sample of the frames, by a few steps of k-means.
 
-    scikit-learn's `KMeans` can hang after a fork, and leave BLAS serial when calls overlap.
+    scikit-learn's k-means and its seeding can leave BLAS serial when calls overlap.
     """
-    from sklearn.cluster import kmeans_plusplus
-
     points = np.concatenate(embedded)
     size = min(len(points), _FRAMES_PER_CELL * count)
     points = points[rng.choice(len(points), size, replace=False)]
 
     distinct = np.unique(points[: _SEEDS_PER_CELL * count], axis=0)
     count = min(count, len(distinct))
-    seed = int(rng.integers(2**31))
-    centers, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=2)
+    centers = _spread_seeds(distinct, count, rng)
 
     for _ in range(_LLOYD_STEPS):
         cells = nearest(points, centers)
