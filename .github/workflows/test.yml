@@ -25,7 +25,9 @@ jobs:
       - run: python -m pip install uv
       - run: uv pip compile pyproject.toml --resolution lowest-direct --no-deps -o lowest.txt
       - run: python -m pip install --constraint lowest.txt ".[test]"
-      - run: python -m pytest -q -n auto --dist loadfile
+      - run: python -m pytest -q -n auto --dist loadfile --ignore tests/estimators/test_conventions.py
+      # scikit-learn 1.6 cannot import its own checks beside array-api-compat without this variable.
+      - run: SCIPY_ARRAY_API=1 python -m pytest -q tests/estimators/test_conventions.py
 
   # Untried: colsel has been tested on Linux only.
   other-systems:
