@@ -2,7 +2,6 @@
 
 import gzip
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from scipy.io import mmread
 from scipy.sparse.linalg import LinearOperator
 
 import colsel
-from benchmarks.harness import colsel_command, race, script
-from colsel import gallery, interpolative
+from benchmarks.harness import race
 
 
 def mnist(data):
@@ -59,7 +57,7 @@ def _cx_quality(A):
     return quality
 
 
-def _race_dense(name, A, k=None, tol=None, peer_tol=None):
+def race_dense(name, A, k=None, tol=None, peer_tol=None):
     double = A.astype(np.result_type(A, float), copy=False)
     race(
         f"cx, {name}, " + (f"k = {k}" if k else f"tol = {tol}"),
@@ -71,84 +69,19 @@ def _race_dense(name, A, k=None, tol=None, peer_tol=None):
 
 
 def bench_mnist(data):
-    _race_dense("MNIST 10,000×784", mnist(data), 100)
-
-
-def bench_slow_decay():
-    _race_dense("4,000×4,000, σ ≈ 1/i", with_spectrum(1 / np.arange(1, 4001), 4000, 4000), 200)
+    race_dense("MNIST 10,000×784", mnist(data), 100)
 
 
 def bench_full_precision():
     """SciPy's precision is set so that it reaches an error under 1e-12 too."""
     A = with_spectrum(10 ** (-12 * np.arange(220) / 150), 3000, 3000)
-    _race_dense("3,000×3,000 of numerical rank 150", A, tol=1e-12, peer_tol=1e-13)
+    race_dense("3,000×3,000 of numerical rank 150", A, tol=1e-12, peer_tol=1e-13)
     A = with_spectrum(np.ones(150), 3000, 3000)
-    _race_dense("3,000×3,000 of exact rank 150", A, tol=1e-12, peer_tol=1e-12)
+    race_dense("3,000×3,000 of exact rank 150", A, tol=1e-12, peer_tol=1e-12)
 
 
-def bench_shapes():
-    decay, rng = 1 / np.arange(1, 501), np.random.default_rng(0)
-    _race_dense("200×100", with_spectrum(decay, 200, 100), 10)
-    _race_dense("500×500", with_spectrum(decay, 500, 500), 50)
-    _race_dense("wide 300×20,000", with_spectrum(decay, 300, 20000), 50)
-    _race_dense("tall 100,000×100", with_spectrum(decay, 100000, 100), 20)
-    _race_dense("3,000×3,000", with_spectrum(decay, 3000, 3000), 10)
-    _race_dense("flat 1,000×600", rng.standard_normal((1000, 600)), 550)
-    _race_dense("float32 2,000×1,500", with_spectrum(decay, 2000, 1500).astype("f4"), 100)
-    A = with_spectrum(decay, 1500, 1000) + 1j * with_spectrum(decay, 1500, 1000, 1)
-    _race_dense("complex 1,500×1,000", A, 100)
-    _race_dense("wide 50×5,000", with_spectrum(decay**4, 50, 5000), tol=1e-6, peer_tol=1e-6)
-    A = with_spectrum(decay, 20000, 500)
-    race(
-        "cx, rows of 20,000×500, k = 30",
-        partial(colsel.cx, A, 30, axis=0),
-        {"SciPy interp_decomp": partial(scipy_id.interp_decomp, A.T, 30, rng=0)},
-        _cx_quality(A),
-        _id_quality(A.T),
-    )
-
-
-def textbook_loop(K, k):
-    """Nuclear selection on a sparse K with a dense factor, one product with K for each pick."""
-    diagonal, norms = K.diagonal().real, abs(K).power(2).sum(axis=1)
-    floor, total = 1e-13 * diagonal, diagonal.sum()
-    F = np.zeros((k, K.shape[0]), K.dtype)
-    for t in range(k):
-        live = diagonal > floor
-        if not live.any():
-            break
-        j = np.divide(norms, diagonal, out=np.full(len(live), -1.0), where=live).argmax()
-        column, row = -(F[:t, j].conj() @ F[:t]), slice(*K.indptr[j : j + 2])
-        column[K.indices[row]] += K.data[row].conj()
-        f = column / np.sqrt(diagonal[j])
-        product = K @ f - (F[:t] @ f.conj()).conj() @ F[:t]
-        norms += (f.conj() * (np.vdot(f, f) * f - 2 * product)).real
-        diagonal -= abs(f) ** 2
-        F[t], floor[j] = f, np.inf
-    return np.sqrt(max(diagonal.sum(), 0) / total)
-
-
-def bench_sparse(data):
-    for name, A in collection(data).items():
-        race(
-            f"cx, sparse {name}, k = 500",
-            lambda A=A: colsel.cx(A, 500).error,
-            {"textbook loop": lambda A=A: textbook_loop((A.conj().T @ A).tocsr(), 500)},
-            float,
-        )
-
-
-def with_dense_rows(m, n, entries):
-    rng = np.random.default_rng(0)
-    places = rng.integers(m - 5, size=entries), rng.integers(n, size=entries)
-    body = sparse.csr_array((rng.standard_normal(entries), places), (m - 5, n))
-    return sparse.vstack([body, sparse.csr_array(rng.standard_normal((5, n)))], "csr")
-
-
-def bench_large_sparse():
-    A = with_dense_rows(10**6, 10**5, 10**7)
-    job = "cx, sparse 10⁶×10⁵ with 10⁷ entries and 5 dense rows, k = 200"
-    race(job, lambda: colsel.cx(A, 200), quality=lambda result: result.error)
+def bench_few_picks():
+    race_dense("3,000×3,000", with_spectrum(1 / np.arange(1, 501), 3000, 3000), 10)
 
 
 def counted(A):
@@ -195,14 +128,10 @@ def _scipy_cur(A, k):
     return C, np.linalg.pinv(C) @ A @ np.linalg.pinv(R), R
 
 
-SIZES = (200, 100, 10), (1000, 800, 50), (3000, 2000, 100)
-
-
-def _race_cur(name, A, k, kind=np.asarray):
-    given = kind(A)
+def race_cur(name, A, k):
     race(
         f"cur, {name}, k = {k}",
-        partial(colsel.cur, given, k, rng=0),
+        partial(colsel.cur, A, k, rng=0),
         {"two SciPy IDs and pinv": partial(_scipy_cur, A, k)},
         lambda result: np.linalg.norm(A - result.to_dense()) / np.linalg.norm(A),
         lambda parts: np.linalg.norm(A - np.linalg.multi_dot(parts)) / np.linalg.norm(A),
@@ -210,81 +139,7 @@ def _race_cur(name, A, k, kind=np.asarray):
 
 
 def bench_cur():
-    decay = 1 / np.arange(1, 501)
-    for m, n, k in SIZES:
-        _race_cur(f"{m:,}×{n:,}", with_spectrum(decay, m, n), k)
-    _race_cur("tall 20,000×100", with_spectrum(decay, 20000, 100), 20)
-    _race_cur("Hilbert 1,000", gallery.hilbert(1000), 20)
-    A = sparse.random_array((2000, 1500), density=0.002, rng=0).toarray()
-    _race_cur("sparse 2,000×1,500 with 6,000 entries", A, 50, sparse.csr_array)
-
-
-def _factored_svd(left, right):
-    (Q, R), (P, S) = np.linalg.qr(left), np.linalg.qr(right.T)
-    U, values, Vh = np.linalg.svd(R @ S.T)
-    return Q @ U, values, Vh @ P.T
-
-
-def _row_id(C):
-    rows, proj = scipy_id.interp_decomp(C.T, C.shape[1], rand=False)
-    return scipy_id.reconstruct_interp_matrix(rows, proj).T, C[rows[: C.shape[1]]]
-
-
-def bench_results():
-    for m, n, k in SIZES:
-        A, v = with_spectrum(1 / np.arange(1, 501), m, n), np.ones(n)
-        cx, cur, dot = colsel.cx(A, k), colsel.cur(A, k), np.linalg.multi_dot
-        C, X, both = cx.skeleton, cx.coefficients, cx.two_sided()
-        sides = [both.row_coefficients, both.core, both.column_coefficients]
-        calls = {
-            "CX.svd": (cx.svd, "two QRs and an SVD", partial(_factored_svd, C, X)),
-            "CX.two_sided": (cx.two_sided, "SciPy interp_decomp", partial(_row_id, C)),
-            "CX.to_dense": (cx.to_dense, "NumPy", partial(np.matmul, C, X)),
-            "CX @ v": (partial(cx.__matmul__, v), "NumPy", partial(dot, [C, X, v])),
-            "TwoSidedID.to_dense": (both.to_dense, "NumPy", partial(dot, sides)),
-            "CUR.svd": (
-                cur.svd,
-                "two QRs and an SVD",
-                partial(_factored_svd, cur.C, cur.coefficients),
-            ),
-            "CUR.to_dense": (cur.to_dense, "NumPy", partial(dot, [cur.C, cur.U, cur.R])),
-            "CUR @ v": (
-                partial(cur.__matmul__, v),
-                "NumPy",
-                partial(dot, [cur.C, cur.U, cur.R, v]),
-            ),
-        }
-        for name, (ours, peer, theirs) in calls.items():
-            race(f"{name}, {m:,}×{n:,}, k = {k}", ours, {peer: theirs})
-
-
-def _race_scipy(label, calls):
-    for name, given in calls.items():
-        ours, theirs = (partial(getattr(M, name), *given) for M in (interpolative, scipy_id))
-        quality = _id_quality(given[0]) if name == "interp_decomp" else None
-        race(f"interpolative.{name}, {label}", ours, {"SciPy": theirs}, quality)
-
-
-def bench_interpolative():
-    for n in 300, 2000, 6000:
-        A = gallery.hilbert(n)
-        idx, proj = scipy_id.interp_decomp(A, 15)
-        B = A[:, idx[:15]]
-        calls = {
-            "interp_decomp": (A, 1e-10),
-            "svd": (A, 1e-10),
-            "id_to_svd": (B, idx, proj),
-            "reconstruct_matrix_from_id": (B, idx, proj),
-            "reconstruct_interp_matrix": (idx, proj),
-            "reconstruct_skel_matrix": (A, 15, idx),
-            "estimate_rank": (A, 1e-10),
-            "estimate_spectral_norm": (A,),
-            "estimate_spectral_norm_diff": (A, A / 2),
-        }
-        _race_scipy(f"Hilbert {n:,}", calls)
-    A = with_spectrum(1 / np.arange(1, 501), 600, 2000)
-    calls = {"interp_decomp": (A, 0.1), "svd": (A, 0.1), "estimate_spectral_norm": (A,)}
-    _race_scipy("600×2,000, σ ≈ 1/i", calls)
+    race_cur("3,000×2,000, σ ≈ 1/i", with_spectrum(1 / np.arange(1, 501), 3000, 2000), 100)
 
 
 def pivoted_cholesky(product, diagonal, k):
@@ -299,59 +154,16 @@ def pivoted_cholesky(product, diagonal, k):
 
 def bench_operator():
     """A squared-exponential covariance on a line, whose product is an FFT."""
-    for n, k in (200, 10), (1000, 100), (20000, 100):
-        grid, ones = np.arange(n) / (0.01 * n), np.ones(n)
-        product = partial(linalg.matmul_toeplitz, np.exp(-(grid**2)))
-        factor = colsel.Kernel(grid[:, None], gamma=1.0).fourier_features(300, rng=0)
-        peers = {
-            "pivoted Cholesky, given the diagonal": partial(pivoted_cholesky, product, ones, k)
-        }
-        if n <= 1000:
-            peers["K from n products, and a textbook loop"] = lambda n=n, k=k, product=product: (
-                dense_loop(product(np.eye(n)), k)
-            )
-        forms = {"its diagonal": (ones,), "a factor": (None, factor), "products alone": ()}
-        for name, given in forms.items():
-            K = colsel.Operator(product, *given, n=n)
-            race(
-                f"nystrom, FFT Operator with {name}, n = {n:,}, k = {k}",
-                partial(colsel.nystrom, K, k, rng=0),
-                peers,
-                lambda ny, n=n: 1 - np.linalg.norm(ny.factor) ** 2 / n,
-                float,
-            )
-
-
-def dense_loop(K, k):
-    """The trace error of `textbook_loop` on a dense real K."""
-    total, diagonal, norms = K.trace(), K.diagonal().copy(), (K * K).sum(axis=0)
-    F = np.zeros((k, len(K)))
-    for t in range(k):
-        j = (norms / np.where(diagonal > 1e-10, diagonal, np.inf)).argmax()
-        f = (K[j] - F[:t, j] @ F[:t]) / np.sqrt(diagonal[j])
-        norms += f * (f @ f * f - 2 * (K @ f - F[:t] @ f @ F[:t]))
-        F[t], diagonal = f, diagonal - f * f
-    return diagonal.sum() / total
-
-
-def bench_commands():
-    start = "import sys, numpy as np; A = np.load(sys.argv[1]); "
-    pick = start + "import scipy.linalg.interpolative as s; j = s.interp_decomp(A, 50)[0][:50]; "
-    both = "i = s.interp_decomp(A.T, 50)[0][:50]; "
-    both += "U = np.linalg.pinv(A[:, j]) @ A @ np.linalg.pinv(A[i]); print(i, j)"
-    with tempfile.TemporaryDirectory() as folder:
-        for m, n in (200, 100), (1000, 500), (5000, 1000):
-            np.save(path := Path(folder, "A.npy"), with_spectrum(1 / np.arange(1, 501), m, n))
-            one, two = (script(pick + end, path) for end in ("print(j)", both))
-            jobs = {
-                "`colsel cx`": (colsel_command("cx", path, "-k", 50), one),
-                "`colsel cur`": (colsel_command("cur", path, "-k", 50), two),
-            }
-            if m == 200:
-                first = script(start + "import colsel; colsel.cx(A, 50)", path)
-                jobs["cx, first call in a new process"] = first, one
-            for job, (ours, theirs) in jobs.items():
-                race(f"{job}, {m:,}×{n:,}, k = 50", ours, {"a SciPy ID script": theirs})
+    n = 20_000
+    grid = np.arange(n) / (0.01 * n)
+    product = partial(linalg.matmul_toeplitz, np.exp(-(grid**2)))
+    race(
+        f"`nystrom`, an FFT `Operator` with its diagonal, n = {n:,}, k = 100",
+        partial(colsel.nystrom, colsel.Operator(product, np.ones(n)), 100),
+        {"pivoted Cholesky": partial(pivoted_cholesky, product, np.ones(n), 100)},
+        lambda ny: 1 - np.linalg.norm(ny.factor) ** 2 / n,
+        float,
+    )
 
 
 def print_accuracy(data, k=100):

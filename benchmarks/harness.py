@@ -96,7 +96,7 @@ def _duration(seconds):
 
 
 def race(job, ours, peers=None, quality=None, peer_quality=None):
-    """Print a Markdown row for each of `peers`, a dict of calls by name.
+    """Print a Markdown row for each of `peers`, a dict of calls, or of their `measure`, by name.
 
     `quality` turns a result into a figure or a short text; `peer_quality` defaults to it.
     """
@@ -105,7 +105,8 @@ def race(job, ours, peers=None, quality=None, peer_quality=None):
     if not peers:
         print(f"{start} | | | {_show(verdict)} |", flush=True)
     for name, call in (peers or {}).items():
-        theirs, _, their_verdict = measure(call, peer_quality or quality)
+        measured = measure(call, peer_quality or quality) if callable(call) else call
+        theirs, _, their_verdict = measured
         results = f"{_show(verdict)}; {_show(their_verdict)}" if quality else ""
         row = f"{start} {name} | {_duration(theirs)} | {theirs / seconds:.3g}× | {results} |"
         print(row, flush=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import race
 from colsel import gallery, io
-from colsel.markov import Chain, chain_from_counts, compress, implied_timescales, learn_kinetics
+from colsel.markov import Chain, compress, implied_timescales, learn_kinetics
 
 LAG = 50
 
@@ -62,51 +62,6 @@ def bench_villin(data):
         {"deeptime": lambda: np.array([deeptime_msm(run, lag).timescales(3) for lag in lags])},
         lambda timescales: timescales[-1, 0],
     )
-
-
-def bench_simulated():
-    for side, frames in ((6, 10_000), (20, 1_000_000)):
-        run = gallery.landscape(side, 4, depth=5).simulate(frames, dt=0.01, rng=0)
-        race_to_model(f"{side**2} states, {frames:,} frames", run, 2, 4)
-    run = gallery.landscape(45, 4, depth=3).simulate(2_000_000, dt=0.002, rng=0)
-    race(
-        "2,025 states, 2,000,000 frames, estimate",
-        lambda: Chain.from_trajectories(run, 1).stationary,
-        {"deeptime, sparse": lambda: deeptime_msm(run, 1, sparse=True).stationary_distribution},
-        lambda stationary: f"largest π {stationary.max():.5g}",
-    )
-
-
-def bench_counts():
-    from deeptime.markov import TransitionCountEstimator
-    from deeptime.markov.msm import MaximumLikelihoodMSM
-
-    for side, frames in (4, 2000), (14, 100_000), (45, 1_000_000):
-        run = gallery.landscape(side, 4, depth=3).simulate(frames, dt=0.01, rng=0)
-        size, large = f"{side**2:,} states, {frames:,} frames", side > 40
-        counts = TransitionCountEstimator(1, "sliding", sparse=large).fit_fetch(run)
-        race(
-            f"chain_from_counts, {size}",
-            lambda counts=counts: chain_from_counts(counts.count_matrix).stationary,
-            {
-                "deeptime": lambda counts=counts, large=large: (
-                    MaximumLikelihoodMSM(sparse=large)
-                    .fit_fetch(counts.submodel_largest())
-                    .stationary_distribution
-                )
-            },
-            lambda stationary: f"largest π {stationary.max():.5g}",
-        )
-        if not large:
-            race(
-                f"implied timescales at 3 lags, {size}",
-                lambda run=run: implied_timescales(run, [1, 3, 9]),
-                {
-                    "deeptime": lambda run=run: [
-                        deeptime_msm(run, t).timescales(3) for t in (1, 3, 9)
-                    ]
-                },
-            )
 
 
 def bench_features():

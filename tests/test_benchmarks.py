@@ -1,14 +1,15 @@
-"""The manual shows every benchmark. Nothing is timed."""
+"""The manual's tables stand under commands that can print them. Nothing is timed."""
 
-from collections import Counter
 from pathlib import Path
 
 from benchmarks.catalogue import benches, sections
 
-ROOT = Path(__file__).parent.parent
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 
 
-def test_every_benchmark_has_one_table():
-    page = (ROOT / "docs" / "performance.md").read_text("utf-8")
-    shown = Counter(name for found in sections(page) for name in benches(found["patterns"].split()))
-    assert shown == Counter(list(benches()))
+def test_every_table_has_its_benchmarks():
+    tables = sections(PAGE.read_text("utf-8"))
+    assert tables
+    for table in tables:
+        for pattern in table["patterns"].split():
+            assert benches([pattern]), pattern
