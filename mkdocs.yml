@@ -16,6 +16,8 @@ plugins:
 markdown_extensions: [tables, pymdownx.superfences]
 nav:
   - index.md
+  - Tutorials:
+      - tutorials/matrix.md
   - Guides:
       - nystrom.md
       - cx.md
@@ -50,5 +52,6 @@ nav:
   - performance.md
   - limits.md
   - mathematics.md
+  - glossary.md
   - api.md
   - contributing.md
