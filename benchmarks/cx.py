@@ -60,7 +60,7 @@ def _cx_quality(A):
 def race_dense(name, A, k=None, tol=None, peer_tol=None):
     double = A.astype(np.result_type(A, float), copy=False)
     race(
-        f"cx, {name}, " + (f"k = {k}" if k else f"tol = {tol}"),
+        f"`cx`, {name}, " + (f"k = {k}" if k else f"tol = {tol}"),
         lambda: colsel.cx(A, k, tol=tol, rng=0),
         {"SciPy interp_decomp": lambda: scipy_id.interp_decomp(double, k or peer_tol, rng=0)},
         _cx_quality(A),
@@ -111,7 +111,7 @@ def bench_products(data):
             return f"{excess:+.1%} error, {sum(counts):,} products"
 
         race(
-            f"cx, {name} as a LinearOperator, k = 100, beside exact scores",
+            f"`cx`, {name} as a LinearOperator, k = 100",
             lambda L=operator, c=counts: c.clear() or colsel.cx(L, 100, rng=0).indices,
             {
                 "SciPy interp_decomp": lambda L=operator, c=counts: (
@@ -130,7 +130,7 @@ def _scipy_cur(A, k):
 
 def race_cur(name, A, k):
     race(
-        f"cur, {name}, k = {k}",
+        f"`cur`, {name}, k = {k}",
         partial(colsel.cur, A, k, rng=0),
         {"two SciPy IDs and pinv": partial(_scipy_cur, A, k)},
         lambda result: np.linalg.norm(A - result.to_dense()) / np.linalg.norm(A),

@@ -15,49 +15,21 @@ def _regression(n, d, dtype=float):
     return X.astype(dtype), (y + 0.1 * rng.standard_normal(n)).astype(dtype)
 
 
-def _casp(data):
-    from examples.kernel_regression import casp
-
-    return casp(data)
-
-
 def race_nystroem(job, X, k, gamma, kernel="rbf", trace=None):
     from sklearn.kernel_approximation import Nystroem
 
     options = {"kernel": kernel, "gamma": gamma, "n_components": k, "random_state": 0}
     trace = trace or X.shape[0]
     race(
-        f"Nystroem.fit_transform, {job}, k = {k}",
+        f"`Nystroem.fit_transform`, {job}, k = {k}",
         lambda: estimators.Nystroem(**options).fit_transform(X),
         {"scikit-learn": lambda: Nystroem(**options).fit_transform(X)},
         lambda F: f"trace error {1 - np.einsum('ij,ij->i', F, F).sum(dtype=float) / trace:.2g}",
     )
 
 
-def race_ridge(job, X, y, k, gamma, alpha):
-    from sklearn.kernel_approximation import Nystroem
-    from sklearn.linear_model import Ridge
-    from sklearn.model_selection import train_test_split
-    from sklearn.pipeline import make_pipeline
-
-    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, random_state=0)
-    options = {"gamma": gamma, "n_components": k, "random_state": 0}
-    ours = estimators.KernelRidge(alpha, kernel="rbf", fit_intercept=True, **options)
-    theirs = make_pipeline(Nystroem(**options), Ridge(alpha))
-    race(
-        f"KernelRidge, fit and predict, {job}, k = {k}, gamma = {gamma:.2g}, alpha = {alpha}",
-        lambda: ours.fit(X, y).predict(X_test),
-        {"Nystroem + Ridge": lambda: theirs.fit(X, y).predict(X_test)},
-        lambda found: f"test RMSE {np.sqrt(np.mean((found - y_test) ** 2)):.4g}",
-    )
-
-
 def bench_nystroem():
     race_nystroem("20,000×500 float32", _regression(20_000, 500, np.float32)[0], 500, 1e-3)
-
-
-def bench_ridge_casp(data):
-    race_ridge("CASP", *_casp(data), 2000, 1 / 9, 0.01)
 
 
 def bench_kernel_pca():

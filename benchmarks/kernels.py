@@ -72,7 +72,12 @@ def bench_entries(data):
     for kernel in ("rbf", "matern", "laplacian"):
         for gamma in (0.1, 100):
             _race_products(f"{kernel}, CASP 10,000×9, gamma {gamma}", X, kernel, gamma)
+
+
+def bench_products(data):
+    _race_products("rbf, CASP 10,000×9", _casp(data)[0][:10_000], "rbf", 0.1)
     _race_products("rbf, MNIST 10,000×784", _mnist(data)[0], "rbf", 0.02)
+    _race_products("rbf, 30,000×2", np.random.default_rng(0).normal(size=(30_000, 2)), "rbf", 0.5)
 
 
 def bench_fourier_products():
@@ -92,16 +97,24 @@ def _fit_quality(X, y, model):
     return f"RMSE {np.sqrt(np.mean((model.predict(X[:500]) - y[:500]) ** 2)):.6f}"
 
 
-def bench_exact_fits(data):
-    from sklearn.kernel_ridge import KernelRidge
-
-    jobs = [
+def bench_ridge(data):
+    _race_fits(
         ("MNIST", _mnist(data), 2000, 0.02, 1, "cg"),
+        ("CASP", _casp(data), 10_000, 1, 0.01, "auto"),
+    )
+
+
+def bench_large_ridge(data):
+    _race_fits(
         ("MNIST", _mnist(data), 10_000, 0.02, 1, "cg"),
         ("CASP", _casp(data), 10_000, 0.1, 0.01, "cg"),
-        ("CASP", _casp(data), 10_000, 1, 0.01, "auto"),
         ("CASP", _casp(data), 40_000, 0.5, 0.1, "auto"),
-    ]
+    )
+
+
+def _race_fits(*jobs):
+    from sklearn.kernel_ridge import KernelRidge
+
     for name, (X, y), n, gamma, alpha, solver in jobs:
         X = X[:n]
         y = y[:n]

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import race
-from colsel import gallery, io
-from colsel.markov import Chain, compress, implied_timescales, learn_kinetics
+from colsel import io
+from colsel.markov import Chain, compress, lump
 
 LAG = 50
 
@@ -38,72 +38,14 @@ def pcca(msm, k):
     return quietly(msm.pcca, k)
 
 
-def race_to_model(job, dtrajs, lag, k):
-    race(
-        f"{job}, to {k} states",
-        lambda: compress(Chain.from_trajectories(dtrajs, lag), k).chain.transition_matrix,
-        {
-            "deeptime with PCCA+": lambda: (
-                pcca(deeptime_msm(dtrajs, lag), k).coarse_grained_transition_matrix
-            )
-        },
-        lambda matrix: f"least entry {matrix.min():.2g}",
-    )
-
-
 def bench_villin(data):
     run = villin(data)
-    for k in (3, 12):
-        race_to_model("villin, 1.5M frames", run, LAG, k)
-    lags = [5, 10, 20, 50, 100]
     race(
-        "villin, implied timescales at 5 lags",
-        lambda: implied_timescales(run, lags).timescales,
-        {"deeptime": lambda: np.array([deeptime_msm(run, lag).timescales(3) for lag in lags])},
-        lambda timescales: timescales[-1, 0],
+        "`lump`, from villin's 1.5 million frames to 4 sets",
+        lambda: lump(Chain.from_trajectories(run, LAG), 4).chain.transition_matrix,
+        {"deeptime": lambda: pcca(deeptime_msm(run, LAG), 4).coarse_grained_transition_matrix},
+        lambda matrix: f"least entry {matrix.min():.2g}",
     )
-
-
-def bench_features():
-    from deeptime.clustering import ClusterModel, KMeans
-    from deeptime.decomposition import TICA
-
-    rng = np.random.default_rng(0)
-    for frames, features, cells in (
-        (20_000, 4, 70),
-        (200_000, 30, 200),
-        (2000, 2, 22),
-        (20_000, 500, 70),
-    ):
-        states = gallery.landscape(20, 3, depth=6).simulate(frames, dt=0.01, rng=0)
-        slow = gallery.grid_points(20)[states] @ rng.normal(size=(2, features))
-        X = slow + 0.05 * rng.normal(size=slow.shape)
-
-        def theirs(X=X, cells=cells):
-            embedded = TICA(5, dim=2).fit_fetch(X).transform(X)
-            clusters = KMeans(cells, max_iter=12, fixed_seed=0)
-            run = quietly(clusters.fit_fetch, embedded[:: -(-len(X) // (100 * cells))]).transform(
-                embedded
-            )
-            return pcca(deeptime_msm(run, 5), 3).coarse_grained_transition_matrix
-
-        def ours(X=X, cells=cells):
-            kinetics = learn_kinetics(X, 3, lag=5, dim=2, cells=cells, rng=0)
-            return kinetics.model.chain.transition_matrix
-
-        race(
-            f"{frames:,} frames of {features} features, to 3 states",
-            ours,
-            {"deeptime: TICA, k-means, PCCA+": theirs},
-            lambda matrix: f"slowest timescale {timescales(matrix, 5)[0]:.0f}",
-        )
-        kinetics = learn_kinetics(X, 3, lag=5, dim=2, cells=cells, rng=0)
-        tica, cell = TICA(5, dim=2).fit_fetch(X), ClusterModel(kinetics.centers)
-        race(
-            f"Kinetics.assign, {frames:,} frames of {features} features",
-            lambda X=X, kinetics=kinetics: kinetics.assign(X),
-            {"deeptime": lambda X=X, tica=tica, cell=cell: cell.transform(tica.transform(X))},
-        )
 
 
 def timescales(matrix, lag):

@@ -51,7 +51,7 @@ def bench_dense():
     if find_spec("pygpcca"):
         peers["pyGPCCA"] = lambda: gpcca(matrix, chain.stationary, 10)
     race(
-        "a dense chain of 1,000 states, to 10 sets",
+        "`lump`, a dense chain of 1,000 states, to 10 sets",
         lambda: sets_of(lump(Chain.from_transition_matrix(matrix), 10)),
         peers,
         lambda found: f"least entry {found[0].min():.2g}",

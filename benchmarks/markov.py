@@ -1,4 +1,4 @@
-"""Markov chains: compression beside PCCA+, and in units of one preconditioned SciPy solve."""
+"""The compression of a large chain, in units of one preconditioned SciPy solve."""
 
 import dataclasses
 import time
@@ -48,4 +48,4 @@ def in_solves(job, chain, k):
 
 
 def bench_compress_large_rna():
-    in_solves("compress RNA, 21 kcal/mol", gallery.folding_chain(RNA, 21), 50)
+    in_solves("`compress`, an RNA", gallery.folding_chain(RNA, 21), 50)

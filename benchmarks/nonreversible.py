@@ -44,7 +44,8 @@ def compare(job, T, k, peer=True):
     peers = {}
     if peer and importlib.util.find_spec("cellrank"):
         peers["CellRank"] = lambda: cellrank_fates(T, k)
-    race(f"{job}, {T.shape[0]:,} states, k = {k}", lambda: sets_and_fates(T, k), peers, verdict)
+    job = f"`lump` and fates, {job}, {T.shape[0]:,} states, k = {k}"
+    race(job, lambda: sets_and_fates(T, k), peers, verdict)
 
 
 def bench_drifters(data):

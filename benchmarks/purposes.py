@@ -5,8 +5,6 @@ from importlib.util import find_spec
 
 import numpy as np
 
-import colsel
-from benchmarks.cx import collection
 from benchmarks.harness import race
 from benchmarks.regression import _split
 
@@ -54,14 +52,15 @@ def _abess(X, y, k):
 def bench_forward():
     for correlation in (0.7, 0.97):
         X, y = correlated_features(correlation)
-        job = f"ForwardSelector, 100 of 2,000 features, 10,000 rows, correlation {correlation}"
+        job = f"`ForwardSelector`, 100 of 2,000 features, 10,000 rows, correlation {correlation}"
         quality = partial(_unexplained, X, y)
         peers = {"matching pursuit": partial(_matching_pursuit, X, y, 100)}
         if find_spec("fastcan"):
             peers["fastcan"] = partial(_fastcan, X, y, 100)
         race(job, partial(_ours, X, y, 100), peers, quality)
-        peers = {"abess": partial(_abess, X, y, 100)} if find_spec("abess") else {}
-        race(f"{job}, refine", partial(_ours, X, y, 100, refine=True), peers, quality)
+        if find_spec("abess"):
+            peers = {"abess": partial(_abess, X, y, 100)}
+            race(f"{job}, refine", partial(_ours, X, y, 100, refine=True), peers, quality)
 
 
 def _test_error(y, forecast):
@@ -84,29 +83,10 @@ def bench_landmarks(data):
         theirs = make_pipeline(
             Nystroem(gamma=gamma, n_components=1000, random_state=0), Ridge(alpha)
         )
-        for k in (500, 333):
-            ours = KernelRidge(alpha, kernel="rbf", gamma=gamma, n_components=k, random_state=0)
-            race(
-                f"KernelRidge, {name}, gamma {gamma}, alpha {alpha}, {k} landmarks",
-                partial(_forecast, ours, *seen),
-                {"Nystroem + Ridge, 1,000 landmarks": partial(_forecast, theirs, *seen)},
-                partial(_test_error, y_test),
-            )
-
-
-def _rows_alone(A, k):
-    """The error of CUR when `cx` picks the columns and the rows, each for A itself."""
-    left = np.linalg.qr(colsel.cx(A, k).skeleton.toarray())[0]
-    right = np.linalg.qr(colsel.cx(A, k, axis=0).skeleton.toarray().conj().T)[0]
-    kept = np.linalg.norm(left.conj().T @ (A @ right)) / np.linalg.norm(A.data)
-    return np.sqrt(max(1 - kept**2, 0))
-
-
-def bench_cur_rows(data):
-    for name, A in collection(data).items():
+        ours = KernelRidge(alpha, kernel="rbf", gamma=gamma, n_components=500, random_state=0)
         race(
-            f"cur, {name}, k = 100",
-            lambda A=A: float(colsel.cur(A, 100).error),
-            {"rows and columns picked apart": partial(_rows_alone, A, 100)},
-            lambda error: f"error {error:.4g}",
+            f"`KernelRidge`, {name}, gamma {gamma}, alpha {alpha}, 500 landmarks",
+            partial(_forecast, ours, *seen),
+            {"`Nystroem` + `Ridge`, 1,000 landmarks": partial(_forecast, theirs, *seen)},
+            partial(_test_error, y_test),
         )

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from benchmarks.harness import race
-from colsel.estimators import GaussianProcessRegressor, KernelRidge, KernelRidgeClassifier
+from colsel.estimators import GaussianProcessRegressor
 
 
 def _split(data, name):
@@ -85,7 +85,7 @@ def bench_process_public(data):
     for name in ("elevators", "bike", "kin40k", "CASP"):
         *job, y_test = _split(data, name)
         race(
-            f"GaussianProcessRegressor, fit and predict, {name}",
+            f"`GaussianProcessRegressor`, fit and predict, {name}",
             partial(_ours, *job),
             {peer: partial(call, *job) for peer, call in peers.items()},
             partial(_verdict, y_test),
@@ -120,36 +120,3 @@ def bench_process_many_rows():
             {"gradient boosting": partial(_boosting, *job)},
             partial(_verdict, y_test),
         )
-
-
-def bench_tuned_ridge(data):
-    from sklearn import kernel_ridge
-    from sklearn.model_selection import GridSearchCV
-
-    X, y, X_test, y_test = _split(data, "CASP")
-    grid = {"gamma": 4.0 ** np.arange(-3, 4) / X.shape[1], "alpha": np.logspace(-4, 1, 6)}
-    theirs = GridSearchCV(kernel_ridge.KernelRidge(kernel="rbf"), grid)
-    ours = KernelRidge(kernel="rbf", gamma="auto")
-    race(
-        'KernelRidge(gamma="auto"), fit and predict, 2,000 rows of CASP',
-        lambda: ours.fit(X[:2000], y[:2000]).predict(X_test),
-        {"GridSearchCV, 7×6": lambda: theirs.fit(X[:2000], y[:2000]).predict(X_test)},
-        partial(_verdict, y_test),
-    )
-
-
-def bench_probabilities():
-    from sklearn.calibration import CalibratedClassifierCV
-    from sklearn.datasets import load_digits
-    from sklearn.metrics import log_loss
-    from sklearn.model_selection import train_test_split
-    from sklearn.svm import SVC
-
-    X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
-    theirs = CalibratedClassifierCV(SVC())
-    race(
-        "KernelRidgeClassifier, fit and predict_proba, digits",
-        lambda: KernelRidgeClassifier().fit(X, y).predict_proba(X_test),
-        {"calibrated SVC": lambda: theirs.fit(X, y).predict_proba(X_test)},
-        lambda found: f"log loss {log_loss(y_test, found):.3g}",
-    )

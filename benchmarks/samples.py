@@ -3,13 +3,11 @@
 from functools import partial
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.svm import SVC
 
 import colsel
 from benchmarks.harness import race
-from colsel.estimators import Nystroem, SampleSelector
+from colsel.estimators import SampleSelector
 
 
 def _ours(X, k):
@@ -20,12 +18,6 @@ def _facility_location(X, k):
     from apricot import FacilityLocationSelection
 
     return FacilityLocationSelection(k).fit(X).ranking
-
-
-def _distance(X, picks):
-    """The root mean square distance to the nearest pick, over that to the mean."""
-    gaps = pairwise_distances_argmin_min(X, X[picks])[1]
-    return np.sqrt(np.mean(gaps**2) / X.var(axis=0).sum())
 
 
 def bench_labelling(data):
@@ -43,39 +35,12 @@ def bench_labelling(data):
         return f"SVC accuracy {np.mean(scores):.1%}"
 
     race(
-        "SampleSelector, 200 of 10,000 MNIST images",
+        "`SampleSelector`, 200 of 10,000 MNIST images",
         partial(_ours, X, 200),
         {"apricot": partial(_facility_location, X, 200)},
         partial(accuracy, _ours),
         partial(accuracy, _facility_location),
     )
-
-
-def _proteins(data):
-    table = np.loadtxt(data / "regression/CASP.csv.gz", delimiter=",", skiprows=1)[:, 1:]
-    return (table - table.mean(axis=0)) / table.std(axis=0)
-
-
-def _streamed(model, X):
-    model = clone(model)
-    for batch in np.array_split(X, 10):
-        model.partial_fit(batch)
-    return model
-
-
-def bench_streams(data):
-    X = _proteins(data)
-    X = X[X[:, 0].argsort()]
-    jobs = [
-        (
-            Nystroem(gamma=0.1, n_components=200),
-            lambda model: 1 - np.mean(np.sum(model.transform(X) ** 2, axis=1)),
-        ),
-        (SampleSelector(200), lambda model: _distance(X, model.indices_)),
-    ]
-    for model, error in jobs:
-        job = f"{type(model).__name__}, CASP in ten sorted batches, k = 200"
-        race(job, partial(_streamed, model, X), {"one fit": partial(model.fit, X)}, error)
 
 
 def bench_going_on():
