@@ -17,6 +17,8 @@ markdown_extensions: [tables, pymdownx.superfences]
 nav:
   - index.md
   - Tutorials:
+      - tutorials/protein.md
+      - tutorials/table.md
       - tutorials/matrix.md
   - Guides:
       - nystrom.md
@@ -44,8 +46,6 @@ nav:
       - comparing.md
       - bestiary.md
   - Examples:
-      - tutorials/table.md
-      - tutorials/protein.md
       - applications.md
       - low-rank-examples.md
   - migrating.md
