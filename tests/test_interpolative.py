@@ -92,19 +92,19 @@ def run(*arguments):
 
 def test_the_cx_command_prints_and_saves_names(table, tmp_path):
     frame, source = table
-    expected = colsel.cx(frame, 2, include=[2])
+    expected = colsel.cx(frame, 2, include=[2], standardize=True)
     files = "-o", tmp_path / "cx.npz", "-o", tmp_path / "cx.csv"
     lines = run("cx", *source, "--include", "mass", *files).splitlines()
     assert [line.split()[0] for line in lines if line[0] == " "][1:] == expected.labels.tolist()
     assert pd.read_csv(tmp_path / "cx.csv")["label"].tolist() == expected.labels.tolist()
     np.testing.assert_allclose(colsel.io.load(tmp_path / "cx.npz").to_dense(), expected.to_dense())
     rows = json.loads(run("cx", *source, "--rows", "--json"))
-    assert rows["labels"] == colsel.cx(frame, 2, axis=0).labels.tolist()
+    assert rows["labels"] == colsel.cx(frame, 2, axis=0, standardize=True).labels.tolist()
 
 
 def test_the_cur_command_names_both_sides(table, tmp_path):
     frame, source = table
-    expected = colsel.cur(frame, 2, include_rows=[3])
+    expected = colsel.cur(frame, 2, include_rows=[3], standardize=True)
     labels = [*expected.row_labels, *expected.column_labels]
     summary = run("cur", *source, "--include-rows", "x", "-o", tmp_path / "cur.csv")
     assert f"Columns: {labels[2]}, {labels[3]}" in summary and f"Rows: x, {labels[1]}" in summary

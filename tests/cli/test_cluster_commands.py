@@ -52,6 +52,7 @@ def test_parquet_on_a_given_scheduler(tmp_path, scheduler):
     [
         (pd.Index([f"r{i}" for i in range(200)], name="id"), "r{}".format),
         (pd.RangeIndex(100, 300), lambda i: 100 + i),
+        (pd.MultiIndex.from_product([["x"], range(200)]), "x/{}".format),
         (pd.MultiIndex.from_product([["x"], range(200)], names=["run", "row"]), "x/{}".format),
     ],
 )

@@ -130,7 +130,7 @@ def test_it_takes_as_many_landmarks_as_the_data_repay(frequency, counts):
     model = GaussianProcessRegressor(max_components=500).fit(X[:1500], y[:1500])
     error, coverage = held_out(model, X[1500:], y[1500:])
     assert len(model.components_) in counts
-    assert error < 0.125
+    assert error < 0.135  # the noise is 0.1, and an exact fit at the higher frequency leaves 0.122
     assert 0.92 < coverage < 0.98
     assert model.predict([[1e3]], return_std=True)[1] > 0.9 * model.amplitude_
 

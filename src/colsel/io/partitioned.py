@@ -52,8 +52,9 @@ def read_partitioned(path: Path, how: Reading) -> Matrix:
         times = from_arrow(stored.to_table(headed), headed)
         clocks = [names.index(headed[j]) for j in times.clocks()]
         data = import_extra("dask.dataframe", "dask").read_parquet(
-            path.resolve(), blocksize="64MiB"
+            path.resolve(), index=False, blocksize="64MiB"
         )
     kept, notes = data_columns(path, Table(np.empty((0, len(names))), names), how, clocks)
-    values = row_partitioned(data[data.columns[kept].tolist()], str(path))
+    labels = {str(label): label for label in data.columns}
+    values = row_partitioned(data[[labels[names[j]] for j in kept]], str(path))
     return Matrix(values, index, np.array(names)[kept], notes)

@@ -58,6 +58,8 @@ _HELD_ENTRIES = 2**24
 """The entries of the columns that look-ahead holds, with their products."""
 _PASS_WIDTH = 24
 """The columns of AᴴA whose arithmetic takes about as long as reading A."""
+_SHALLOW_ROWS = 200
+"""Up to this many rows, A is no larger than the columns that a look-ahead would hold and update."""
 _FORECAST_ROWS = 768
 """The rows that show which columns are near-copies, at a fraction of a pass."""
 
@@ -249,6 +251,12 @@ def _with_target_sizes(plan: Plan, matrix: Described) -> Plan:
         # Picks are predicted in a pool, whose entries cost less than a few whole columns.
         size = 16 if traits.entries == "costly" else _between(64, 4 * math.sqrt(matrix.n), 512)
         return replace(plan, pool=size, round=most, forecast=True)
+    if traits.gram and storage == "dense" and traits.gram.rows <= _SHALLOW_ROWS:
+        # Holding a few dozen columns of AᴴA would cost as much as reading this A for each pick.
+        return replace(plan, pool=1, round=1)
+    if traits.gram and storage == "dense" and traits.gram.rows <= 2 * _FORECAST_ROWS:
+        # A sample would be most of the rows, so the pool's entries may as well be exact.
+        return replace(plan, pool=128, round=8, forecast=True)
     if storage == "dense":
         # A pass over A gives a few dozen columns in little more time than one. Which ones to read
         # is predicted from a sample of its rows.
