@@ -9,7 +9,7 @@ from colsel.linalg.products import as_products
 from colsel.operators.gram import GramOf
 from colsel.operators.psd import psd_operator
 from colsel.selection.landmarks import KernelOfRows, select_landmarks
-from colsel.selection.plan import make_plan, with_engine
+from colsel.selection.planner import make_plan, with_engine
 from colsel.selection.request import checked_request
 from colsel.selection.select import select
 

@@ -12,7 +12,7 @@ from colsel import Traits
 from colsel._base import memory
 from colsel.operators.protocols import GramTraits
 from colsel.selection import registry
-from colsel.selection.plan import make_plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import checked_request
 
 STORED = Traits(entries="stored", cheap_norms=True)

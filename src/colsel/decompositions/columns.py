@@ -14,7 +14,8 @@ from colsel.linalg.interpolation import columns_of
 from colsel.linalg.products import Products, as_products, dense_products
 from colsel.linalg.svd import direct_residual
 from colsel.operators.gram import GramOf
-from colsel.selection.plan import Plan, Reduction, make_plan
+from colsel.selection.plan import Plan, Reduction
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 
 _TIGHT = 1e-6

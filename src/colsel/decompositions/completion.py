@@ -27,7 +27,8 @@ from colsel.linalg.interpolation import (
 )
 from colsel.linalg.products import Products, as_products
 from colsel.operators.gram import GramOf
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 
 _NONE: Indices = np.empty(0, np.intp)

@@ -33,7 +33,8 @@ from colsel.linalg.krylov import unit_scale
 from colsel.linalg.products import dense_products
 from colsel.linalg.qr import thin_qr
 from colsel.operators.gram import GramOf
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import checked_request
 
 AXES = ("rows", "columns")

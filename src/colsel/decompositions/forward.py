@@ -14,7 +14,8 @@ from colsel.linalg.interpolation import columns_of, occupied_rows
 from colsel.linalg.products import Products, frobenius_norm
 from colsel.linalg.qr import solve_upper
 from colsel.operators.gram import GramOf, gram_operator
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import Selection
 from colsel.selection.select import select

@@ -16,7 +16,7 @@ from colsel.operators.kernel import Kernel
 from colsel.operators.protocols import PSDOperator
 from colsel.operators.psd import psd_operator
 from colsel.operators.weighted import weighted_operator
-from colsel.selection.plan import first_capacity
+from colsel.selection.planner import first_capacity
 from colsel.selection.request import Request, checked_request, generator_for
 from colsel.selection.run import Selection
 from colsel.selection.select import select

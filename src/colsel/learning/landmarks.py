@@ -43,7 +43,7 @@ from colsel.operators.features import (
 )
 from colsel.selection.guard import Guard
 from colsel.selection.landmarks import KernelOfRows, Landmarks, select_landmarks
-from colsel.selection.plan import make_plan
+from colsel.selection.planner import make_plan
 from colsel.selection.pool import Pivoting
 from colsel.selection.request import Request
 from colsel.selection.survey import Draw, kernel_diagonal

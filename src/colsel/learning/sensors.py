@@ -19,7 +19,7 @@ from colsel.linalg.products import as_products
 from colsel.linalg.svd import leading_triplets
 from colsel.operators.protocols import Traits
 from colsel.operators.stored import STORED
-from colsel.selection.plan import make_plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import MakeRule, run
 from colsel.selection.select import select

@@ -36,7 +36,8 @@ from colsel.operators.features import Centres, FeatureMap, KernelOf, on_own_thre
 from colsel.operators.protocols import Traits
 from colsel.operators.psd import psd_operator
 from colsel.operators.stored import STORED
-from colsel.selection.plan import LEAST_SAMPLE, Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import LEAST_SAMPLE, make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import Selection
 from colsel.selection.select import select

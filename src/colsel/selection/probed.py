@@ -24,7 +24,7 @@ from colsel._base.stopping import errors_from_gains
 from colsel.linalg.sketches import mean_of_probes, signs
 from colsel.operators.protocols import Factored, PSDOperator
 from colsel.selection.guard import Guard
-from colsel.selection.plan import first_capacity
+from colsel.selection.planner import first_capacity
 from colsel.selection.request import Request
 from colsel.selection.residual import Proposal, Residual, require_factor
 

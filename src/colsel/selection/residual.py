@@ -29,7 +29,8 @@ from colsel._base.stopping import errors_from_gains
 from colsel.linalg.qr import invert_upper
 from colsel.operators.protocols import Entrywise, PSDOperator
 from colsel.selection.guard import Guard, pivot_noise
-from colsel.selection.plan import Plan, first_capacity
+from colsel.selection.plan import Plan
+from colsel.selection.planner import first_capacity
 from colsel.selection.request import Request
 from colsel.selection.target import TargetResidual
 

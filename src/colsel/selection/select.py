@@ -8,7 +8,8 @@ from colsel._base.threads import serial_blas
 from colsel.operators.protocols import PSDOperator
 from colsel.selection import registry
 from colsel.selection.loop import log
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 from colsel.selection.run import Selection, run_at_its_precision
 from colsel.selection.swaps import better_of, refined

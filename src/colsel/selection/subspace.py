@@ -18,7 +18,8 @@ from colsel._base.memory import require_memory
 from colsel.linalg.krylov import EXACT, is_small, leading_eigenpairs
 from colsel.selection.listed import Listed
 from colsel.selection.pivoted import Diagonal
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 from colsel.selection.residual import Proposal, Residual
 from colsel.selection.run import MakeRule, Selection, run_at_its_precision

@@ -15,7 +15,8 @@ from colsel._base.arrays import Indices, squared_norms
 from colsel._base.types import Floats
 from colsel.operators.inverse_laplacian import InverseLaplacian
 from colsel.selection.nuclear.sketched import Sketched
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.pool import Pool
 from colsel.selection.request import Request
 from colsel.selection.residual import Proposal, Residual

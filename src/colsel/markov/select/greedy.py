@@ -18,7 +18,8 @@ from colsel.markov.chain import Chain
 from colsel.markov.graphs import leaders
 from colsel.markov.select.swaps import best_first_picks, swapped
 from colsel.operators.inverse_laplacian import InverseLaplacian
-from colsel.selection.plan import Plan, make_plan
+from colsel.selection.plan import Plan
+from colsel.selection.planner import make_plan
 from colsel.selection.request import Request
 from colsel.selection.select import select
 

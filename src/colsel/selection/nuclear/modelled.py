@@ -12,7 +12,8 @@ from colsel.selection.loop import Rule, run_rounds
 from colsel.selection.nuclear.look_ahead import LookAhead
 from colsel.selection.nuclear.model import Model
 from colsel.selection.nuclear.sampled import Sampled
-from colsel.selection.plan import MODEL_RANK, Plan, with_engine
+from colsel.selection.plan import Plan
+from colsel.selection.planner import MODEL_RANK, with_engine
 from colsel.selection.request import Request
 from colsel.selection.residual import IndefiniteError, Residual, Step
 from colsel.selection.run import first_state
