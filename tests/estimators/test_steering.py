@@ -107,3 +107,13 @@ def test_targets_of_no_weight_do_not_steer(ripples):
         for targets in (y, np.where(weights, y, 50 * X[:, 0]))
     ]
     np.testing.assert_allclose(*fits, atol=1e-8)
+
+
+def test_copies_of_a_few_misfitted_rows_do_not_end_the_steering():
+    """Counts repeat, and their logarithm is steep in a corner that holds little of the trace."""
+    X = np.random.default_rng(0).geometric(0.05, (6000, 2)).astype(float)
+    X[:3000] = X[:3000] // 8 + 1
+    y = np.log(X.sum(axis=1) - 1.9)
+    options = {"kernel": "matern", "kernel_params": {"nu": 0.5}, "gamma": 1e-4, "random_state": 0}
+    model = KernelRidge(1e-9, n_components=400, **options).fit(X, y)
+    assert abs(model.predict(X) - y).max() < 0.02  # landmarks for the trace leave 0.04

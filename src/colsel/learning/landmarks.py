@@ -59,6 +59,8 @@ _ALWAYS_SCORED = 400
 _POOL_EACH = 3
 """Candidates for each pick of a stage. Their Gram matrix costs the square of this."""
 _LEAST_POOL = 64
+_LEAST_NEED = 0.1
+"""In a stage without scores, every row counts as misfitted by this share of the mean more."""
 _ROWS_EACH = 6
 """Sampled rows for each landmark. With fewer, picks go where the sample understates curvature."""
 _LEAST_ROWS = 512
@@ -122,15 +124,31 @@ def _misfits(fitted: Expansion, unit: float, shard: Shard) -> tuple[Array, Array
 
 
 def _draw(
-    fitted: Expansion, unit: float, sizes: tuple[int, int], seed: int, shard: Shard
+    fitted: Expansion,
+    unit: float,
+    sizes: tuple[int, int],
+    seed: int,
+    features: FeatureMap | None,
+    shard: Shard,
 ) -> _Drawn:
+    """Candidates by their misfit; and, given the `features`, by what those miss of the kernel."""
     centres = fitted.centres
     assert centres.indices is not None
     weights, gaps = _misfits(fitted, unit, shard)
     diagonal = kernel_diagonal(centres, shard.X)
     rng = np.random.default_rng([seed, shard.start])
     draw = partial(Draw.of, shard, weights=weights, diagonal=diagonal, rng=rng)
-    pool = draw(sizes[0], weights * squared_norms(gaps, 1), barred=centres.indices)
+    need = squared_norms(gaps, 1)
+    if features is not None:
+        # A row far from every landmark may be fitted well by luck, which later picks would undo.
+        evaluate = features.evaluator(shard.X)
+        parts = over_tiles(
+            lambda rows: squared_norms(evaluate(take(shard.X, rows)), 1), shard.X, centres
+        )
+        xp = namespace(need)
+        missed = xp.clip(diagonal - xp.concat(parts), min=0)
+        need = (need + _LEAST_NEED * xp.mean(need)) * missed
+    pool = draw(sizes[0], weights * need, barred=centres.indices)
     rows = draw(sizes[1], weights, barred=centres.indices)
     return _Drawn(pool, rows, float(on_host(weights) @ on_host(diagonal)))
 
@@ -191,10 +209,17 @@ class _Stages:
                 count = self.features.rank
                 if goal > count:
                     self._extend(goal, scored=not (crowded and goal == last))
+                if self._stalled(count, goal, k):
+                    # The misfit may lie in a few rows and their copies, so look more widely.
+                    self._extend(goal, scored=False)
                 report(min(self.features.rank, k))
-                if 4 * (self.features.rank - count) < goal - count and self.features.rank < k:
+                if self._stalled(count, goal, k):
                     return None
         return self._pruned(k)
+
+    def _stalled(self, count: int, goal: int, k: int) -> bool:
+        """Whether a stage got under a quarter of the way from `count` landmarks to its `goal`."""
+        return 4 * (self.features.rank - count) < goal - count and self.features.rank < k
 
     def _fit(self, centres: Centres) -> None:
         self.features = FeatureMap.ordered(centres, self.X)
@@ -221,9 +246,9 @@ class _Stages:
         if not scored:
             sizes = wanted + max(wanted // 4, _LEAST_POOL), 0
         seed = int(self.request.rng.integers(2**63))
-        drawn = self.shards.reduce(
-            partial(_draw, self.fitted, self.unit, sizes, seed), _Drawn.merge
-        )
+        features = None if scored else self.features
+        draw_from = partial(_draw, self.fitted, self.unit, sizes, seed, features)
+        drawn = self.shards.reduce(draw_from, _Drawn.merge)
         self.trace = drawn.trace
         draw = drawn.pool
         if not len(draw.indices):
