@@ -38,6 +38,14 @@ def regression(m=60, n=40, targets=2, dtype=float, seed=0):
     return A, A[:, :6] @ normal(6, targets) + 3 * normal(m, targets)
 
 
+@pytest.mark.parametrize("rows", [200, 201, 1536, 1537])
+def test_picks_for_a_target_are_greedy_at_any_number_of_rows(rows):
+    rng = np.random.default_rng(rows)
+    A = rng.normal(size=(rows, 300)).cumsum(axis=1)
+    b = rng.normal(size=rows)
+    assert colsel.cx(A, 4, target=b).indices.tolist() == forward(A, b, 4)
+
+
 def conditional(K, picks, noise=0.0):
     """The covariance that is left after observing `picks` with this noise."""
     picks = list(picks)
