@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/colsel demo
 
+# The workers fill the cores, so BLAS gets one thread; the tests of threading ask for more.
+# Many tests start a new Python, which is far quicker with cached bytecode.
 test: .venv/.test
-	OPENBLAS_NUM_THREADS=2 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -322,7 +322,8 @@ class _Stages:
 
         # Each thread holds a product, so large ones are left to the threads of BLAS.
         gram = np.zeros((fixed + len(pool),) * 2)
-        crew = core_count() if is_numpy(self.X) and gram.size <= _THREADED_ENTRIES else 1
+        threaded = is_numpy(self.X) and centres.threadsafe and gram.size <= _THREADED_ENTRIES
+        crew = core_count() if threaded else 1
         parts = tiles(len(weights), max(_TILE, len(gram)))
         for wave in tiles(len(parts), crew):
             for product in thread_map(products, parts[wave]):
