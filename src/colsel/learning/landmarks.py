@@ -33,6 +33,7 @@ from colsel._base.progress import progress_bar
 from colsel._base.threads import core_count, thread_map, tiles
 from colsel._base.types import Floats
 from colsel.learning.moments import Moments, feature_moments
+from colsel.learning.stream import residual_diagonal
 from colsel.operators.features import (
     Centres,
     Expansion,
@@ -141,12 +142,8 @@ def _draw(
     need = squared_norms(gaps, 1)
     if features is not None:
         # A row far from every landmark may be fitted well by luck, which later picks would undo.
-        evaluate = features.evaluator(shard.X)
-        parts = over_tiles(
-            lambda rows: squared_norms(evaluate(take(shard.X, rows)), 1), shard.X, centres
-        )
         xp = namespace(need)
-        missed = xp.clip(diagonal - xp.concat(parts), min=0)
+        missed = xp.clip(residual_diagonal(features, shard.X), min=0)
         need = (need + _LEAST_NEED * xp.mean(need)) * missed
     pool = draw(sizes[0], weights * need, barred=centres.indices)
     rows = draw(sizes[1], weights, barred=centres.indices)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from colsel._base.arrays import Array, Indices, is_sparse, squared_norms, to_host
+from colsel._base.arrays import Array, Indices, is_sparse, namespace, squared_norms, take, to_host
 from colsel._base.pickles import Portable
 from colsel.linalg.sampling import sample
 from colsel.operators.features import FeatureMap, over_tiles
@@ -85,10 +85,10 @@ class Summary(Portable):
         return Summary(self.points[kept], weights[kept], self.indices[kept], self.seen)
 
 
-def residual_diagonal(features: FeatureMap, X: Array) -> NDArray[np.float64]:
+def residual_diagonal(features: FeatureMap, X: Array) -> Array:
     """k(x, x) less the squared norm of the features, for each row of `X`."""
     centres = features.centres
     assert centres.kernel_of is not None
     evaluate = features.evaluator(X)
-    captured = over_tiles(lambda rows: squared_norms(evaluate(X[rows]), 1), X, centres)
-    return centres.kernel_of(X).diagonal() - np.concatenate(captured)
+    captured = over_tiles(lambda rows: squared_norms(evaluate(take(X, rows)), 1), X, centres)
+    return centres.kernel_of(X).diagonal() - namespace(captured[0]).concat(captured)
